@@ -1,0 +1,1 @@
+nvtap_library(nvtap_defs nvtap_base)

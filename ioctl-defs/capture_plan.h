@@ -1,0 +1,28 @@
+#ifndef NVTAP_IOCTL_DEFS_CAPTURE_PLAN_H_
+#define NVTAP_IOCTL_DEFS_CAPTURE_PLAN_H_
+
+#include <vector>
+
+#include "ioctl-defs/layout.h"
+
+namespace nvtap {
+
+struct PointerPlan {
+  Slot pointer;
+  Slot count;  // Unbound: the pointee's fixed count.
+  const Pointee* pointee = nullptr;
+};
+
+// What lies behind one struct, with every slot relative to the start of that struct. Only fields
+// that are always there count, so none in arrays or unions.
+struct CapturePlan {
+  std::vector<PointerPlan> pointers;
+  Slot descriptor;  // Names another open file of the caller.
+  bool points_to_workload_data = false;
+};
+
+CapturePlan PlanCapture(const Layout& layout);
+
+}  // namespace nvtap
+
+#endif  // NVTAP_IOCTL_DEFS_CAPTURE_PLAN_H_

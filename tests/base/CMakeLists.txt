@@ -1,0 +1,1 @@
+nvtap_tests(base_test)

@@ -1,0 +1,27 @@
+#ifndef NVTAP_TRACE_READ_TRACE_H_
+#define NVTAP_TRACE_READ_TRACE_H_
+
+#include <functional>
+#include <string>
+
+#include "base/status.h"
+#include "ioctl-defs/catalog.h"
+#include "trace/record.h"
+
+namespace nvtap {
+
+struct ReadOptions {
+  // Replaces the version that the input names. Empty: use that one.
+  std::string driver;
+  // Told of each damaged line or packet that was passed over, with its place. May be empty.
+  std::function<void(const std::string& message)> on_damage;
+};
+
+// Reads a pcapng file, call log or strace log, told apart by content and perhaps compressed; "-" is
+// standard input. Every record that can be read reaches `sink`, even if the result is an error.
+absl::Status ReadTrace(const std::string& path, const Catalog& catalog, const ReadOptions& options,
+                       RecordSink& sink);
+
+}  // namespace nvtap
+
+#endif  // NVTAP_TRACE_READ_TRACE_H_

@@ -1,0 +1,75 @@
+#include "trace/record.h"
+
+namespace nvtap {
+
+std::optional<Record> Record::Parse(Bytes bytes) {
+  if (bytes.size() < sizeof(RecordHeader) || bytes.size() > kMaxRecordSize) return std::nullopt;
+  const Record record(bytes);
+  const RecordHeader& header = record.header();
+  if (header.version != kFormatVersion || header.body_size % 8 != 0 ||
+      sizeof header + header.body_size > bytes.size()) {
+    return std::nullopt;
+  }
+  Bytes rest = record.buffers();
+  while (const std::optional<Buffer> buffer = TakeBuffer(rest)) {
+    if (buffer->header.captured > buffer->header.size) return std::nullopt;
+  }
+  if (!rest.empty()) return std::nullopt;
+  return record;
+}
+
+std::optional<Buffer> Record::FindBuffer(Role role, bool at_exit, uint32_t pointer_offset) const {
+  Bytes rest = buffers();
+  while (std::optional<Buffer> buffer = TakeBuffer(rest)) {
+    if (buffer->header.role == role && buffer->at_exit() == at_exit &&
+        buffer->header.pointer_offset == pointer_offset) {
+      return buffer;
+    }
+  }
+  return std::nullopt;
+}
+
+std::string_view Record::text() const {
+  const std::optional<Buffer> buffer = FindBuffer(Role::kText, false);
+  return buffer ? UpToNul(AsText(buffer->data)) : std::string_view();
+}
+
+void SetText(char (&target)[16], std::string_view text) {
+  std::memset(target, 0, sizeof target);
+  text.copy(target, sizeof target - 1);
+}
+
+void RecordBuilder::Start(RecordHeader header, Bytes body) {
+  header.body_size = static_cast<uint16_t>(RoundUp(body.size(), 8));
+  size_ = 0;
+  AppendPadded(BytesOf(header));
+  AppendPadded(body);
+}
+
+void RecordBuilder::AddBuffer(BufferHeader header, Bytes data) {
+  if (size_ + sizeof header > storage_.size()) return;
+  header.size = std::max<size_t>(header.size, data.size());
+  const Bytes kept = Slice(data, 0, storage_.size() - size_ - sizeof header);
+  if (kept.size() < data.size()) header.flags |= kTruncated;
+  header.captured = kept.size();
+  AppendPadded(BytesOf(header));
+  AppendPadded(kept);
+}
+
+void RecordBuilder::AddText(std::string_view text) {
+  AddBuffer({.role = Role::kText}, AsBytes(text));
+}
+
+void RecordBuilder::AddEncodedBuffers(Bytes buffers) {
+  if (size_ + buffers.size() <= storage_.size()) AppendPadded(buffers);
+}
+
+void RecordBuilder::AppendPadded(Bytes bytes) {
+  if (bytes.empty()) return;
+  const size_t end = size_ + RoundUp(bytes.size(), 8);
+  std::memset(&storage_[end - 8], 0, 8);
+  std::memcpy(&storage_[size_], bytes.data(), bytes.size());
+  size_ = end;
+}
+
+}  // namespace nvtap

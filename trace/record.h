@@ -1,0 +1,258 @@
+#ifndef NVTAP_TRACE_RECORD_H_
+#define NVTAP_TRACE_RECORD_H_
+
+// The record format. A record has the same bytes in memory and in a pcapng packet:
+//
+//   RecordHeader | body | (BufferHeader | data | padding to 8)...
+//
+// Traces outlive releases: numbers here never change, and bodies only grow at the end.
+// docs/file-format.md is the specification.
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/text.h"
+#include "ioctl-defs/device.h"
+
+namespace nvtap {
+
+inline constexpr uint8_t kFormatVersion = 1;
+// Wireshark takes packets of 262,144 bytes at most, its 16-byte PDU header included.
+inline constexpr size_t kMaxRecordSize = 262'144 - 16;
+// The buffers of one direction of one call, with their headers.
+inline constexpr size_t kMaxDirectionSize = 127 * 1024;
+
+enum class RecordType : uint8_t {
+  kStart = 1,   // StartBody, and a kText buffer of "key=value" lines.
+  kEnd = 2,     // EndBody.
+  kLoss = 3,    // LossBody.
+  kIoctl = 4,   // IoctlBody, and payload buffers.
+  kOpen = 5,    // OpenBody, and a kText buffer with the path if it is known.
+  kClose = 6,   // CallBody. The last close of a file: the driver's release.
+  kMmap = 7,    // MapBody.
+  kMunmap = 8,  // MapBody, cut to one mapping of a GPU file.
+  kExit = 9,    // ExitBody. The whole process has ended.
+  kExec = 10,   // No body. The process has lost its mappings.
+};
+
+enum RecordFlag : uint32_t {
+  // Not returned yet; duration_ns is the wait so far. If the call ends, a second record follows
+  // with the same tid and time_ns and with kWasInFlight.
+  kInFlight = 1 << 0,
+  kWasInFlight = 1 << 1,
+  kNoEntry = 1 << 2,   // Began before the capture: time_ns is when nvtap first knew of it.
+  kExitLost = 1 << 3,  // Returned, but its result and outputs were lost.
+  kNoTime = 1 << 4,    // The source has no clock.
+  kNoDuration = 1 << 5,
+  kNoPayload = 1 << 6,  // The source never has payloads, as with strace.
+  kInferred = 1 << 7,   // A close worked out afterwards; pid is the file's last user.
+  kFound = 1 << 8,      // An open or mmap that was already in place when the capture began.
+  kPathOnly = 1 << 9,   // An open with no file behind it: the device comes from the path.
+  kReplaced = 1 << 10,  // An munmap done by mapping over the range with MAP_FIXED.
+  kStandIn = 1 << 11,   // The device is nvtap-standin or named by --device, and no real GPU.
+  kHostPid = 1 << 12,   // Outside nvtap's PID namespace: pid and tid are the host's.
+};
+
+struct RecordHeader {
+  uint8_t version = kFormatVersion;
+  RecordType type{};
+  uint16_t body_size = 0;  // A multiple of 8.
+  uint32_t flags = 0;
+  uint64_t trace_id = 0;  // File ids and sequence numbers mean something only within one trace.
+  uint64_t sequence = 0;  // From 1, without gaps: a gap means that the file was sliced.
+  uint64_t time_ns = 0;   // Since the Unix epoch. For a call, when it began.
+  uint64_t cgroup_id = 0;
+  uint32_t pid = 0;  // 0: unknown.
+  uint32_t tid = 0;
+  char comm[16] = {};
+  char driver[16] = {};  // The version whose layouts decode this record. Empty: unknown.
+};
+
+// Starts the body of every ioctl, open, close, mmap and munmap.
+struct CallBody {
+  uint64_t duration_ns = 0;
+  uint64_t file_id = 0;  // One open file, through dup, fork and passing. 0: none or unknown.
+  int64_t ret = 0;       // As the kernel returns it: -errno on failure.
+  int32_t fd = -1;
+  Device device;
+};
+
+struct IoctlBody {
+  CallBody call;
+  uint64_t argument = 0;
+  uint64_t linked_file_id = 0;  // The GPU file behind a descriptor inside the payload, or 0.
+  uint32_t request = 0;
+  uint32_t reserved = 0;
+};
+
+struct OpenBody {
+  CallBody call;
+  uint64_t open_flags = 0;
+};
+
+struct MapBody {
+  CallBody call;
+  uint64_t address = 0;  // For mmap the result, or the hint if there is none.
+  uint64_t length = 0;
+  uint64_t offset = 0;
+  uint32_t protection = 0;
+  uint32_t map_flags = 0;
+};
+
+struct ExitBody {
+  int64_t wait_status = 0;  // As waitpid reports it.
+};
+
+enum class LossCause : uint32_t {
+  kRingFull = 1,    // Whole events.
+  kExitLost = 2,    // Calls that are in the trace, marked kExitLost.
+  kHookMissed = 3,  // The kernel skipped a hook, for a syscall that may have been a GPU call.
+  kBadInput = 4,    // Lines or packets of the source that could not be read.
+};
+
+struct LossBody {
+  uint64_t count = 0;
+  LossCause cause{};
+  uint32_t reserved = 0;
+};
+
+enum class Source : uint32_t { kCapture = 1, kCallLog = 2, kStraceLog = 3 };
+
+struct StartBody {
+  Source source{};
+  uint32_t snaplen = 0;
+};
+
+// The kernel's own counts of events: produced = delivered + lost.
+struct EndBody {
+  uint64_t produced = 0;
+  uint64_t delivered = 0;
+  uint64_t lost = 0;
+};
+
+enum class Role : uint8_t {
+  kText = 1,
+  kWrapper = 2,  // The XFER struct; kArgs is then the struct that it wraps.
+  kArgs = 3,
+  kParams = 4,
+  kArgsPointee = 5,  // Behind the pointer at `pointer_offset` of the args.
+  kParamsPointee = 6,
+};
+
+enum BufferFlag : uint8_t {
+  kAtExit = 1 << 0,
+  kTruncated = 1 << 1,   // Cut at the snap length, or by the source.
+  kUnreadable = 1 << 2,  // Cut at a page that was not in memory.
+  kWithheld = 1 << 3,    // Left out because it may hold a workload's data.
+};
+
+struct BufferHeader {
+  Role role{};
+  uint8_t flags = 0;
+  uint16_t reserved = 0;
+  uint32_t pointer_offset = 0;
+  uint32_t size = 0;      // In the process.
+  uint32_t captured = 0;  // In the record.
+};
+
+static_assert(sizeof(RecordHeader) == 80 && sizeof(CallBody) == 32 && sizeof(IoctlBody) == 56 &&
+              sizeof(OpenBody) == 40 && sizeof(MapBody) == 64 && sizeof(BufferHeader) == 16);
+
+struct Buffer {
+  BufferHeader header;
+  Bytes data;
+
+  bool at_exit() const { return (header.flags & kAtExit) != 0; }
+};
+
+// Takes the first buffer off `buffers`; nothing if no whole one is left.
+inline std::optional<Buffer> TakeBuffer(Bytes& buffers) {
+  if (buffers.size() < sizeof(BufferHeader)) return std::nullopt;
+  const auto header = Load<BufferHeader>(buffers.data());
+  const size_t size = sizeof header + RoundUp(header.captured, 8);
+  if (size > buffers.size()) return std::nullopt;
+  const Buffer buffer{header, buffers.subspan(sizeof header, header.captured)};
+  buffers = buffers.subspan(size);
+  return buffer;
+}
+
+// A view of one well-formed record. It does not own the bytes.
+class Record {
+ public:
+  // Nothing if the lengths in `bytes` do not add up or the format version is not this one.
+  static std::optional<Record> Parse(Bytes bytes);
+
+  const RecordHeader& header() const { return header_; }
+  RecordType type() const { return header_.type; }
+  bool Has(uint32_t any_of_flags) const { return (header_.flags & any_of_flags) != 0; }
+  bool is_call() const { return type() >= RecordType::kIoctl && type() <= RecordType::kMunmap; }
+  std::string_view comm() const { return UpToNul({header_.comm, sizeof header_.comm}); }
+  std::string_view driver() const { return UpToNul({header_.driver, sizeof header_.driver}); }
+  Bytes bytes() const { return bytes_; }
+
+  // Fields that the stored body lacks keep their defaults.
+  template <typename Body>
+  Body body() const {
+    const uint8_t* stored = bytes_.data() + sizeof header_;
+    if (header_.body_size >= sizeof(Body)) return Load<Body>(stored);
+    Body partial;
+    std::memcpy(static_cast<void*>(&partial), stored, header_.body_size);
+    return partial;
+  }
+  // For TakeBuffer.
+  Bytes buffers() const { return bytes_.subspan(sizeof header_ + header_.body_size); }
+  std::optional<Buffer> FindBuffer(Role role, bool at_exit, uint32_t pointer_offset = 0) const;
+  // The kText buffer, or nothing.
+  std::string_view text() const;
+
+ private:
+  friend class RecordBuilder;
+  explicit Record(Bytes bytes) : header_(Load<RecordHeader>(bytes.data())), bytes_(bytes) {}
+
+  RecordHeader header_;
+  Bytes bytes_;
+};
+
+// Copies as much of `text` as leaves room for a NUL.
+void SetText(char (&target)[16], std::string_view text);
+
+// Builds one record at a time in storage that it allocates once.
+class RecordBuilder {
+ public:
+  RecordBuilder() : storage_(kMaxRecordSize) {}
+
+  // Sets header.body_size itself.
+  void Start(RecordHeader header, Bytes body);
+  // Sets header.captured itself. Data that would not fit is cut and marked.
+  void AddBuffer(BufferHeader header, Bytes data);
+  void AddText(std::string_view text);
+  // Buffers already in the record format. Left out whole if they would not fit.
+  void AddEncodedBuffers(Bytes buffers);
+  // Valid until the next Start.
+  Record Finish() const { return Record(Bytes(storage_.data(), size_)); }
+
+ private:
+  void AppendPadded(Bytes bytes);
+
+  std::vector<uint8_t> storage_;
+  size_t size_ = 0;
+};
+
+class RecordSink {
+ public:
+  virtual ~RecordSink() = default;
+  // The record's bytes are valid only during the call.
+  virtual void Write(const Record& record) = 0;
+  // The source has paused: pass on what is buffered, without waiting for it to land.
+  virtual void Flush() {}
+  // A sink that can take no more says so here, and its source stops.
+  virtual bool failed() const { return false; }
+};
+
+}  // namespace nvtap
+
+#endif  // NVTAP_TRACE_RECORD_H_
