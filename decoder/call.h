@@ -16,7 +16,9 @@ struct Payload {
   // Null if it can only be shown as bytes. Under kInferredLayout it may come from a version other
   // than Call::abi, so cache bound slots by this pointer.
   const Layout* layout = nullptr;
-  uint32_t size = 0;  // In the process; `in` and `out` may be shorter, or empty.
+  // In the process; `in` and `out` may be shorter, or empty. A multiple of the layout's size for a
+  // request that takes an array.
+  uint32_t size = 0;
   Bytes in;
   Bytes out;
 };
@@ -31,9 +33,10 @@ enum Mark : uint32_t {
   kTruncatedPayload = 1 << 5,
   kUnreadablePayload = 1 << 6,
   kWithheldPayload = 1 << 7,
-  kOpaque = 1 << 8,      // RM passes the parameters to the firmware unread.
-  kSerialized = 1 << 9,  // FINN.
-  kWrapped = 1 << 10,    // Came through NV_ESC_IOCTL_XFER_CMD.
+  kOpaque = 1 << 8,          // RM passes the parameters to the firmware unread.
+  kSerialized = 1 << 9,      // FINN.
+  kWrapped = 1 << 10,        // Came through NV_ESC_IOCTL_XFER_CMD.
+  kUnknownDriver = 1 << 11,  // The record names no version, or one whose table cannot be read.
 };
 
 // A decoded ioctl record. It points into the record's bytes and into the Catalog.
@@ -44,9 +47,11 @@ struct Call {
   const Abi* abi = nullptr;  // Null if the driver version is unknown or unsupported.
 
   uint32_t number = 0;               // The escape, unwrapped, or the UVM command.
-  const Request* request = nullptr;  // Null if unknown.
+  const Request* request = nullptr;  // Null if unknown. It may be known while `abi` is null.
+  const ArgsShape* shape = nullptr;  // The slots of `args.layout`; null if that is.
   std::optional<uint32_t> id;        // The control command or class, as the caller gave it.
   const Control* control = nullptr;  // Null unless `id` is a known control.
+  // The class that the driver makes: NV01_ROOT_CLIENT for each of the three root classes.
   const Class* object_class = nullptr;
   // The driver's verdict. Nothing if the struct has none, its bytes are missing, or the syscall
   // failed or has not returned.

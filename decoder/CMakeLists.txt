@@ -1,0 +1,1 @@
+nvtap_library(nvtap_decoder nvtap_trace)

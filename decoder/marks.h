@@ -1,0 +1,18 @@
+#ifndef NVTAP_DECODER_MARKS_H_
+#define NVTAP_DECODER_MARKS_H_
+
+#include <cstdint>
+#include <string>
+
+namespace nvtap {
+
+// Both take a record's RecordFlags and a call's Marks. docs/output.md explains the names.
+
+// As in ["inferred","truncated"].
+void AppendJsonMarks(std::string& out, uint32_t record_flags, uint32_t marks);
+// As in " [inferred truncated]"; nothing if there are none.
+void AppendTextMarks(std::string& out, uint32_t record_flags, uint32_t marks);
+
+}  // namespace nvtap
+
+#endif  // NVTAP_DECODER_MARKS_H_

@@ -1,0 +1,1 @@
+nvtap_tests(decoder_test nvtap_decoder)
