@@ -13,7 +13,8 @@ namespace nvtap {
 // Turns ioctl records into calls, with the tables of the version that each record names.
 class CallDecoder {
  public:
-  // `on_warning` hears once of each version that is inferred, unsupported or unreadable.
+  // `on_warning` hears once of each version that is inferred, unsupported or unreadable, and
+  // once of a source that has no payloads.
   explicit CallDecoder(const Catalog& catalog,
                        std::function<void(const std::string&)> on_warning = nullptr);
   ~CallDecoder();
