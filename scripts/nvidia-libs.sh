@@ -1,0 +1,110 @@
+#!/usr/bin/env bash
+# Unpacks NVIDIA's libraries into build/nvidia/VERSION/. Nothing is installed on the system.
+#
+#   nvidia-libs.sh demo   gets one libcuda and prints its version
+#   nvidia-libs.sh test   gets every version that the tests use and prints them
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+CONDA_VERSIONS=(595.45.04 590.48.01)
+DEBIAN_PACKAGES=(libcuda1 libnvidia-ptxjitcompiler1 libnvidia-ml1 nvidia-smi)
+TARGET=$PWD/build/nvidia
+
+mkdir -p "$TARGET"
+exec {lock}<"$TARGET"
+flock "$lock"
+scratch=$(mktemp -d "$TARGET/.unpack.XXXXXX")
+trap 'rm -rf "$scratch"' EXIT
+
+# The functions below run in conditions, where `set -e` is off, so each step checks itself.
+
+quietly() {
+  "$@" >"$scratch/log" 2>&1 && return
+  tail -n 5 "$scratch/log" >&2
+  return 1
+}
+
+# Moves what is needed from a tree of unpacked files to the version's folder, which appears whole
+# or not at all.
+publish() {
+  local tree=$1 version=$2 folder=$scratch/$2 library
+  mkdir "$folder" || return
+  find "$tree" -type f \( -name "libcuda.so.$version" -o -name "libnvidia-ml.so.$version" \
+    -o -name "libnvidia-ptxjitcompiler.so.$version" -o -name nvidia-smi -perm -u+x \) \
+    -exec mv -t "$folder" {} + || return
+  [[ -f $folder/libcuda.so.$version ]] || return
+  for library in "$folder"/*.so."$version"; do
+    ln -s "${library##*/}" "${library%"$version"}1" || return
+  done
+  rm -rf "${TARGET:?}/$version" && mv "$folder" "$TARGET/$version"
+}
+
+from_conda() {
+  local version=$1
+  if [[ ! -e $TARGET/$version/libcuda.so.1 ]]; then
+    command -v micromamba >/dev/null || return
+    echo "Unpacking NVIDIA's libcuda $version from conda-forge into build/nvidia" >&2
+    quietly micromamba create --yes --prefix "$scratch/conda-$version" --no-deps \
+      --override-channels -c conda-forge "cuda-compat-impl=$version" || return
+    publish "$scratch/conda-$version" "$version" || return
+  fi
+  echo "$version"
+}
+
+# Debian's version moves with its point releases, so build/nvidia/debian links to the one unpacked.
+from_debian() {
+  local apt=$scratch/apt codename version package
+  if [[ ! -e $TARGET/debian/libcuda.so.1 ]]; then
+    command -v apt-get >/dev/null || return
+    echo "Unpacking NVIDIA's libcuda and nvidia-smi from Debian's non-free into build/nvidia" >&2
+    mkdir -p "$apt"/{lists/partial,parts,cache,tree} || return
+    codename=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+    # The machine's own mirrors, with another component.
+    # shellcheck disable=SC2016 # apt expands these.
+    apt-get indextargets --no-release-info --format 'deb $(REPO_URI) $(RELEASE) non-free' \
+      "Release: $codename" 'Component: main' 'Created-By: Packages' | sort -u >"$apt/sources.list"
+    # Read after the system's configuration, whose hooks would refresh the system's own caches.
+    cat >"$apt/apt.conf" <<END
+Dir::Etc::sourcelist "$apt/sources.list";
+Dir::Etc::sourceparts "$apt/parts";
+Dir::State::lists "$apt/lists";
+Dir::State::status "/dev/null";
+Dir::Cache "$apt/cache";
+#clear APT::Update;
+END
+    # One mirror without non-free need not stop the others.
+    quietly apt-get -c "$apt/apt.conf" update || true
+    (cd "$apt" && quietly apt-get -c apt.conf download "${DEBIAN_PACKAGES[@]}") || return
+    for package in "$apt"/*.deb; do
+      dpkg-deb --extract "$package" "$apt/tree" || return
+    done
+    version=$(dpkg-deb --field "$apt"/libcuda1_*.deb Version) || return
+    version=${version%%-*}
+    publish "$apt/tree" "$version" && ln -sfn "$version" "$TARGET/debian" || return
+  fi
+  readlink "$TARGET/debian"
+}
+
+fail() {
+  echo "$1" >&2
+  exit 1
+}
+
+case ${1:-} in
+  demo)
+    from_conda "${CONDA_VERSIONS[0]}" || from_debian ||
+      fail "Cannot get libcuda: it takes micromamba or Debian's mirrors, and a network."
+    ;;
+  test)
+    for wanted in "${CONDA_VERSIONS[@]}"; do
+      from_conda "$wanted" && continue
+      [[ ${CI:-} != true ]] || fail "Cannot get libcuda $wanted: it takes micromamba and a network."
+      echo "No libcuda $wanted (it takes micromamba and a network), so its tests will skip." >&2
+    done
+    from_debian || fail "Cannot get Debian's libcuda: it takes Debian's mirrors and a network."
+    ;;
+  *)
+    echo "usage: scripts/nvidia-libs.sh demo|test" >&2
+    exit 2
+    ;;
+esac
