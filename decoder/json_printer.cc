@@ -1,0 +1,191 @@
+#include "decoder/json_printer.h"
+
+#include <sys/wait.h>
+
+#include "decoder/marks.h"
+#include "decoder/struct_json.h"
+#include "decoder/syscall_names.h"
+
+namespace nvtap {
+namespace {
+
+// Adds members to an object that already has one. A value that is not `known` is null.
+class Members {
+ public:
+  explicit Members(std::string& out) : out_(out) {}
+
+  std::string& Key(std::string_view key) {
+    out_ += ",\"";
+    out_ += key;
+    return out_ += "\":";
+  }
+  void Number(std::string_view key, uint64_t value, bool known = true) {
+    if (Begin(key, known)) AppendDecimal(out_, value);
+  }
+  void Signed(std::string_view key, int64_t value, bool known) {
+    if (Begin(key, known)) AppendSigned(out_, value);
+  }
+  void Wide(std::string_view key, uint64_t value, bool known = true) {
+    if (!Begin(key, known)) return;
+    out_ += '"';
+    AppendHex(out_, value);
+    out_ += '"';
+  }
+  // From nvtap or its tables, so it needs no escaping. Empty is unknown.
+  void Name(std::string_view key, std::string_view name) {
+    if (!Begin(key, !name.empty())) return;
+    out_ += '"';
+    out_ += name;
+    out_ += '"';
+  }
+  void Text(std::string_view key, std::string_view text) {
+    if (Begin(key, !text.empty())) AppendJsonString(out_, text);
+  }
+  void Null(std::string_view key) { Begin(key, false); }
+
+ private:
+  bool Begin(std::string_view key, bool known) {
+    Key(key);
+    if (!known) out_ += "null";
+    return known;
+  }
+
+  std::string& out_;
+};
+
+Members BeginLine(std::string& out, const Record& record) {
+  const RecordHeader& header = record.header();
+  out += R"({"type":")";
+  out += RecordTypeName(record.type());
+  out += '"';
+  Members members(out);
+  members.Number("seq", header.sequence);
+  members.Number("ts_ns", header.time_ns, !record.Has(kNoTime));
+  members.Text("driver", record.driver());
+  return members;
+}
+
+void EndLine(std::string& out, const Record& record, uint32_t marks) {
+  AppendJsonMarks(Members(out).Key("marks"), record.header().flags, marks);
+  out += "}\n";
+}
+
+void AddProcess(Members members, const Record& record) {
+  const RecordHeader& header = record.header();
+  members.Number("pid", header.pid, header.pid != 0);
+  members.Number("tid", header.tid, header.tid != 0);
+  members.Text("comm", record.comm());
+  members.Number("cgroup_id", header.cgroup_id, header.cgroup_id != 0);
+  members.Null("container");
+}
+
+void AddCall(Members members, const Record& record, const CallBody& call) {
+  AddProcess(members, record);
+  if (call.device.node == Node::kUnknown) {
+    members.Null("dev");
+  } else {
+    std::string& out = members.Key("dev") += "\"/dev/";
+    AppendDeviceName(out, call.device);
+    out += '"';
+  }
+  members.Signed("fd", call.fd, call.fd >= 0);
+  members.Number("file", call.file_id, call.file_id != 0);
+  members.Number("duration_ns", call.duration_ns, !record.Has(kNoDuration));
+  const bool has_result = !record.Has(kInFlight | kExitLost);
+  members.Signed("ret", call.ret, has_result);
+  members.Name("errno", has_result ? ErrnoName(call.ret) : "");
+}
+
+void AddStart(Members members, const Record& record) {
+  const auto body = record.body<StartBody>();
+  members.Name("source", SourceName(body.source));
+  members.Wide("trace_id", record.header().trace_id);
+  members.Number("snaplen", body.snaplen, body.snaplen != 0);
+  std::string& out = members.Key("info") += '{';
+  for (std::string_view rest = record.text(); !rest.empty();) {
+    std::string_view line = TakeUntil(rest, '\n');
+    if (line.empty()) continue;
+    if (out.back() != '{') out += ',';
+    AppendJsonString(out, TakeUntil(line, '='));
+    out += ':';
+    AppendJsonString(out, line);
+  }
+  out += '}';
+}
+
+void AddMapping(Members members, const Record& record) {
+  const auto body = record.body<MapBody>();
+  members.Wide("address", body.address);
+  members.Number("length", body.length);
+  if (record.type() == RecordType::kMunmap) return;
+  members.Wide("offset", body.offset);
+  members.Number("prot", body.protection);
+  members.Number("flags", body.map_flags);
+}
+
+}  // namespace
+
+void AppendJsonLine(std::string& out, const Call& call) {
+  Members members = BeginLine(out, *call.record);
+  AddCall(members, *call.record, call.body.call);
+  members.Name("request", call.request_name());
+  members.Number("request_code", call.body.request);
+  members.Name("name", call.name());
+  members.Number("id", call.id.value_or(0), call.id.has_value());
+  members.Name("status", call.status_name());
+  members.Number("status_code", call.status.value_or(0), call.status.has_value());
+  members.Wide("argument", call.body.argument, call.body.argument != 0);
+  members.Number("linked_file", call.body.linked_file_id, call.body.linked_file_id != 0);
+  AppendJsonArgs(members.Key("args"), call);
+  AppendJsonParams(members.Key("params"), call);
+  EndLine(out, *call.record, call.marks);
+}
+
+void AppendJsonLine(std::string& out, const Record& record) {
+  Members members = BeginLine(out, record);
+  if (record.is_call()) AddCall(members, record, record.body<CallBody>());
+  switch (record.type()) {
+    case RecordType::kStart:
+      AddStart(members, record);
+      break;
+    case RecordType::kEnd: {
+      const auto body = record.body<EndBody>();
+      members.Number("produced", body.produced);
+      members.Number("delivered", body.delivered);
+      members.Number("lost", body.lost);
+      break;
+    }
+    case RecordType::kLoss: {
+      const auto body = record.body<LossBody>();
+      members.Number("count", body.count);
+      members.Name("cause", LossCauseName(body.cause));
+      break;
+    }
+    case RecordType::kOpen:
+      members.Text("path", record.text());
+      members.Number("flags", record.body<OpenBody>().open_flags);
+      break;
+    case RecordType::kMmap:
+    case RecordType::kMunmap:
+      AddMapping(members, record);
+      break;
+    case RecordType::kExit: {
+      const auto status = static_cast<int>(record.body<ExitBody>().wait_status);
+      AddProcess(members, record);
+      members.Number("code", WEXITSTATUS(status), WIFEXITED(status));
+      members.Number("signal", WTERMSIG(status), !WIFEXITED(status));
+      break;
+    }
+    case RecordType::kExec:
+      AddProcess(members, record);
+      break;
+    case RecordType::kIoctl:
+    case RecordType::kClose:
+      break;
+    default:
+      members.Number("record_type", static_cast<uint8_t>(record.type()));
+  }
+  EndLine(out, record, 0);
+}
+
+}  // namespace nvtap

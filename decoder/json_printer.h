@@ -1,0 +1,17 @@
+#ifndef NVTAP_DECODER_JSON_PRINTER_H_
+#define NVTAP_DECODER_JSON_PRINTER_H_
+
+#include <string>
+
+#include "decoder/call.h"
+
+namespace nvtap {
+
+// Each appends one object and a newline. docs/output.md lists the keys.
+void AppendJsonLine(std::string& out, const Call& call);
+// For every record but an ioctl.
+void AppendJsonLine(std::string& out, const Record& record);
+
+}  // namespace nvtap
+
+#endif  // NVTAP_DECODER_JSON_PRINTER_H_
