@@ -16,6 +16,7 @@ struct TableOptions {
 
 // What `read` and `trace` print.
 struct OutputOptions {
+  bool quiet = false;  // Print nothing, as for -w alone.
   bool json = false;
   bool verbose = false;
   bool color = false;

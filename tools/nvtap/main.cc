@@ -1,0 +1,151 @@
+// The command line. No other file includes CLI11, which is slow to compile.
+
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <memory>
+
+#include "tools/nvtap/abi_command.h"
+#include "tools/nvtap/console.h"
+#include "tools/nvtap/read_command.h"
+
+namespace nvtap {
+namespace {
+
+// Set by the sub-command that was chosen. It returns the exit status.
+using Action = std::function<int()>;
+
+constexpr char kExamples[] = R"(Examples:
+  nvtap read run.pcapng                  one line for each call
+  nvtap read run.pcapng --summary        counts, errors, latencies and memory
+  nvtap abi show 580.126.09 NVOS54_PARAMETERS
+
+`nvtap COMMAND --help` has more. Exit status: 0 fine, 2 error.)";
+
+constexpr char kReadExamples[] = R"(Examples:
+  nvtap read run.pcapng.zst -v           every field of every call
+  nvtap read run.pcapng --ops            contexts, channels, allocations and mappings
+  nvtap read run.pcapng --filter 'name contains FIFO and status != NV_OK'
+  nvtap read calls.jsonl --driver 555.42.02 -w calls.pcapng
+  strace -f ./app 2>&1 | nvtap read - --json)";
+
+constexpr char kAbiExamples[] = R"(Examples:
+  nvtap abi list
+  nvtap abi show 580.126.09 NV2080_CTRL_CMD_FB_GET_INFO_V2
+  nvtap abi show 580.126.09 0x56         whatever has this number
+  nvtap abi diff 575.64.05 580.65.06
+  nvtap abi diff 575.64.05 580.65.06 NVOS46)";
+
+void AddDefsOption(CLI::App& command, TableOptions& options) {
+  command.add_option("--defs", options.defs, "Also use the tables that nvtap-defs-gen wrote here")
+      ->type_name("DIR")
+      ->allow_extra_args(false);
+}
+
+void AddTableOptions(CLI::App& command, TableOptions& options) {
+  command.add_option("--driver", options.driver, "Decode as this driver version")
+      ->type_name("VERSION");
+  AddDefsOption(command, options);
+}
+
+void AddOutputOptions(CLI::App& command, OutputOptions& options) {
+  options.color = WantsColor();
+  command.add_flag("--json", options.json, "Print one JSON object per line");
+  command.add_flag("-v,--verbose", options.verbose, "Print every field");
+  command.add_flag("--ops", options.ops, "Print operations instead of calls");
+  command.add_flag("--summary", options.summary, "Print totals at the end");
+  CLI::Option* objects = command.add_flag("--objects", options.objects, "Print the object tree");
+  command.add_option("--at", options.at, "Print the tree as it was at this time")
+      ->type_name("TIME")
+      ->needs(objects);
+  command.add_option("--filter", options.filter, "Keep only what matches")->type_name("EXPRESSION");
+  command
+      .add_option_function<std::string>(
+          "--color",
+          [&options](const std::string& when) {
+            if (when != "auto") options.color = when == "always";
+          },
+          "Colour the text; auto does on a terminal, unless NO_COLOR is set")
+      ->type_name("WHEN")
+      ->check(CLI::IsMember({"auto", "always", "never"}));
+}
+
+void AddRead(CLI::App& app, Action& action) {
+  const auto options = std::make_shared<ReadCommand>();
+  CLI::App& read = *app.add_subcommand("read", "Decode a pcapng file, call log or strace log");
+  read.footer(kReadExamples);
+  read.add_option("FILE", options->input, "May be compressed; - is standard input")
+      ->type_name("")
+      ->required();
+  AddOutputOptions(read, options->output);
+  read.add_option("-w,--write", options->rewrite, "Rewrite as pcapng; .zst compresses")
+      ->type_name("FILE");
+  AddTableOptions(read, options->tables);
+  read.callback(
+      [options, &action] { action = [options] { return ExitStatusOf(RunRead(*options)); }; });
+}
+
+void AddAbi(CLI::App& app, Action& action) {
+  const auto options = std::make_shared<AbiCommand>();
+  CLI::App& abi = *app.add_subcommand("abi", "Look into the tables of the driver versions");
+  abi.footer(kAbiExamples)->require_subcommand(0, 1);
+  AddDefsOption(abi, options->tables);
+  const auto add = [&](const char* name, const char* description, AbiCommand::Action chosen) {
+    CLI::App* command = abi.add_subcommand(name, description);
+    AddDefsOption(*command, options->tables);
+    command->callback([options, chosen, &action] {
+      options->action = chosen;
+      action = [options] { return ExitStatusOf(RunAbi(*options)); };
+    });
+    return command;
+  };
+  add("list", "List the versions that have a table", AbiCommand::Action::kList);
+  CLI::App* show =
+      add("show", "Show a request, class, control, struct or status", AbiCommand::Action::kShow);
+  show->add_option("VERSION", options->version, "A driver version")->type_name("")->required();
+  show->add_option("NAME", options->name, "A name or a number")->type_name("")->required();
+  CLI::App* diff = add("diff", "Show what changed between two versions", AbiCommand::Action::kDiff);
+  diff->add_option("A", options->version, "The old version")->type_name("")->required();
+  diff->add_option("B", options->other_version, "The new version")->type_name("")->required();
+  diff->add_option("TEXT", options->name, "Only names that contain this")->type_name("");
+  add("coverage", "Count what the tables decode, as Markdown", AbiCommand::Action::kCoverage);
+}
+
+// The sub-command that the arguments had reached, as in "nvtap abi show".
+std::string CommandSoFar(const CLI::App& app) {
+  const std::vector<CLI::App*> chosen = app.get_subcommands();
+  return chosen.empty() ? app.get_name() : Cat(app.get_name(), " ", CommandSoFar(*chosen[0]));
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("nvtap traces and decodes the calls that programs make to the NVIDIA driver.",
+               "nvtap");
+  app.set_version_flag("--version", "nvtap " NVTAP_VERSION);
+  app.require_subcommand(0, 1);
+  Action action;
+  AddRead(app, action);
+  AddAbi(app, action);
+  app.footer(kExamples);  // Last, or the sub-commands would inherit it.
+
+  std::string problem = "a command is missing";
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& help_or_version) {
+    return app.exit(help_or_version);
+  } catch (const CLI::ParseError& error) {
+    problem = Printable(error.what());
+    action = nullptr;
+  }
+  if (action) return action();
+  return ExitStatusOf(Error(problem, "; see `", CommandSoFar(app), " --help`"));
+}
+
+}  // namespace
+}  // namespace nvtap
+
+int main(int argc, char** argv) {
+  try {
+    return nvtap::Main(argc, argv);
+  } catch (const std::exception& error) {  // Out of memory, or of threads.
+    return nvtap::ExitStatusOf(nvtap::Error("cannot go on: ", error.what()));
+  }
+}

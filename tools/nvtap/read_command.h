@@ -1,0 +1,22 @@
+#ifndef NVTAP_TOOLS_NVTAP_READ_COMMAND_H_
+#define NVTAP_TOOLS_NVTAP_READ_COMMAND_H_
+
+#include <string>
+
+#include "base/status.h"
+#include "tools/nvtap/options.h"
+
+namespace nvtap {
+
+struct ReadCommand {
+  std::string input;
+  std::string rewrite;  // -w
+  TableOptions tables;
+  OutputOptions output;
+};
+
+absl::Status RunRead(const ReadCommand& command);
+
+}  // namespace nvtap
+
+#endif  // NVTAP_TOOLS_NVTAP_READ_COMMAND_H_
