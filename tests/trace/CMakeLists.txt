@@ -1,0 +1,1 @@
+nvtap_tests(trace_test)
