@@ -88,7 +88,8 @@ class Abi {
   const Control* FindControl(std::string_view name) const;
   const Layout* FindLayout(std::string_view name) const;
   const ValueSet* FindValueSet(std::string_view name) const;
-  // A status code, enumerator or macro of a value set, by its full name. For set-up: it searches.
+  // A status code, enumerator or macro of a value set, by its full name. A bit range gives its
+  // mask, and its values are shifted down to bit 0. For set-up: it searches.
   std::optional<uint64_t> FindConstant(std::string_view name) const;
 
   const std::vector<Request>& requests() const { return requests_; }
@@ -100,6 +101,11 @@ class Abi {
 
  private:
   friend class AbiLoader;
+  friend class Annotator;
+
+  static uint64_t RequestKey(RequestSpace space, uint32_t number) {
+    return uint64_t{static_cast<uint8_t>(space)} << 32 | number;
+  }
 
   template <typename Key, typename Value>
   using Index = absl::flat_hash_map<Key, Value*>;

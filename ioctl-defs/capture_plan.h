@@ -11,10 +11,13 @@ struct PointerPlan {
   Slot pointer;
   Slot count;  // Unbound: the pointee's fixed count.
   const Pointee* pointee = nullptr;
+  // For a pointer inside a union: it is there only while `selector` holds `selected_by`.
+  Slot selector;
+  uint64_t selected_by = 0;
 };
 
-// What lies behind one struct, with every slot relative to the start of that struct. Only fields
-// that are always there count, so none in arrays or unions.
+// What lies behind one struct, with every slot relative to the start of that struct. Fields in
+// arrays are left out.
 struct CapturePlan {
   std::vector<PointerPlan> pointers;
   Slot descriptor;  // Names another open file of the caller.

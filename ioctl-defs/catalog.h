@@ -9,12 +9,9 @@
 
 #include "base/status.h"
 #include "ioctl-defs/abi.h"
+#include "ioctl-defs/version.h"
 
 namespace nvtap {
-
-// Two or three numbers joined by dots, in at most 15 characters.
-bool IsDriverVersion(std::string_view text);
-bool VersionLess(std::string_view a, std::string_view b);
 
 enum class Match : uint8_t {
   kExact,

@@ -1,0 +1,28 @@
+#include "ioctl-defs/embedded.h"
+
+#define EMBED(name, path)                                                                \
+  asm(".pushsection .rodata\nnvtap_" #name "_begin:\n.incbin \"" path "\"\nnvtap_" #name \
+      "_end:\n.popsection");                                                             \
+  extern "C" const char nvtap_##name##_begin[], nvtap_##name##_end[]
+#define CONTENTS(name) std::string_view(nvtap_##name##_begin, nvtap_##name##_end)
+
+EMBED(annotations, "annotations.txt");
+EMBED(versions, "tables/versions.txt");
+EMBED(requests, "tables/requests.txt");
+EMBED(classes, "tables/classes.txt");
+EMBED(controls, "tables/controls.txt");
+EMBED(statuses, "tables/statuses.txt");
+EMBED(structs, "tables/structs.txt");
+EMBED(values, "tables/values.txt");
+
+namespace nvtap {
+
+TableTexts EmbeddedTables() {
+  return {CONTENTS(versions),
+          {CONTENTS(requests), CONTENTS(classes), CONTENTS(controls), CONTENTS(statuses),
+           CONTENTS(structs), CONTENTS(values)}};
+}
+
+std::string_view EmbeddedAnnotations() { return CONTENTS(annotations); }
+
+}  // namespace nvtap
