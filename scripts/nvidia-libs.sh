@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Unpacks NVIDIA's libraries into build/nvidia/VERSION/. Nothing is installed on the system.
 #
-#   nvidia-libs.sh demo   gets one libcuda and prints its version
-#   nvidia-libs.sh test   gets every version that the tests use and prints them
+#   nvidia-libs.sh demo   gets one libcuda and prints its folder, whose name is its version
+#   nvidia-libs.sh test   gets every version that the tests use and prints their folders
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -48,7 +48,7 @@ from_conda() {
       --override-channels -c conda-forge "cuda-compat-impl=$version" || return
     publish "$scratch/conda-$version" "$version" || return
   fi
-  echo "$version"
+  echo "$TARGET/$version"
 }
 
 # Debian's version moves with its point releases, so build/nvidia/debian links to the one unpacked.
@@ -82,7 +82,7 @@ END
     version=${version%%-*}
     publish "$apt/tree" "$version" && ln -sfn "$version" "$TARGET/debian" || return
   fi
-  readlink "$TARGET/debian"
+  echo "$TARGET/$(readlink "$TARGET/debian")"
 }
 
 fail() {
@@ -99,7 +99,7 @@ case ${1:-} in
     for wanted in "${CONDA_VERSIONS[@]}"; do
       from_conda "$wanted" && continue
       [[ ${CI:-} != true ]] || fail "Cannot get libcuda $wanted: it takes micromamba and a network."
-      echo "No libcuda $wanted (it takes micromamba and a network), so its tests will skip." >&2
+      echo "No libcuda $wanted (it takes micromamba and a network); tests will use the rest." >&2
     done
     from_debian || fail "Cannot get Debian's libcuda: it takes Debian's mirrors and a network."
     ;;

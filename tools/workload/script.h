@@ -1,0 +1,50 @@
+#ifndef NVTAP_TOOLS_WORKLOAD_SCRIPT_H_
+#define NVTAP_TOOLS_WORKLOAD_SCRIPT_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/status.h"
+
+namespace nvtap {
+
+enum class Action : uint8_t {
+  kContext,
+  kPrimary,
+  kUse,
+  kDestroy,
+  kAlloc,
+  kPinned,
+  kRegister,
+  kManaged,
+  kFree,
+  kMemInfo,
+  kPrefetch,
+  kReadMostly,
+  kPrefer,
+  kAccessedBy,
+  kPeer,
+  kUnpeer,
+  kModule,
+  kLaunch,
+  kWait,
+  kExit,
+};
+
+// One word of the command line: NAME or NAME:ARGUMENT.
+struct Step {
+  Action action{};
+  std::optional<int64_t> number;  // A size, an index, a GPU or cuda::kCpu.
+  std::string path;
+};
+
+absl::StatusOr<Step> ParseStep(std::string_view word);
+std::string_view ActionName(Action action);
+// One line per step.
+std::string StepHelp();
+
+}  // namespace nvtap
+
+#endif  // NVTAP_TOOLS_WORKLOAD_SCRIPT_H_
