@@ -1,0 +1,29 @@
+#ifndef NVTAP_TOOLS_STANDIN_MAILBOX_H_
+#define NVTAP_TOOLS_STANDIN_MAILBOX_H_
+
+#include <functional>
+#include <mutex>
+#include <vector>
+
+#include "base/file.h"
+
+namespace nvtap::standin {
+
+// Hands jobs to the one thread that polls fd() and calls RunJobs.
+class Mailbox {
+ public:
+  Mailbox();
+
+  int fd() const { return event_.get(); }
+  void Post(std::function<void()> job);
+  void RunJobs();
+
+ private:
+  UniqueFd event_;
+  std::mutex mutex_;
+  std::vector<std::function<void()>> jobs_;
+};
+
+}  // namespace nvtap::standin
+
+#endif  // NVTAP_TOOLS_STANDIN_MAILBOX_H_

@@ -1,0 +1,61 @@
+#ifndef NVTAP_TOOLS_STANDIN_MODEL_DRIVER_H_
+#define NVTAP_TOOLS_STANDIN_MODEL_DRIVER_H_
+
+#include <map>
+#include <string>
+
+#include "tools/standin/driver.h"
+#include "tools/standin/objects.h"
+
+namespace nvtap::standin {
+
+// Enough of NVIDIA's driver for its libraries to run: clients and their objects, video memory
+// accounting, and channels. What it does not know succeeds, with its parameters unchanged.
+class ModelDriver : public Driver {
+ public:
+  ModelDriver(std::string version, const Abi& abi, uint32_t gpus)
+      : version_(std::move(version)), abi_(abi), gpus_(gpus) {}
+
+  std::vector<Device> Devices() const override;
+  void Release(uint64_t file) override;
+  int Answer(Ioctl& call) override;
+  bool ExpectsWork() const override { return has_channels_; }
+  void DoWork() override;
+
+ private:
+  using Status = std::string_view;  // A status code's name.
+
+  int AnswerFrontend(Ioctl& call);
+  void DescribeCards(Ioctl& call) const;
+  Status AnswerUvm(Ioctl& call);
+  Status AnswerRm(Ioctl& call);
+  Status Allocate(Ioctl& call, const Fields& args);
+  Status AllocateClient(Ioctl& call);
+  Status Construct(Ioctl& call, Object& object);
+  Status ControlHeap(Ioctl& call);
+  Status Duplicate(Ioctl& call);
+  Status Control(Ioctl& call);
+  Status Free(Ioctl& call, uint32_t client_handle, uint32_t handle);
+  // Gives the object its parent's GPU, constructs it, and picks a handle if `handle_field` is 0.
+  Status Insert(Ioctl& call, uint32_t client_handle, Object object, const Fields& holder,
+                std::string_view handle_field);
+
+  // Null unless the client belongs to the call's file, or to the one registered with it.
+  Client* FindClient(const Ioctl& call, uint32_t handle);
+  uint64_t FreeVideoBytes(uint32_t gpu) const;
+
+  const std::string version_;
+  const Abi& abi_;
+  const uint32_t gpus_;
+  std::map<uint32_t, Client> clients_;
+  std::map<uint64_t, uint64_t> control_files_;  // By the file that REGISTER_FD linked to each.
+  uint32_t next_client_ = 0xc1d00001;           // The driver's own ranges.
+  uint32_t next_handle_ = 0xcaf00000;
+  uint32_t next_channel_id_ = 1;
+  uint64_t next_range_group_ = 1;
+  bool has_channels_ = false;
+};
+
+}  // namespace nvtap::standin
+
+#endif  // NVTAP_TOOLS_STANDIN_MODEL_DRIVER_H_
