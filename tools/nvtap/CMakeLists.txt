@@ -1,5 +1,5 @@
 nvtap_library(nvtap_commands nvtap_decoder)
-add_executable(nvtap EXCLUDE_FROM_ALL main.cc)
+add_executable(nvtap main.cc)
 target_link_libraries(nvtap nvtap_commands)
 # CLI11 is large, runs once, and builds three times as fast unoptimised.
 set_source_files_properties(main.cc PROPERTIES
