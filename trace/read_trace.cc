@@ -1,15 +1,108 @@
 #include "trace/read_trace.h"
 
+#include "trace/call_log.h"
+#include "trace/call_log_entry.h"
 #include "trace/pcapng_reader.h"
 
 namespace nvtap {
+namespace {
 
-absl::Status ReadTrace(const std::string& path, const Catalog& /*catalog*/,
-                       const ReadOptions& options, RecordSink& sink) {
+using std::string_view_literals::operator""sv;
+
+// How much of a program's output may come before the first line of its log.
+constexpr uint64_t kMaxPreamble = 16 << 20;
+
+struct ForeignFormat {
+  std::string_view magic;
+  std::string_view advice;
+};
+
+constexpr std::string_view kOldPcap =
+    "is in the old pcap format; if it came from nvtap, convert it with editcap -F pcapng";
+constexpr ForeignFormat kForeignFormats[] = {
+    {"\xd4\xc3\xb2\xa1", kOldPcap},
+    {"\x4d\x3c\xb2\xa1", kOldPcap},
+    {"\xfd\x37zXZ\0"sv, "is compressed with xz; pipe it in with xz -dc FILE | nvtap read -"},
+    {"BZh", "is compressed with bzip2; pipe it in with bzip2 -dc FILE | nvtap read -"},
+    {"\x04\x22\x4d\x18", "is compressed with lz4; pipe it in with lz4 -dc FILE | nvtap read -"},
+    {"PK\x03\x04", "is a zip archive; unpack it and name the trace or log inside"},
+    {"\177ELF", "is a program, not a trace; to trace it, run nvtap trace -- PROGRAM"},
+    {R"({"type":"start","seq":)",
+     "is the JSON that nvtap prints, which cannot be read back; name the trace that it came from"},
+};
+
+absl::Status NoTrace(const Input& input, bool has_text, bool starts_like_json) {
+  RETURN_IF_ERROR(input.status());
+  if (!has_text) {
+    return Error(input.name(), " is empty; check that whatever was to write it has run");
+  }
+  if (starts_like_json) {
+    return Error(input.name(),
+                 " is no call log, which has one object on each line with a \"type\" ",
+                 "of header, open, ioctl or close; jq -c '.[]' turns an array into lines");
+  }
+  return Error(input.name(), " is no pcapng file, call log or strace log; make a trace with ",
+               "nvtap record -w FILE");
+}
+
+std::optional<Source> SourceOf(const Line& line, CallLogParser& parser) {
+  if (line.text.starts_with('{')) {
+    const absl::StatusOr<CallLogEntry> entry = parser.Parse(line.text);
+    if (entry.ok() && entry->type != CallLogEntry::Type::kOther) return Source::kCallLog;
+  }
+  return std::nullopt;
+}
+
+absl::Status ReadLog(Input& input, const Catalog& catalog, const ReadOptions& options,
+                     RecordSink& sink) {
+  LineReader lines(input);
+  CallLogParser parser;
+  // Lines before the first telling one are damage in a call log, and output in an strace log.
+  std::string preamble;
+  std::vector<std::pair<uint64_t, size_t>> preamble_lines;  // Number and size.
+  std::optional<Line> line;
+  std::optional<Source> source;
+  while ((line = lines.Next()) && !(source = SourceOf(*line, parser))) {
+    preamble += line->text;
+    preamble_lines.emplace_back(line->number, line->text.size());
+    if (input.offset() > kMaxPreamble) break;
+  }
+  if (!source) {
+    return NoTrace(input, !preamble.empty(),
+                   preamble.starts_with('{') || preamble.starts_with("[{"));
+  }
+
+  ImportedTrace trace(input, *source, options, sink);
+  const std::unique_ptr<LogImporter> importer = MakeCallLogImporter(catalog, trace);
+  size_t offset = 0;
+  for (const auto& [number, size] : preamble_lines) {
+    importer->Read({std::string_view(preamble).substr(offset, size), number});
+    offset += size;
+  }
+  while (line) {
+    importer->Read(*line);
+    line = sink.failed() ? std::nullopt : lines.Next();
+  }
+  importer->Finish();
+  return trace.Finish();
+}
+
+}  // namespace
+
+absl::Status ReadTrace(const std::string& path, const Catalog& catalog, const ReadOptions& options,
+                       RecordSink& sink) {
+  if (!options.driver.empty() && !IsDriverVersion(options.driver)) {
+    return Error("\"", Printable(options.driver),
+                 "\" is no driver version; write it like 555.42.02");
+  }
   ASSIGN_OR_RETURN(Input input, Input::Open(path, [&sink] { sink.Flush(); }));
   if (IsPcapng(input)) return ReadPcapng(input, options, sink);
-  RETURN_IF_ERROR(input.status());
-  return Error(input.name(), " is no pcapng file; make a trace with nvtap record -w FILE");
+  for (const ForeignFormat& format : kForeignFormats) {
+    if (input.StartsWith(format.magic)) return Error(input.name(), " ", format.advice);
+  }
+  // Nothing but NULs would be taken for one blank line without end.
+  if (input.StartsWith("\0\0\0\0"sv)) return NoTrace(input, true, false);
+  return ReadLog(input, catalog, options, sink);
 }
 
 }  // namespace nvtap

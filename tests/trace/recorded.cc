@@ -1,7 +1,6 @@
 #include "tests/trace/recorded.h"
 
 #include "tests/support/files.h"
-#include "trace/pcapng_reader.h"
 
 namespace nvtap {
 
@@ -28,8 +27,8 @@ Recorded ReadPath(const std::string& path, const std::string& driver) {
   const ReadOptions options{.driver = driver, .on_damage = [&](const std::string& message) {
                               result.damage.push_back(message);
                             }};
-  auto input = Input::Open(path, [] {});
-  result.error = Message(ReadPcapng(*input, options, result));
+  static const Catalog catalog;
+  result.error = Message(ReadTrace(path, catalog, options, result));
   return result;
 }
 
