@@ -2,56 +2,13 @@
 
 #include <sys/wait.h>
 
+#include "decoder/json_members.h"
 #include "decoder/marks.h"
 #include "decoder/struct_json.h"
 #include "decoder/syscall_names.h"
 
 namespace nvtap {
 namespace {
-
-// Adds members to an object that already has one. A value that is not `known` is null.
-class Members {
- public:
-  explicit Members(std::string& out) : out_(out) {}
-
-  std::string& Key(std::string_view key) {
-    out_ += ",\"";
-    out_ += key;
-    return out_ += "\":";
-  }
-  void Number(std::string_view key, uint64_t value, bool known = true) {
-    if (Begin(key, known)) AppendDecimal(out_, value);
-  }
-  void Signed(std::string_view key, int64_t value, bool known) {
-    if (Begin(key, known)) AppendSigned(out_, value);
-  }
-  void Wide(std::string_view key, uint64_t value, bool known = true) {
-    if (!Begin(key, known)) return;
-    out_ += '"';
-    AppendHex(out_, value);
-    out_ += '"';
-  }
-  // From nvtap or its tables, so it needs no escaping. Empty is unknown.
-  void Name(std::string_view key, std::string_view name) {
-    if (!Begin(key, !name.empty())) return;
-    out_ += '"';
-    out_ += name;
-    out_ += '"';
-  }
-  void Text(std::string_view key, std::string_view text) {
-    if (Begin(key, !text.empty())) AppendJsonString(out_, text);
-  }
-  void Null(std::string_view key) { Begin(key, false); }
-
- private:
-  bool Begin(std::string_view key, bool known) {
-    Key(key);
-    if (!known) out_ += "null";
-    return known;
-  }
-
-  std::string& out_;
-};
 
 Members BeginLine(std::string& out, const Record& record) {
   const RecordHeader& header = record.header();
