@@ -5,6 +5,8 @@
 namespace nvtap::standin {
 namespace {
 
+constexpr int kEntriesPerTurn = 256;  // So that a full queue does not hold up the ioctls.
+
 // These are the hardware's formats (classes C56F, C7B5 and C9C0), which no driver version changes.
 constexpr uint64_t kUserdGpPut = 0x8c;
 
@@ -29,7 +31,8 @@ constexpr uint32_t kComputePayload = 0x1b08;
 constexpr uint32_t kComputeExecute = 0x1b0c;
 constexpr uint32_t kComputeOperationRelease = 0;
 constexpr uint32_t kComputeInlineQmd = 0x320;
-constexpr size_t kQmdReleaseWord = 24;  // Address low; address high and enable bit; payload.
+// As libcuda fills it for Ada: address low; address high and enable bit; payload.
+constexpr size_t kQmdReleaseWord = 24;
 
 constexpr uint64_t Bits(uint64_t word, int high, int low) {
   return word >> low & ((uint64_t{2} << (high - low)) - 1);
@@ -46,9 +49,10 @@ void Channel::Drain(uint64_t userd_memory_address) {
   uint32_t put = 0;
   if (!ReadAll(process_, userd_memory_address + queue_.userd_offset + kUserdGpPut, &put)) return;
   if (put >= queue_.entry_count) return;
-  for (; next_entry_ != put; next_entry_ = (next_entry_ + 1) % queue_.entry_count) {
+  for (int taken = 0; next_entry_ != put && taken < kEntriesPerTurn; ++taken) {
     uint64_t entry = 0;
     if (!ReadAll(process_, queue_.entries_address + next_entry_ * sizeof entry, &entry)) return;
+    next_entry_ = (next_entry_ + 1) % queue_.entry_count;
     std::vector<uint32_t> words(Bits(entry, 62, 42));
     if (ReadAll(process_, Bits(entry, 39, 2) << 2, words.data(), words.size())) {
       RunPushBuffer(words);

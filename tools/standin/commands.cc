@@ -71,7 +71,10 @@ class StandIn {
     return status;
   }
 
-  int Play() const { return Report(standin::Play(*abi_, recording_)); }
+  int Play() const {
+    RaiseDescriptorLimit();  // Many logs have no closes.
+    return Report(standin::Play(*abi_, recording_));
+  }
 
  private:
   int Host(Driver& driver, const std::function<int()>& child) {

@@ -142,8 +142,7 @@ void FillUuid(const Fields& params, uint32_t gpu, std::string_view data, std::st
 
 void PeerCapabilities(const ControlCall& call) {
   constexpr uint32_t kWritesReadsAndPci = 0x43;
-  const uint32_t columns = call.params.RowLengthOf("p2pCaps");
-  if (columns == 0) {
+  if (call.params.CountOf("p2pCaps") == 0) {
     call.params.Set("p2pCaps", kWritesReadsAndPci);
   } else {
     call.params.SetList("p2pCaps", {}, kWritesReadsAndPci);

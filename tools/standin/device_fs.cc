@@ -101,7 +101,8 @@ struct DeviceFs::Handlers {
     DeviceFs& fs = Of(request);
     fs.driver_.Open(DeviceOf(fs, inode), Later(fs, [&fs, request, inode](int result) {
                       if (result != 0) {
-                        fuse_reply_err(request, -result);
+                        // To FUSE, ENOSYS would mean that every open succeeds.
+                        fuse_reply_err(request, result == -ENOSYS ? EIO : -result);
                         return;
                       }
                       fuse_file_info info{};

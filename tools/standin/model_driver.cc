@@ -235,6 +235,11 @@ ModelDriver::Status ModelDriver::Control(Ioctl& call) {
   const Object* object = client->Find(args.Get("hObject"));
   if (object == nullptr) return "NV_ERR_OBJECT_NOT_FOUND";
   if (call.control == nullptr) return kOk;
+  // This check is what makes NVIDIA's libraries a witness for the tables.
+  if (version_ == abi_.version() && call.control->privilege != Privilege::kUnknown &&
+      call.params_layout != nullptr && call.params.bytes().size() != call.params_layout->size) {
+    return "NV_ERR_INVALID_PARAM_STRUCT";
+  }
   return AnswerControl(call.control->name, {.version = version_,
                                             .abi = abi_,
                                             .gpus = gpus_,

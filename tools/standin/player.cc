@@ -43,7 +43,6 @@ class Player {
   int64_t Make(const Record& record);
 
  private:
-  using Descriptor = std::pair<uint32_t, int32_t>;  // A recorded process's, by its pid.
   struct Mapping {
     uint64_t address = 0;
     uint64_t length = 0;
@@ -61,7 +60,7 @@ class Player {
 
   const Abi& abi_;
   std::map<uint64_t, UniqueFd> files_;  // By the recorded file id.
-  std::map<Descriptor, uint64_t> file_ids_;
+
   std::map<std::pair<uint32_t, uint64_t>, Mapping> mappings_;  // By recorded pid and address.
   std::vector<Block> blocks_;                                  // What the present call points to.
 };
@@ -90,14 +89,14 @@ int64_t Player::Open(const Record& record) {
   if (!fd.valid()) return -errno;
   if (record.type() == RecordType::kOpen && call.ret < 0) return 0;
   files_[call.file_id] = std::move(fd);
-  file_ids_[{record.header().pid, call.fd}] = call.file_id;
+
   return 0;
 }
 
 int Player::DescriptorFor(const Record& record) {
   const auto call = record.body<CallBody>();
   if (call.file_id == 0 || !files_.contains(call.file_id)) Open(record);
-  file_ids_[{record.header().pid, call.fd}] = call.file_id;
+
   const auto file = files_.find(call.file_id);
   return file == files_.end() ? -1 : file->second.get();
 }
@@ -156,10 +155,8 @@ void Player::Relocate(const Record& record, const Layout* layout, Role pointee_r
   for (const PointerPlan& pointer : plan.pointers) {
     Point(pointer.pointer, bytes, Input(record, pointee_role, 0, pointer.pointer.offset()));
   }
-  const auto id = file_ids_.find({record.header().pid, plan.descriptor.Read(bytes).value_or(-1)});
-  if (id == file_ids_.end()) return;
-  const auto file = files_.find(id->second);
-  if (file != files_.end()) plan.descriptor.Write(bytes, file->second.get());
+  const auto file = files_.find(record.body<IoctlBody>().linked_file_id);
+  if (file != files_.end() && file->first != 0) plan.descriptor.Write(bytes, file->second.get());
 }
 
 void Player::Point(const Slot& pointer, Block& holder, Block target) {

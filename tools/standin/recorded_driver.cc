@@ -1,6 +1,7 @@
 #include "tools/standin/recorded_driver.h"
 
 #include <cerrno>
+#include <set>
 
 namespace nvtap::standin {
 namespace {
@@ -49,10 +50,17 @@ void ApplyToPointees(const Record& record, Ioctl& call) {
 
 RecordedDriver::RecordedDriver(const Abi& abi, const Recording& recording) : abi_(abi) {
   open_results_[{Node::kControl, 0}];  // It is how programs find the stand-in.
+  std::set<uint64_t> files;
   for (const Record& record : recording.calls()) {
     const auto call = record.body<CallBody>();
     std::deque<int>& opens = open_results_[{call.device.node, call.device.minor}];
-    if (record.type() == RecordType::kOpen) opens.push_back(std::min(ToResult(call.ret), 0));
+    const bool is_new = files.insert(call.file_id).second;
+    if (record.type() == RecordType::kOpen) {
+      opens.push_back(std::min(ToResult(call.ret), 0));
+    } else if (is_new &&
+               (record.type() == RecordType::kIoctl || record.type() == RecordType::kMmap)) {
+      opens.push_back(0);  // The log lacks this file's open.
+    }
     if (record.type() != RecordType::kIoctl) continue;
     const Bytes args = DataOf(record, Role::kArgs, false);
     answers_[KeyOf(call.device, record.body<IoctlBody>().request, args)].push_back(&record);

@@ -21,14 +21,6 @@ void ConfineLibcuda() {
   setenv("CUDA_MPS_PIPE_DIRECTORY", "/dev/.no-mps", 1);
 }
 
-// Every mapped file may need a descriptor here.
-void RaiseDescriptorLimit() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 // Returns the child's exit status once it has one.
 std::optional<int> HandleSignal(int signal_fd, pid_t child, DriverThread& driver) {
   signalfd_siginfo signal{};
@@ -47,6 +39,13 @@ std::optional<int> HandleSignal(int signal_fd, pid_t child, DriverThread& driver
 }
 
 }  // namespace
+
+void RaiseDescriptorLimit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
 
 absl::StatusOr<int> RunSession(const std::string& version, const Abi& abi, Driver& driver,
                                Faults& faults, const std::function<int()>& child) {
@@ -75,7 +74,7 @@ absl::StatusOr<int> RunSession(const std::string& version, const Abi& abi, Drive
     ConfineLibcuda();
     _exit(child());
   }
-  RaiseDescriptorLimit();
+  RaiseDescriptorLimit();  // Every mapped file may need one here.
 
   // In this order the connection closes first, so the driver thread cannot be left waiting on it.
   Mailbox replies;
