@@ -72,7 +72,7 @@ class Annotator {
     const bool is_bytes = field.element_size == 1 && field.kind != FieldKind::kStruct;
     if (verb == "plain") return SetMeaning(field, Meaning::kPlain, true);
     if (verb == "string") return SetMeaning(field, Meaning::kString, is_bytes);
-    if (verb == "uuid") return SetMeaning(field, Meaning::kUuid, is_bytes && field.count == 16);
+    if (verb == "uuid") return SetMeaning(field, Meaning::kUuid, is_bytes && field.count >= 16);
     if (verb == "status") return SetMeaning(field, Meaning::kStatus, is_word);
     if (verb == "class") return SetMeaning(field, Meaning::kClass, is_word);
     if (verb == "control") return SetMeaning(field, Meaning::kControl, is_word);
