@@ -37,6 +37,13 @@ ArrayForm FormOf(const Field& element) {
   return plain ? ArrayForm::kBytes : ArrayForm::kList;
 }
 
+ArrayForm FormOfValue(ArrayForm form, Bytes value) {
+  if (form != ArrayForm::kUuid || value.size() == kUuidSize) return form;
+  const std::string_view text = AsText(value);
+  return text.starts_with("GPU-") || text.starts_with("MIG-") ? ArrayForm::kString
+                                                              : ArrayForm::kBytes;
+}
+
 Elements UsedElements(const Field& array, Bytes parent) {
   uint64_t count = array.count;
   if (const std::optional<uint64_t> used = array.used_count.Read(parent)) {

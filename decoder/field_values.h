@@ -35,6 +35,8 @@ struct PointeeSource {
 enum class ArrayForm : uint8_t { kList, kString, kUuid, kBytes };
 
 ArrayForm FormOf(const Field& element);
+// A field for UUIDs may hold one as text, or only part of one.
+ArrayForm FormOfValue(ArrayForm form, Bytes value);
 // Up to the array's count field, and no further than `parent` goes.
 Elements UsedElements(const Field& array, Bytes parent);
 Elements AllElements(Bytes data, uint32_t element_size);

@@ -28,13 +28,13 @@ class StructWriter {
       });
       return;
     }
-    const ArrayForm form = FormOf(element);
+    const ArrayForm form = FormOfValue(FormOf(element), elements.data);
     if (form == ArrayForm::kList) {
       List(elements.count,
            [&](uint32_t i) { Element(element, elements.At(i, element.element_size), {}); });
     } else if (form == ArrayForm::kString) {
       AppendJsonString(out_, UpToNul(AsText(elements.data)));
-    } else if (form == ArrayForm::kUuid && elements.count == kUuidSize) {
+    } else if (form == ArrayForm::kUuid) {
       out_ += '"';
       AppendUuid(out_, elements.data);
       out_ += '"';

@@ -111,8 +111,11 @@ class StructWriter {
     }
   }
 
+  // Whether 0 says something here, as the name of a mode or a type does.
   static bool NamesZero(const Field& field) {
-    return field.values != nullptr && field.count == 0 && !field.values->NameOf(0).empty();
+    if (field.values == nullptr || field.count != 0) return false;
+    const std::string_view name = field.values->NameOf(0);
+    return !name.empty() && !name.ends_with("Default");
   }
 
   void Member(const Field& field, Sides parent, const PointeeSource& pointees) {
@@ -229,10 +232,9 @@ class StructWriter {
   }
 
   void BlockSide(ArrayForm form, Bytes bytes) {
-    if (form == ArrayForm::kUuid && bytes.size() == kUuidSize) return AppendUuid(out_, bytes);
-    // The driver also gives UUIDs as text, in the same field.
-    if (form == ArrayForm::kString ||
-        (form == ArrayForm::kUuid && AsText(bytes).starts_with("GPU-"))) {
+    form = FormOfValue(form, bytes);
+    if (form == ArrayForm::kUuid) return AppendUuid(out_, bytes);
+    if (form == ArrayForm::kString) {
       const std::string_view text = UpToNul(AsText(bytes));
       const std::string_view shown = text.substr(0, verbose_ ? text.size() : kBriefStringLength);
       out_ += '"';

@@ -23,9 +23,11 @@ std::string_view NameByMeaning(const Abi& abi, Meaning meaning, uint64_t value) 
 }
 
 std::string_view WithoutPrefix(std::string_view name, std::string_view prefix) {
-  if (name.size() <= prefix.size() + 1 || !name.starts_with(prefix)) return name;
-  if (prefix.ends_with('_')) return name.substr(prefix.size());
-  return name[prefix.size()] == '_' ? name.substr(prefix.size() + 1) : name;
+  if (!name.starts_with(prefix)) return name;
+  std::string_view rest = name.substr(prefix.size());
+  if (rest.starts_with('_')) rest.remove_prefix(1);
+  // What is left of UvmGpuFormatElementBits8 would pass for a number.
+  return rest.find_first_not_of("0123456789") == std::string_view::npos ? name : rest;
 }
 
 void AppendFlags(std::string& out, const ValueSet& set, uint64_t value, bool verbose) {
