@@ -3,6 +3,8 @@
 #include "trace/call_log.h"
 #include "trace/call_log_entry.h"
 #include "trace/pcapng_reader.h"
+#include "trace/strace_line.h"
+#include "trace/strace_log.h"
 
 namespace nvtap {
 namespace {
@@ -50,6 +52,7 @@ std::optional<Source> SourceOf(const Line& line, CallLogParser& parser) {
     const absl::StatusOr<CallLogEntry> entry = parser.Parse(line.text);
     if (entry.ok() && entry->type != CallLogEntry::Type::kOther) return Source::kCallLog;
   }
+  if (IsStraceLine(line.text)) return Source::kStraceLog;
   return std::nullopt;
 }
 
@@ -73,7 +76,9 @@ absl::Status ReadLog(Input& input, const Catalog& catalog, const ReadOptions& op
   }
 
   ImportedTrace trace(input, *source, options, sink);
-  const std::unique_ptr<LogImporter> importer = MakeCallLogImporter(catalog, trace);
+  const std::unique_ptr<LogImporter> importer = source == Source::kCallLog
+                                                    ? MakeCallLogImporter(catalog, trace)
+                                                    : MakeStraceImporter(catalog, trace);
   size_t offset = 0;
   for (const auto& [number, size] : preamble_lines) {
     importer->Read({std::string_view(preamble).substr(offset, size), number});
