@@ -1,1 +1,1 @@
-nvtap_library(nvtap_decoder nvtap_trace)
+nvtap_library(nvtap_decoder nvtap_trace absl::time)

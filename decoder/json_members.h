@@ -2,6 +2,7 @@
 #define NVTAP_DECODER_JSON_MEMBERS_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -22,6 +23,10 @@ class Members {
   void Number(std::string_view key, uint64_t value, bool known = true) {
     if (Begin(key, known)) AppendDecimal(out_, value);
   }
+  void Number(std::string_view key, std::optional<uint64_t> value) {
+    Number(key, value.value_or(0), value.has_value());
+  }
+  void Bool(std::string_view key, bool value) { Key(key) += value ? "true" : "false"; }
   void Signed(std::string_view key, int64_t value, bool known) {
     if (Begin(key, known)) AppendSigned(out_, value);
   }

@@ -72,6 +72,7 @@ constexpr OperationField kFields[] = {
     {"context", kNumber, kContexts, Read<&Operation::context>},
     {"action", kText, kRegistrations | Set(kMemoryAdvise, kObjectShare, kObjectExport, kMigChange),
      Read<&Operation::action>},
+    {"scope", kText, Set(kObjectShare), Read<&Operation::scope>},
     {"kind", kText, kAllocations | kMappings | kCopies, Read<&Operation::memory_kind>},
     {"space", kText, kMappings | kHints, Read<&Operation::space>},
     {"engine", kText, kChannels, Read<&Operation::engine>},

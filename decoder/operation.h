@@ -64,6 +64,7 @@ struct Operation {
   std::string_view memory_kind;     // "video", "system", "pinned" or "managed".
   std::string_view space;           // "cpu" or "gpu": whose address, or where memory goes.
   std::string_view action;
+  std::string_view scope;  // Whom a share is for.
   std::string_view engine;
   std::optional<uint64_t> address;
   std::optional<uint64_t> size;

@@ -3,6 +3,8 @@
 #include <utility>
 
 #include "decoder/json_printer.h"
+#include "decoder/operation_printer.h"
+#include "decoder/summary.h"
 #include "decoder/text_printer.h"
 #include "tools/nvtap/console.h"
 
@@ -16,38 +18,91 @@ constexpr size_t kPrintSize = 64 * 1024;  // One pipe's worth.
 absl::StatusOr<std::unique_ptr<Analysis>> Analysis::Create(const Catalog& catalog,
                                                            const OutputOptions& options,
                                                            RecordSink* copy) {
-  if (options.ops || options.summary || options.objects || !options.filter.empty()) {
-    return Error("--ops, --summary, --objects and --filter are not implemented yet");
+  std::unique_ptr<Analysis> analysis(new Analysis(catalog, options, copy));
+  if (!options.at.empty()) {
+    ASSIGN_OR_RETURN(analysis->tree_moment_, Moment::Parse(options.at));
   }
-  return std::unique_ptr<Analysis>(new Analysis(catalog, options, copy));
+  if (!options.filter.empty()) return Error("--filter is not implemented yet");
+  return analysis;
 }
 
 Analysis::Analysis(const Catalog& catalog, OutputOptions options, RecordSink* copy)
     : options_(std::move(options)),
       copy_(copy),
-      decoder_(catalog, [this](const std::string& warning) {
-        PrintPending();
-        Say(Cat("warning: ", warning));
-      }) {}
+      decoder_(catalog,
+               [this](const std::string& warning) {
+                 PrintPending();
+                 Say(Cat("warning: ", warning));
+               }),
+      operation_counts_(OperationNames().size()) {
+  if (options_.ops || options_.summary || options_.objects) {
+    graph_.emplace(
+        [this](const Operation& operation, graph::Process& owner) { Take(operation, owner); });
+  }
+}
 
-template <typename CallOrRecord>
-void Analysis::AppendLine(const CallOrRecord& item) {
+template <typename Item>
+void Analysis::AppendLine(const Item& item) {
   if (options_.json) {
     AppendJsonLine(pending_, item);
   } else {
     AppendTextLine(pending_, item, {.verbose = options_.verbose, .color = options_.color});
   }
+  if (pending_.size() >= kPrintSize) PrintPending();
 }
 
 void Analysis::Write(const Record& record) {
-  if (copy_ != nullptr) copy_->Write(record);
-  if (options_.quiet) return;
-  if (record.type() == RecordType::kIoctl) {
-    AppendLine(decoder_.Decode(record));
+  if (options_.quiet && options_.filter.empty()) {
+    if (copy_ != nullptr) copy_->Write(record);
+  } else if (record.type() == RecordType::kIoctl) {
+    const Call call = decoder_.Decode(record);
+    Take(record, &call);
   } else {
-    AppendLine(record);
+    Take(record, nullptr);
   }
-  if (pending_.size() >= kPrintSize) PrintPending();
+}
+
+void Analysis::Take(const Record& record, const Call* call) {
+  const bool selected = true;
+  // With --ops the filter is one on operations, and they can be read only from a whole trace.
+  if (copy_ != nullptr && (selected || options_.ops)) copy_->Write(record);
+  if (!graph_) {
+    if (selected && !options_.quiet) call != nullptr ? AppendLine(*call) : AppendLine(record);
+    return;
+  }
+
+  took_records_ = true;
+  if (tree_moment_ && !tree_printed_ && tree_moment_->IsBefore(record)) AppendTree();
+  if (options_.ops && record.type() == RecordType::kLoss) AppendLine(record);
+  graph::Process* process = graph_->Observe(record, call);
+  if (process != nullptr && selected) process->selected = true;
+  if (options_.summary) statistics_.Add(record, call, selected);
+}
+
+void Analysis::Take(const Operation& operation, graph::Process& owner) {
+  owner.selected = true;
+  ++operation_counts_[static_cast<size_t>(operation.kind)];
+  if (options_.ops) AppendLine(operation);
+}
+
+void Analysis::AppendTree() {
+  tree_printed_ = true;
+  bool empty = true;
+  bool listed = false;
+  graph_->VisitTree([&](graph::TreeNode&& node) {
+    if (node.depth == 0) listed = options_.filter.empty() || node.owner->selected;
+    if (!listed) return;
+    AppendLine(node);
+    empty = false;
+  });
+  if (empty && !options_.json) pending_ += "No process holds anything in the driver.\n";
+}
+
+void Analysis::AppendSummary() {
+  const Summary summary(statistics_, operation_counts_, *graph_, !options_.filter.empty());
+  if (options_.json) return AppendSummaryJson(pending_, summary);
+  if (options_.ops || options_.objects) pending_ += '\n';
+  AppendSummaryText(pending_, summary, {.verbose = options_.verbose, .color = options_.color});
 }
 
 void Analysis::Flush() {
@@ -60,8 +115,18 @@ bool Analysis::failed() const {
 }
 
 absl::Status Analysis::Finish() {
+  absl::Status status;
+  // An input that could not be read at all gets its error, and no report of nothing.
+  if (took_records_) {
+    if (tree_moment_ && tree_moment_->lacks_clock()) {
+      status = Error("this trace has no times for --at; name a record instead, as in --at seq=120");
+    } else if (options_.objects && !tree_printed_) {
+      AppendTree();
+    }
+    if (options_.summary) AppendSummary();
+  }
   PrintPending();
-  return print_status_;
+  return print_status_.ok() ? status : print_status_;
 }
 
 void Analysis::PrintPending() {

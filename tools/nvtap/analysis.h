@@ -2,9 +2,15 @@
 #define NVTAP_TOOLS_NVTAP_ANALYSIS_H_
 
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "decoder/call_decoder.h"
+#include "decoder/call_statistics.h"
+#include "decoder/filter.h"
+#include "decoder/moment.h"
+#include "decoder/object_graph.h"
 #include "tools/nvtap/options.h"
 
 namespace nvtap {
@@ -27,13 +33,24 @@ class Analysis : public RecordSink {
  private:
   Analysis(const Catalog& catalog, OutputOptions options, RecordSink* copy);
 
-  template <typename CallOrRecord>
-  void AppendLine(const CallOrRecord& item);
+  void Take(const Record& record, const Call* call);
+  void Take(const Operation& operation, graph::Process& owner);
+  template <typename Item>
+  void AppendLine(const Item& item);
+  void AppendTree();
+  void AppendSummary();
   void PrintPending();
 
   OutputOptions options_;
   RecordSink* copy_;
   CallDecoder decoder_;
+  Filter filter_;
+  std::optional<ObjectGraph> graph_;  // Only if an output needs it, and then calls are not printed.
+  CallStatistics statistics_;
+  std::vector<uint64_t> operation_counts_;
+  std::optional<Moment> tree_moment_;
+  bool tree_printed_ = false;
+  bool took_records_ = false;
   std::string pending_;
   absl::Status print_status_;
 };

@@ -54,7 +54,8 @@ void AddOutputOptions(CLI::App& command, OutputOptions& options) {
   command.add_flag("--ops", options.ops, "Print operations instead of calls");
   command.add_flag("--summary", options.summary, "Print totals at the end");
   CLI::Option* objects = command.add_flag("--objects", options.objects, "Print the object tree");
-  command.add_option("--at", options.at, "Print the tree as it was at this time")
+  command
+      .add_option("--at", options.at, "Print the tree as it was at 08:25:22.5, +1.5s or seq=120")
       ->type_name("TIME")
       ->needs(objects);
   command.add_option("--filter", options.filter, "Keep only what matches")->type_name("EXPRESSION");

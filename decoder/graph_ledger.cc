@@ -1,0 +1,126 @@
+#include "decoder/graph_ledger.h"
+
+namespace nvtap::graph {
+namespace {
+
+// A host pid and a pid of nvtap's own namespace may be the same number.
+uint64_t KeyOf(const Record& record) {
+  return uint64_t{record.Has(kHostPid)} << 32 | record.header().pid;
+}
+
+}  // namespace
+
+Charge::Charge(Process& owner, Gpu* gpu) {
+  totals_.push_back(&owner.usage);
+  if (gpu != nullptr) totals_.push_back(&gpu->usage);
+  if (owner.cgroup == nullptr) return;
+  totals_.push_back(&owner.cgroup->usage);
+  if (gpu == nullptr) return;
+  auto& gpus = owner.cgroup->gpus;
+  const bool named = gpus.size() < kMaxGpus || gpus.contains(gpu->uuid);
+  Gpu& shared = gpus[named ? gpu->uuid : ""];
+  if (named && !gpu->uuid.empty()) {
+    shared.uuid = gpu->uuid;
+    if (shared.pci.empty()) shared.pci = gpu->pci;
+  }
+  totals_.push_back(&shared.usage);
+}
+
+void Charge::AddContext() const {
+  for (Usage* usage : totals_) usage->contexts.Add(1);
+}
+
+void Charge::RemoveContext() const {
+  for (Usage* usage : totals_) usage->contexts.Remove(1);
+}
+
+void Charge::AddMemory(MemoryKind kind, std::optional<uint64_t> size) const {
+  for (Usage* usage : totals_) usage->memory[static_cast<size_t>(kind)].Add(size);
+}
+
+void Charge::RemoveMemory(MemoryKind kind, std::optional<uint64_t> size) const {
+  for (Usage* usage : totals_) usage->memory[static_cast<size_t>(kind)].Remove(size);
+}
+
+Process* Ledger::FindProcess(const Record& record) {
+  const auto found = running_.find(KeyOf(record));
+  return found == running_.end() ? nullptr : &*found->second;
+}
+
+Process& Ledger::ProcessOf(const Record& record) {
+  Process* process = FindProcess(record);
+  if (process == nullptr) return Add(record);
+  // Other threads have names of their own.
+  if (record.header().tid == record.header().pid && process->comm != record.comm()) {
+    process->comm = record.comm();
+  }
+  return *process;
+}
+
+Process& Ledger::Add(const Record& record) {
+  if (processes_.size() >= limits_.processes && !ForgetAnEndedProcess()) {
+    if (crowd_ == nullptr) {
+      crowd_ = &processes_.emplace_back(Process{.partial = true, .over_limit = true});
+    }
+    if (Cgroup* cgroup = CgroupOf(record)) cgroup->partial = true;
+    return *crowd_;
+  }
+  const auto place = processes_.insert(
+      processes_.end(), Process{.comm = std::string(record.comm()), .cgroup = CgroupOf(record)});
+  if (record.header().pid != 0) place->pid = record.header().pid;
+  if (place->cgroup != nullptr) ++place->cgroup->processes;
+  if (gaps_ != 0) place->MarkPartial();
+  running_.emplace(KeyOf(record), place);
+  return *place;
+}
+
+bool Ledger::ForgetAnEndedProcess() {
+  // One whose files live on in another process goes to the back. A few tries keep this cheap.
+  for (int tries = 0; tries < 8 && !ended_.empty(); ++tries) {
+    const Place oldest = ended_.front();
+    ended_.pop_front();
+    if (oldest->entries != 0) {
+      ended_.push_back(oldest);
+      continue;
+    }
+    processes_.erase(oldest);
+    ++forgotten_processes_;
+    return true;
+  }
+  return false;
+}
+
+Cgroup* Ledger::CgroupOf(const Record& record) {
+  const uint64_t id = record.header().cgroup_id;
+  if (id == 0 || (cgroups_.size() >= limits_.processes && !cgroups_.contains(id))) return nullptr;
+  return &cgroups_.try_emplace(id, Cgroup{.id = id}).first->second;
+}
+
+void Ledger::NoteExit(const Record& record) {
+  const auto found = running_.find(KeyOf(record));
+  if (found == running_.end()) return;
+  found->second->exited = true;
+  ended_.push_back(found->second);
+  running_.erase(found);
+}
+
+void Ledger::NoteGap() {
+  if (gaps_++ != 0) return;
+  for (Process& process : processes_) {
+    if (!process.exited || process.entries != 0) process.MarkPartial();
+  }
+  // A whole process of any cgroup may have gone unseen.
+  for (auto& [id, cgroup] : cgroups_) cgroup.partial = true;
+}
+
+bool Ledger::HasRoom(Process& process) const {
+  if (process.entries < limits_.entries_per_process &&
+      (entries_ < limits_.entries_in_all || process.entries < limits_.entries_promised)) {
+    return true;
+  }
+  process.over_limit = true;
+  process.MarkPartial();
+  return false;
+}
+
+}  // namespace nvtap::graph

@@ -1,0 +1,148 @@
+#ifndef NVTAP_DECODER_GRAPH_LEDGER_H_
+#define NVTAP_DECODER_GRAPH_LEDGER_H_
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <list>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "decoder/graph_gpus.h"
+#include "decoder/usage.h"
+#include "trace/record.h"
+
+namespace nvtap::graph {
+
+// An entry is one file, object, range, mapping, registration or export. At a limit nothing live is
+// evicted: the process that asks for more is refused, and becomes partial.
+struct Limits {
+  size_t entries_per_process = 1 << 18;
+  size_t entries_in_all = 1 << 21;
+  size_t entries_promised = 1 << 11;  // Each process gets these, whatever the others hold.
+  size_t processes = 1 << 15;
+};
+
+struct Cgroup {
+  uint64_t id = 0;
+  uint64_t processes = 0;
+  bool partial = false;
+  Usage usage;
+  std::map<std::string, Gpu, std::less<>> gpus;  // By UUID; "" holds those with none.
+};
+
+struct Process {
+  std::optional<uint32_t> pid;
+  std::string comm;
+  Cgroup* cgroup = nullptr;  // Null if unknown.
+  bool stand_in = false;
+  bool exited = false;
+  bool partial = false;  // `usage` holds what the trace shows, which need not be the truth.
+  bool over_limit = false;
+  Usage usage;
+  GpuDirectory gpus;
+  size_t entries = 0;
+  bool selected = false;  // For whoever reports on it: the filter matched something that it did.
+
+  void MarkPartial() {
+    partial = true;
+    if (cgroup != nullptr) cgroup->partial = true;
+  }
+};
+
+// The totals that one context or allocation counts towards.
+class Charge {
+ public:
+  Charge() = default;
+  Charge(Process& owner, Gpu* gpu);
+
+  void AddContext() const;
+  void RemoveContext() const;
+  void AddMemory(MemoryKind kind, std::optional<uint64_t> size) const;
+  void RemoveMemory(MemoryKind kind, std::optional<uint64_t> size) const;
+
+ private:
+  absl::InlinedVector<Usage*, 4> totals_;
+};
+
+// Held by every entry. It counts against its process's limit, and keeps that process, with its
+// GPUs, in memory.
+class Ticket {
+ public:
+  Ticket(Ticket&& other) noexcept
+      : owner_(std::exchange(other.owner_, nullptr)), total_(other.total_) {}
+  Ticket& operator=(Ticket&& other) noexcept {
+    std::swap(owner_, other.owner_);
+    std::swap(total_, other.total_);
+    return *this;
+  }
+  ~Ticket() {
+    if (owner_ == nullptr) return;
+    --owner_->entries;
+    --*total_;
+  }
+
+  Process& owner() const { return *owner_; }
+
+ private:
+  friend class Ledger;
+  Ticket(Process& owner, size_t& total) : owner_(&owner), total_(&total) {
+    ++owner.entries;
+    ++total;
+  }
+
+  Process* owner_;
+  size_t* total_;
+};
+
+// The processes of one trace, what they use, and how much of the graph they may take up.
+class Ledger {
+ public:
+  explicit Ledger(const Limits& limits) : limits_(limits) {}
+  Ledger(const Ledger&) = delete;
+
+  // The running process that made the record.
+  Process& ProcessOf(const Record& record);
+  Process* FindProcess(const Record& record);
+  // A later process with the same pid is a new one.
+  void NoteExit(const Record& record);
+
+  // Records are missing here. Any process may have made them, even one that is yet to be seen.
+  void NoteGap();
+  // Whatever began before the latest gap may have changed unseen.
+  uint64_t gaps() const { return gaps_; }
+
+  // Ask once before adding a few entries. A refusal marks the process.
+  bool HasRoom(Process& process) const;
+  Ticket Take(Process& process) { return {process, entries_}; }
+
+  // In order of appearance.
+  const std::list<Process>& processes() const { return processes_; }
+  const std::map<uint64_t, Cgroup>& cgroups() const { return cgroups_; }
+  // Processes that had ended and gave up their place.
+  uint64_t forgotten_processes() const { return forgotten_processes_; }
+
+ private:
+  using Place = std::list<Process>::iterator;
+
+  Process& Add(const Record& record);
+  bool ForgetAnEndedProcess();
+  Cgroup* CgroupOf(const Record& record);
+
+  Limits limits_;
+  std::list<Process> processes_;
+  absl::flat_hash_map<uint64_t, Place> running_;
+  std::deque<Place> ended_;
+  Process* crowd_ = nullptr;  // Stands for all the processes that found no place.
+  std::map<uint64_t, Cgroup> cgroups_;
+  size_t entries_ = 0;
+  uint64_t gaps_ = 0;
+  uint64_t forgotten_processes_ = 0;
+};
+
+}  // namespace nvtap::graph
+
+#endif  // NVTAP_DECODER_GRAPH_LEDGER_H_

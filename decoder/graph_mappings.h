@@ -1,0 +1,91 @@
+#ifndef NVTAP_DECODER_GRAPH_MAPPINGS_H_
+#define NVTAP_DECODER_GRAPH_MAPPINGS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/container/btree_map.h"
+#include "absl/container/btree_set.h"
+#include "decoder/graph_memory.h"
+
+namespace nvtap::graph {
+
+// What a range of addresses shows. Empty parts are unknown.
+struct MappingSource {
+  std::string_view memory_kind;
+  std::string_view class_name;
+  std::optional<uint32_t> client;
+  std::optional<uint32_t> handle;
+  std::optional<uint64_t> offset;
+  std::string gpu_uuid;
+  std::string gpu_pci;
+  std::optional<uint64_t> earlier_call;  // The one that prepared the mapping.
+  bool partial = false;
+
+  void SetGpu(GpuName gpu) {
+    gpu_uuid = gpu.uuid;
+    gpu_pci = gpu.pci;
+  }
+};
+
+struct MappingSpec {
+  uint64_t address = 0;
+  uint64_t size = 0;
+  MappingSource source;
+  MemoryRef held;        // Set if the mapping keeps the memory alive.
+  bool managed = false;  // The range is itself an allocation of managed memory.
+  bool found = false;    // It was there before the trace began, so its making is no operation.
+};
+
+Operation Describe(const MappingSource& source, std::string_view space);
+
+// Ranges that do not overlap, in any number of address spaces, each known by a number. Cutting
+// part of a range reports that part and keeps the rest.
+class MappingTable {
+ public:
+  // `space` is "cpu" or "gpu".
+  MappingTable(Shared& shared, std::string_view space) : shared_(shared), space_(space) {}
+
+  // Replaces whatever it overlaps.
+  void Map(Process& owner, uint32_t space_id, MappingSpec spec);
+  // All three return whether anything was mapped there.
+  bool Unmap(uint32_t space_id, uint64_t address, uint64_t size, Cause cause);
+  bool UnmapStartingAt(uint32_t space_id, uint64_t address, Cause cause);
+  bool UnmapSpace(uint32_t space_id, Cause cause) { return Unmap(space_id, 0, UINT64_MAX, cause); }
+  // Only for a table whose sources all belong to one client.
+  void UnmapHandle(uint32_t handle, Cause cause);
+
+  void Visit(uint32_t space_id, int depth, const TreeVisitor& visitor) const;
+
+ private:
+  using Key = std::pair<uint32_t, uint64_t>;  // The space and the address.
+
+  struct Mapping {
+    Ticket ticket;
+    MappingSpec spec;
+    uint64_t sequence = 0;
+    uint64_t gaps = 0;
+  };
+
+  Operation Describe(const Mapping& mapping) const;
+  void Insert(uint32_t space_id, Mapping mapping);
+  void KeepPart(uint32_t space_id, const Mapping& whole, uint64_t begin, uint64_t end);
+  void ReportEnd(Mapping mapping, Cause cause);
+
+  Shared& shared_;
+  std::string_view space_;
+  absl::btree_map<Key, Mapping> mappings_;
+  absl::btree_set<std::pair<uint32_t, Key>> by_handle_;
+};
+
+// The end of a range, or of the address space if the range would wrap.
+inline uint64_t EndOf(uint64_t address, uint64_t size) {
+  return size > UINT64_MAX - address ? UINT64_MAX : address + size;
+}
+
+}  // namespace nvtap::graph
+
+#endif  // NVTAP_DECODER_GRAPH_MAPPINGS_H_

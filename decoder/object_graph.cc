@@ -1,0 +1,234 @@
+#include "decoder/object_graph.h"
+
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "decoder/graph_calls.h"
+
+namespace nvtap {
+namespace graph {
+namespace {
+
+// Finds each request's and control's rule by name once.
+class RuleBook {
+ public:
+  // Null if the call changes nothing that the graph holds.
+  const CallRule* Find(const Call& call) {
+    if (call.control != nullptr) return Find(call.control, call.control->name, ControlRules());
+    if (call.request == nullptr) return nullptr;
+    return Find(call.request, call.request->name,
+                call.request->space == RequestSpace::kEscape ? EscapeRules() : UvmRules());
+  }
+
+ private:
+  const CallRule* Find(const void* entry, std::string_view name, std::span<const CallRule> rules) {
+    const auto [found, is_new] = rules_.try_emplace(entry, nullptr);
+    if (is_new) {
+      for (const CallRule& rule : rules) {
+        if (rule.name == name) found->second = &rule;
+      }
+    }
+    return found->second;
+  }
+
+  absl::flat_hash_map<const void*, const CallRule*> rules_;
+};
+
+struct Tables {
+  RuleBook rules;
+  SlotCache slots;
+};
+
+class Trace {
+ public:
+  Trace(uint64_t id, const OperationSink& sink, const Limits& limits, Tables& tables)
+      : id_(id), tables_(tables), shared_{Ledger(limits), Reporter(sink)} {}
+
+  Process* Observe(const Record& record, const Call* call);
+
+  uint64_t id() const { return id_; }
+  uint64_t missing_records() const { return missing_records_; }
+  const Ledger& ledger() const { return shared_.ledger; }
+  const Files& files() const { return files_; }
+
+ private:
+  void CheckSequence(uint64_t sequence);
+  void ObserveEnding(const Record& record);
+  void ObserveCall(const Record& record, const Call* call, Process& caller);
+  void ObserveIoctl(const Call& call, Process& caller);
+
+  uint64_t id_;
+  Tables& tables_;
+  Shared shared_;
+  RmObjects objects_{shared_};
+  Files files_{shared_, objects_};
+  // A file that was sliced has lost its start record. Most are captures.
+  Source source_ = Source::kCapture;
+  uint64_t last_sequence_ = 0;
+  uint64_t missing_records_ = 0;
+};
+
+void Trace::CheckSequence(uint64_t sequence) {
+  if (sequence != last_sequence_ + 1) {
+    shared_.ledger.NoteGap();
+    if (sequence > last_sequence_) missing_records_ += sequence - last_sequence_ - 1;
+  }
+  last_sequence_ = sequence;
+}
+
+Process* Trace::Observe(const Record& record, const Call* call) {
+  CheckSequence(record.header().sequence);
+  shared_.reporter.Begin(record, false);
+  switch (record.type()) {
+    case RecordType::kStart:
+      source_ = record.body<StartBody>().source;
+      return nullptr;
+    case RecordType::kLoss:
+      // A call that lost only its exit is in the trace, so it taints no other process.
+      if (record.body<LossBody>().cause != LossCause::kExitLost) shared_.ledger.NoteGap();
+      return nullptr;
+    case RecordType::kClose:
+      if (const uint64_t file = record.body<CallBody>().file_id; file != 0) {
+        files_.Close({file, nullptr}, Cause::kClose);
+      }
+      return nullptr;
+    case RecordType::kExit:
+    case RecordType::kExec:
+      ObserveEnding(record);
+      return nullptr;
+    default:
+      break;
+  }
+  if (!record.is_call()) return nullptr;
+  Process& caller = shared_.ledger.ProcessOf(record);
+  caller.stand_in |= record.Has(kStandIn);
+  if (record.Has(kFound | kNoEntry)) caller.MarkPartial();
+  // If the call ever returns, another record follows.
+  if (!record.Has(kInFlight)) ObserveCall(record, call, caller);
+  return &caller;
+}
+
+void Trace::ObserveEnding(const Record& record) {
+  const Process* process = shared_.ledger.FindProcess(record);
+  if (process == nullptr) return;
+  if (record.type() == RecordType::kExec) return files_.UnmapAll(*process, Cause::kExec);
+  files_.UnmapAll(*process, Cause::kExit);
+  // A file with an id ends with its close record, since another process may share it.
+  files_.Close({0, process}, Cause::kExit);
+  shared_.ledger.NoteExit(record);
+}
+
+void Trace::ObserveCall(const Record& record, const Call* call, Process& caller) {
+  if (call != nullptr) return ObserveIoctl(*call, caller);
+  const auto body = record.body<CallBody>();
+  if (record.Has(kExitLost) || record.type() == RecordType::kIoctl) return caller.MarkPartial();
+  if (body.ret < 0) return;
+  if (record.type() == RecordType::kOpen) files_.Open(caller, body, record.Has(kFound));
+  if (record.type() == RecordType::kMmap) files_.Mmap(caller, record);
+  if (record.type() == RecordType::kMunmap) files_.Munmap(caller, record);
+}
+
+void Trace::ObserveIoctl(const Call& call, Process& caller) {
+  File* file = files_.Use(caller, call.body.call);
+  if (file == nullptr) return;
+  // A call log need not have opens; there, only an unknown handle shows that calls are missing.
+  if (!file->seen_opened && source_ != Source::kCallLog) caller.MarkPartial();
+  if (call.failed()) return;
+
+  const CallRule* rule = tables_.rules.Find(call);
+  const bool readable = call.shape != nullptr && (!call.args.in.empty() || !call.args.out.empty());
+  if (!readable) {
+    if (rule != nullptr || call.request == nullptr) {
+      file->has_unreadable_calls = true;
+      caller.MarkPartial();
+    }
+    return;
+  }
+  const Step step{call,
+                  {tables_.slots, call.args},
+                  {tables_.slots, call.params},
+                  caller,
+                  *file,
+                  shared_,
+                  objects_,
+                  files_,
+                  source_ != Source::kCallLog};
+  const auto client = [&] {
+    const std::optional<uint32_t> handle = step.args.Handle("hClient");
+    return handle ? handle : step.args.Handle("hRoot");
+  };
+  if (rule == nullptr) {
+    // It may be all that shows a client from before the trace.
+    if (call.status && call.shape->params.kind == ParamsLink::Kind::kControl) {
+      step.UseClient(client());
+    }
+    return;
+  }
+  if (!call.has_result()) return step.GiveUp(objects_.FindClient(client()));
+
+  // The syscall succeeded, but the driver's verdict is missing. Nearly always it was success.
+  const bool doubtful = call.shape->status.bound() && !call.status;
+  if (doubtful && rule->bears_on_totals) step.GiveUp(objects_.FindClient(client()));
+  shared_.reporter.Begin(*call.record, doubtful);
+  rule->apply(step);
+}
+
+}  // namespace
+}  // namespace graph
+
+struct ObjectGraph::State {
+  graph::Trace* TraceOf(const Record& record);
+
+  graph::OperationSink sink;
+  graph::Limits limits;
+  graph::Tables tables;
+  std::vector<std::unique_ptr<graph::Trace>> traces;
+  uint64_t ignored_records = 0;
+};
+
+graph::Trace* ObjectGraph::State::TraceOf(const Record& record) {
+  const uint64_t id = record.header().trace_id;
+  for (auto trace = traces.rbegin(); trace != traces.rend(); ++trace) {
+    if ((*trace)->id() != id) continue;
+    // The same trace over again, as when a file is joined to itself, starts afresh.
+    if (record.header().sequence != 1) return trace->get();
+    break;
+  }
+  if (traces.size() == kMaxTraces) return nullptr;
+  return traces.emplace_back(std::make_unique<graph::Trace>(id, sink, limits, tables)).get();
+}
+
+ObjectGraph::ObjectGraph(graph::OperationSink sink, const graph::Limits& limits)
+    : state_(std::make_unique<State>(State{std::move(sink), limits})) {}
+
+ObjectGraph::~ObjectGraph() = default;
+
+graph::Process* ObjectGraph::Observe(const Record& record, const Call* call) {
+  if (graph::Trace* trace = state_->TraceOf(record)) return trace->Observe(record, call);
+  ++state_->ignored_records;
+  return nullptr;
+}
+
+void ObjectGraph::VisitTree(const graph::TreeVisitor& visitor) const {
+  for (const auto& trace : state_->traces) {
+    trace->files().Visit([&](graph::TreeNode&& node) {
+      graph::NameProcess(*node.owner, node.facts);
+      visitor(std::move(node));
+    });
+  }
+}
+
+void ObjectGraph::VisitLedgers(const std::function<void(const graph::Ledger&)>& visitor) const {
+  for (const auto& trace : state_->traces) visitor(trace->ledger());
+}
+
+uint64_t ObjectGraph::missing_records() const {
+  uint64_t count = 0;
+  for (const auto& trace : state_->traces) count += trace->missing_records();
+  return count;
+}
+
+uint64_t ObjectGraph::ignored_records() const { return state_->ignored_records; }
+
+}  // namespace nvtap

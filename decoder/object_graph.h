@@ -1,0 +1,43 @@
+#ifndef NVTAP_DECODER_OBJECT_GRAPH_H_
+#define NVTAP_DECODER_OBJECT_GRAPH_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "decoder/call.h"
+#include "decoder/graph_ledger.h"
+#include "decoder/graph_reporter.h"
+
+namespace nvtap {
+
+// Follows the driver's files, objects and mappings through a trace, and says what the calls did.
+// It is a function of the records alone. docs/operations.md has the rules.
+class ObjectGraph {
+ public:
+  // Traces that are joined or merged in one file each have a graph of their own.
+  static constexpr size_t kMaxTraces = 64;
+
+  explicit ObjectGraph(graph::OperationSink sink, const graph::Limits& limits = {});
+  ~ObjectGraph();
+
+  // Takes every record, in order; `call` is null unless the record is an ioctl. Returns the
+  // process that made a call, valid until the next record; null for a close and for other records.
+  graph::Process* Observe(const Record& record, const Call* call);
+
+  // Everything that is alive now, parents first.
+  void VisitTree(const graph::TreeVisitor& visitor) const;
+  void VisitLedgers(const std::function<void(const graph::Ledger&)>& visitor) const;
+  // Records that the sequence numbers say were cut from the file.
+  uint64_t missing_records() const;
+  // Records of traces beyond kMaxTraces.
+  uint64_t ignored_records() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace nvtap
+
+#endif  // NVTAP_DECODER_OBJECT_GRAPH_H_
