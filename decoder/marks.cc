@@ -7,12 +7,6 @@
 namespace nvtap {
 namespace {
 
-struct MarkName {
-  std::string_view name;
-  uint32_t record_flag = 0;
-  uint32_t mark = 0;
-};
-
 // kNoTime and kNoDuration have no name: they show as a missing value.
 constexpr MarkName kNames[] = {
     {"in_flight", kInFlight},
@@ -54,6 +48,8 @@ bool AppendNames(std::string& out, uint32_t record_flags, uint32_t marks, std::s
 }
 
 }  // namespace
+
+std::span<const MarkName> MarkNames() { return kNames; }
 
 void AppendJsonMarks(std::string& out, uint32_t record_flags, uint32_t marks) {
   out += AppendNames(out, record_flags, marks, "[\"", "\",\"") ? "\"]" : "[]";

@@ -2,9 +2,19 @@
 #define NVTAP_DECODER_MARKS_H_
 
 #include <cstdint>
+#include <span>
 #include <string>
+#include <string_view>
 
 namespace nvtap {
+
+struct MarkName {
+  std::string_view name;
+  uint32_t record_flag = 0;
+  uint32_t mark = 0;
+};
+
+std::span<const MarkName> MarkNames();
 
 // Both take a record's RecordFlags and a call's Marks. docs/output.md explains the names.
 

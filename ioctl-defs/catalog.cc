@@ -12,6 +12,19 @@ namespace {
 
 std::string_view Branch(std::string_view version) { return TakeUntil(version, '.'); }
 
+std::vector<const Entry*> EntriesThatMention(const TableSet& tables, std::string_view word) {
+  const std::string member = Cat(" ", word, " ");
+  std::vector<const Entry*> found;
+  for (uint8_t table = 0; table < kTableCount; ++table) {
+    for (const Entry& entry : tables.entries(static_cast<Table>(table))) {
+      if (entry.name == word || entry.body.find(member) != std::string_view::npos) {
+        found.push_back(&entry);
+      }
+    }
+  }
+  return found;
+}
+
 }  // namespace
 
 struct Catalog::State {
@@ -139,6 +152,22 @@ const Abi* Catalog::FindAbiWithSize(const Abi& abi, std::string_view layout_name
     }
   }
   return nearest.empty() ? nullptr : Load(nearest).value_or(nullptr);
+}
+
+std::vector<std::string_view> Catalog::VersionsThatMention(std::string_view word) const {
+  const std::lock_guard lock(state_->mutex);
+  std::map<const TableSet*, std::vector<const Entry*>> uncovered;
+  std::vector<std::string_view> chosen;
+  for (auto version = versions().rbegin(); version != versions().rend(); ++version) {
+    const State::Known& known = state_->known[*version];
+    const absl::StatusOr<const TableSet*> tables = state_->TablesOf(known);
+    if (!tables.ok()) continue;
+    auto [entries, is_new] = uncovered.try_emplace(*tables);
+    if (is_new) entries->second = EntriesThatMention(**tables, word);
+    const auto holds = [&](const Entry* entry) { return entry->HoldsFor(known.position); };
+    if (std::erase_if(entries->second, holds) != 0) chosen.emplace_back(*version);
+  }
+  return chosen;
 }
 
 }  // namespace nvtap

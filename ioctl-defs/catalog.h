@@ -43,6 +43,9 @@ class Catalog {
   absl::StatusOr<Resolution> Resolve(std::string_view version) const;
   // The version nearest to `abi` in which the struct has this size, or null.
   const Abi* FindAbiWithSize(const Abi& abi, std::string_view layout_name, uint32_t size) const;
+  // A few versions that between them have every entry in which `word` occurs, newest first. For
+  // finding a name without loading them all.
+  std::vector<std::string_view> VersionsThatMention(std::string_view word) const;
 
  private:
   struct State;
