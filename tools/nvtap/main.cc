@@ -6,6 +6,7 @@
 
 #include "tools/nvtap/abi_command.h"
 #include "tools/nvtap/console.h"
+#include "tools/nvtap/live_command.h"
 #include "tools/nvtap/read_command.h"
 
 namespace nvtap {
@@ -15,11 +16,24 @@ namespace {
 using Action = std::function<int()>;
 
 constexpr char kExamples[] = R"(Examples:
+  nvtap trace -- ./app                   decode a program's calls as it makes them
+  nvtap record -w run.pcapng             capture the whole node until Ctrl-C
   nvtap read run.pcapng                  one line for each call
   nvtap read run.pcapng --summary        counts, errors, latencies and memory
   nvtap abi show 580.126.09 NVOS54_PARAMETERS
 
 `nvtap COMMAND --help` has more. Exit status: 0 fine, 2 error.)";
+
+constexpr char kTraceExamples[] = R"(Examples:
+  nvtap trace -- ./app                   a program and all that it starts
+  nvtap trace --filter 'status != NV_OK' -- ./app
+  nvtap trace --pid 4242 --duration 1 --summary     where is it stuck?
+  nvtap trace --ops                      contexts and allocations on the whole node)";
+
+constexpr char kRecordExamples[] = R"(Examples:
+  nvtap record -w run.pcapng -- ./app
+  nvtap record -w node.pcapng.zst --duration 10m
+  nvtap record -w - --cgroup /system.slice/job.service | nvtap read - --json)";
 
 constexpr char kReadExamples[] = R"(Examples:
   nvtap read run.pcapng.zst -v           every field of every call
@@ -68,6 +82,59 @@ void AddOutputOptions(CLI::App& command, OutputOptions& options) {
           "Colour the text; auto does on a terminal, unless NO_COLOR is set")
       ->type_name("WHEN")
       ->check(CLI::IsMember({"auto", "always", "never"}));
+}
+
+void AddCaptureOptions(CLI::App& command, const std::shared_ptr<LiveCommand>& options,
+                       Action& action) {
+  CaptureOptions& capture = options->capture;
+  const CLI::AsSizeValue size(false);
+  command.add_option("CMD", capture.command, "Run this, after --, and follow all that it starts")
+      ->type_name("");
+  command.add_option("-p,--pid", capture.pids, "Follow this process and its future children")
+      ->type_name("PID")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  command.add_option("--cgroup", capture.cgroup, "Only processes in or below this cgroup")
+      ->type_name("PATH");
+  command.add_option("--duration", options->duration, "Stop after this long: 30, 500ms, 2h")
+      ->type_name("TIME");
+  command.add_option("--device", capture.devices, "Treat another device as an NVIDIA node")
+      ->type_name("PATH=NODE")
+      ->allow_extra_args(false);
+  command.add_option("-s,--snaplen", capture.snaplen, "Cut each payload here (default 64KiB)")
+      ->transform(CLI::Validator(size).description(""))
+      ->type_name("SIZE");
+  command.add_option("--rings", capture.ring_count, "Kernel rings (default: one for 8 CPUs)")
+      ->type_name("N");
+  command.add_option("--ring-size", capture.ring_size, "Of each ring (default 16MiB to 64MiB)")
+      ->transform(CLI::Validator(size).description(""))
+      ->type_name("SIZE");
+  AddTableOptions(command, options->tables);
+  command.callback([options, &action] { action = [options] { return RunLive(*options); }; });
+}
+
+void AddTrace(CLI::App& app, Action& action) {
+  const auto options = std::make_shared<LiveCommand>();
+  CLI::App& trace = *app.add_subcommand("trace", "Decode calls as they are made");
+  trace.footer(kTraceExamples);
+  AddOutputOptions(trace, options->output);
+  trace.add_option("-w,--write", options->file, "Also write pcapng; .zst compresses")
+      ->type_name("FILE");
+  AddCaptureOptions(trace, options, action);
+}
+
+void AddRecord(CLI::App& app, Action& action) {
+  const auto options = std::make_shared<LiveCommand>();
+  options->output.quiet = true;
+  CLI::App& record = *app.add_subcommand("record", "Capture calls to a pcapng file");
+  record.footer(kRecordExamples);
+  record.add_option("-w,--write", options->file, "- is standard output; .zst compresses")
+      ->type_name("FILE")
+      ->check([](const std::string& name) { return name.empty() ? "the name is empty" : ""; })
+      ->required();
+  record.add_option("--filter", options->output.filter, "Keep only what matches")
+      ->type_name("EXPRESSION");
+  AddCaptureOptions(record, options, action);
 }
 
 void AddRead(CLI::App& app, Action& action) {
@@ -123,6 +190,8 @@ int Main(int argc, char** argv) {
   app.set_version_flag("--version", "nvtap " NVTAP_VERSION);
   app.require_subcommand(0, 1);
   Action action;
+  AddTrace(app, action);
+  AddRecord(app, action);
   AddRead(app, action);
   AddAbi(app, action);
   app.footer(kExamples);  // Last, or the sub-commands would inherit it.

@@ -1,0 +1,23 @@
+find_program(BPF_CLANG clang REQUIRED)
+find_program(BPFTOOL bpftool PATHS /usr/sbin REQUIRED)
+
+# Compiles NAME.bpf.c, and writes NAME.skel.h with the program inside it.
+function(nvtap_bpf_skeleton target name)
+  set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.bpf.o)
+  set(skeleton ${CMAKE_CURRENT_BINARY_DIR}/skeleton/${name}.skel.h)
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/skeleton)
+  add_custom_command(OUTPUT ${skeleton}
+    COMMAND ${BPF_CLANG} -target bpf -mcpu=v3 -O2 -g -Wall -Werror -I${PROJECT_SOURCE_DIR}
+            -idirafter /usr/include/${CMAKE_LIBRARY_ARCHITECTURE} -MD -MT ${skeleton} -MF ${object}.d
+            -c ${CMAKE_CURRENT_SOURCE_DIR}/${name}.bpf.c -o ${object}.full
+    # Linking drops the DWARF.
+    COMMAND ${BPFTOOL} gen object ${object} ${object}.full
+    COMMAND ${BPFTOOL} gen skeleton ${object} name ${name}_bpf > ${skeleton}
+    DEPENDS ${name}.bpf.c
+    DEPFILE ${object}.d)
+  target_sources(${target} PRIVATE ${skeleton})
+  target_include_directories(${target} SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/skeleton)
+endfunction()
+
+nvtap_library(nvtap_bpf nvtap_trace PkgConfig::libbpf)
+nvtap_bpf_skeleton(nvtap_bpf tracer)

@@ -1,0 +1,262 @@
+#include "bpf/kernel_tracer.h"
+
+#include <bpf/bpf.h>
+#include <bpf/btf.h>
+#include <bpf/libbpf.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdio>
+#include <cstdlib>
+#include <ctime>
+
+#include "trace/record.h"
+#include "tracer.skel.h"
+
+namespace nvtap {
+namespace {
+
+template <typename A, typename B>
+constexpr bool Same(A a, B b) {
+  return static_cast<uint64_t>(a) == static_cast<uint64_t>(b);
+}
+static_assert(Same(kEventNoEntry, kNoEntry) && Same(kEventInferred, kInferred) &&
+              Same(kEventFound, kFound) && Same(kEventPathOnly, kPathOnly) &&
+              Same(kEventReplaced, kReplaced) && Same(kEventStandIn, kStandIn));
+static_assert(Same(kNodeControl, Node::kControl) && Same(kNodeGpu, Node::kGpu) &&
+              Same(kNodeUvm, Node::kUvm) && Same(kNodeUvmTools, Node::kUvmTools));
+static_assert(Same(kRoleText, Role::kText) && Same(kRoleWrapper, Role::kWrapper) &&
+              Same(kRoleArgs, Role::kArgs) && Same(kRoleParams, Role::kParams) &&
+              Same(kRoleArgsPointee, Role::kArgsPointee) &&
+              Same(kRoleParamsPointee, Role::kParamsPointee));
+static_assert(Same(kCopyAtExit, kAtExit) && Same(kCopyTruncated, kTruncated) &&
+              Same(kCopyUnreadable, kUnreadable) && Same(kCopyWithheld, kWithheld));
+static_assert(sizeof(CopyHeader) == sizeof(BufferHeader) &&
+              offsetof(CopyHeader, size) == offsetof(BufferHeader, size) &&
+              kMaxCopiedBytes == kMaxDirectionSize);
+static_assert(sizeof(EventHead) == 40 && sizeof(Event) == 120 &&
+              offsetof(Event, head.time_ns) == 0);
+
+constexpr uint32_t kCpusPerRing = 8;
+constexpr uint32_t kMebibyte = 1 << 20;
+
+uint64_t MonotonicNs() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * uint64_t{1'000'000'000} + now.tv_nsec;
+}
+
+int PrintLibbpfMessage(libbpf_print_level level, const char* format, va_list arguments) {
+  return level == LIBBPF_DEBUG ? 0 : std::vfprintf(stderr, format, arguments);
+}
+
+absl::Status Refused(std::string_view what) {
+  if (errno == EPERM) {
+    return Error("the kernel does not let this process use eBPF; run it as root, or with CAP_BPF ",
+                 "and CAP_PERFMON, and in a container use --privileged");
+  }
+  return Error(Message(SystemError("the kernel refused to ", what)),
+               "; nvtap needs Linux 6.1 or later on x86-64, and NVTAP_BPF_LOG=1 shows the details");
+}
+
+absl::StatusOr<bool> KernelCanCast() {
+  constexpr const char* kPath = "/sys/kernel/btf/vmlinux";
+  btf* types = btf__parse_raw(kPath);
+  if (types == nullptr) {
+    return Error("this kernel has no BTF at ", kPath,
+                 "; use one built with CONFIG_DEBUG_INFO_BTF, and in a container mount /sys");
+  }
+  const bool found = btf__find_by_name_kind(types, "bpf_rdonly_cast", BTF_KIND_FUNC) > 0;
+  btf__free(types);
+  return found;
+}
+
+absl::Status RunOnce(const bpf_program* program) {
+  bpf_test_run_opts options{.sz = sizeof options};
+  return bpf_prog_test_run_opts(bpf_program__fd(program), &options) == 0 ? absl::OkStatus()
+                                                                         : Refused("run a program");
+}
+
+absl::StatusOr<UniqueFd> OpenIterator(const bpf_program* program, uint32_t pid) {
+  bpf_iter_link_info scope{};
+  scope.task.pid = pid;
+  const bpf_iter_attach_opts options{sizeof options, &scope, sizeof scope};
+  bpf_link* link = bpf_program__attach_iter(program, &options);
+  UniqueFd fd(link == nullptr ? -1 : bpf_iter_create(bpf_link__fd(link)));
+  const absl::Status status = fd.valid() ? absl::OkStatus() : Refused("list open files");
+  bpf_link__destroy(link);
+  RETURN_IF_ERROR(status);
+  return fd;
+}
+
+template <typename T>
+T LoadShared(const T& value) {
+  return __atomic_load_n(&value, __ATOMIC_RELAXED);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<KernelTracer>> KernelTracer::Load(Settings settings,
+                                                                 RingOptions rings) {
+  libbpf_set_print(std::getenv("NVTAP_BPF_LOG") != nullptr ? PrintLibbpfMessage : nullptr);
+  ASSIGN_OR_RETURN(const bool can_cast, KernelCanCast());
+  // The variable lets a new kernel test the path that older ones take.
+  settings.can_cast = can_cast && std::getenv("NVTAP_BPF_NO_CAST") == nullptr;
+  std::unique_ptr<KernelTracer> tracer(new KernelTracer);
+  RETURN_IF_ERROR(tracer->Prepare(settings, rings));
+  return tracer;
+}
+
+absl::Status KernelTracer::Prepare(Settings settings, RingOptions rings) {
+  const int possible_cpus = libbpf_num_possible_cpus();
+  if (possible_cpus <= 0) return SystemError("cannot count the CPUs");
+  const uint32_t cpus = possible_cpus;
+  settings.cpus_per_ring =
+      rings.count == 0 ? std::min(cpus, kCpusPerRing) : (cpus + rings.count - 1) / rings.count;
+  rings.count = (cpus + settings.cpus_per_ring - 1) / settings.cpus_per_ring;
+  if (rings.size == 0) {
+    rings.size = std::clamp(std::bit_floor(256 / rings.count), 16U, 64U) * kMebibyte;
+  }
+  settings.wake_bytes = std::min(kMebibyte, rings.size / 8 / settings.cpus_per_ring);
+
+  programs_ = tracer_bpf__open();
+  if (programs_ == nullptr) return SystemError("cannot open the built-in eBPF programs");
+  programs_->rodata->settings = settings;
+  bpf_map__set_max_entries(programs_->maps.rings, rings.count);
+  bpf_map__set_max_entries(programs_->maps.writers, cpus * kWritersPerCpu);
+  bpf_map__set_max_entries(programs_->maps.scratches, cpus * 2);
+  if (tracer_bpf__load(programs_) != 0) return Refused("load nvtap's eBPF programs");
+
+  ASSIGN_OR_RETURN(reader_, RingReader::Create(rings.count, rings.size));
+  for (uint32_t i = 0; i < rings.count; ++i) {
+    const int fd = reader_.rings()[i]->fd();
+    if (bpf_map_update_elem(bpf_map__fd(programs_->maps.rings), &i, &fd, BPF_ANY) != 0) {
+      return Refused("take a ring");
+    }
+  }
+  RETURN_IF_ERROR(RunOnce(programs_->progs.nvtap_set_up));
+  // In a time namespace the two clocks differ. Elsewhere the difference is only this call's delay.
+  const auto offset_ns = static_cast<int64_t>(programs_->bss->clock_sample_ns - MonotonicNs());
+  clock_offset_ns_ = offset_ns <= 0 && offset_ns > -1'000'000 ? 0 : offset_ns;
+  return absl::OkStatus();
+}
+
+KernelTracer::~KernelTracer() { tracer_bpf__destroy(programs_); }
+
+absl::Status KernelTracer::SetPlans(const Plans& plans) {
+  const int map = bpf_map__fd(programs_->maps.params_plans);
+  for (const uint64_t key : std::exchange(params_keys_, {})) bpf_map_delete_elem(map, &key);
+  auto& globals = *programs_->bss;
+  static_assert(sizeof globals.request_plans == sizeof plans.requests);
+  std::memcpy(globals.request_plans, plans.requests, sizeof plans.requests);
+  std::ranges::copy(plans.structs, globals.struct_plans);
+  DriverPlan driver = plans.driver;
+  driver.uvm_major = globals.driver.uvm_major;
+  globals.driver = driver;
+  for (const auto& [key, plan] : plans.params) {
+    if (bpf_map_update_elem(map, &key, &plan, BPF_ANY) != 0) return Refused("take the tables");
+    params_keys_.push_back(key);
+  }
+  return absl::OkStatus();
+}
+
+void KernelTracer::SetUvmMajor(uint32_t major) {
+  // The hooks read this cache line all the time.
+  if (programs_->bss->driver.uvm_major != major) programs_->bss->driver.uvm_major = major;
+}
+
+void KernelTracer::SetJoining(bool joining) { programs_->bss->joining = joining ? 1 : 0; }
+
+absl::Status KernelTracer::SelectProcess(uint32_t pid) {
+  const uint32_t flags = kProcessSelected;
+  return bpf_map_update_elem(bpf_map__fd(programs_->maps.processes), &pid, &flags, BPF_ANY) == 0
+             ? absl::OkStatus()
+             : Refused("take a process id");
+}
+
+void KernelTracer::ForgetProcess(uint32_t pid) {
+  bpf_map_delete_elem(bpf_map__fd(programs_->maps.processes), &pid);
+}
+
+bool KernelTracer::HasProcesses() const {
+  uint32_t pid = 0;
+  return bpf_map_get_next_key(bpf_map__fd(programs_->maps.processes), nullptr, &pid) == 0;
+}
+
+// Entries come last, so that none is without its exit.
+absl::Status KernelTracer::Attach() {
+  const auto& programs = programs_->progs;
+  auto& links = programs_->links;
+  for (const auto& [program, link] : {std::pair{programs.nvtap_task_end, &links.nvtap_task_end},
+                                      {programs.nvtap_fork, &links.nvtap_fork},
+                                      {programs.nvtap_exec, &links.nvtap_exec},
+                                      {programs.nvtap_exit, &links.nvtap_exit},
+                                      {programs.nvtap_enter, &links.nvtap_enter}}) {
+    *link = bpf_program__attach(program);
+    if (*link == nullptr) return Refused("attach to a tracepoint");
+  }
+  return absl::OkStatus();
+}
+
+void KernelTracer::DetachEntries() {
+  bpf_link__destroy(std::exchange(programs_->links.nvtap_enter, nullptr));
+}
+
+void KernelTracer::Detach() { tracer_bpf__detach(programs_); }
+
+absl::StatusOr<std::vector<Event>> KernelTracer::FindOpenFiles() {
+  ASSIGN_OR_RETURN(const UniqueFd fd, OpenIterator(programs_->progs.nvtap_find_files, 0));
+  std::string bytes;
+  char chunk[4096];
+  // The kernel gives EAGAIN after a million descriptors without output.
+  for (ssize_t size = 0; (size = read(fd.get(), chunk, sizeof chunk)) != 0;) {
+    if (size < 0 && errno != EAGAIN && errno != EINTR) return Refused("list open files");
+    if (size > 0) bytes.append(chunk, size);
+  }
+  std::vector<Event> events;
+  for (Bytes rest = AsBytes(bytes); rest.size() >= sizeof(Event);
+       rest = rest.subspan(sizeof(Event))) {
+    events.push_back(nvtap::Load<Event>(rest.data()));
+  }
+  return events;
+}
+
+absl::StatusOr<UniqueFd> KernelTracer::OpenMappingSearch(uint32_t pid) {
+  return OpenIterator(programs_->progs.nvtap_find_maps, pid);
+}
+
+// A sweep that fails leaves the files to the next one.
+void KernelTracer::SweepFiles() { RunOnce(programs_->progs.nvtap_sweep).IgnoreError(); }
+
+uint64_t KernelTracer::NowNs() const { return MonotonicNs() + clock_offset_ns_; }
+
+KernelCounts KernelTracer::Counts() const {
+  const auto& globals = *programs_->bss;
+  KernelCounts counts{LoadShared(globals.lost_events), LoadShared(globals.lost_exit_count),
+                      LoadShared(globals.untracked)};
+  const auto& programs = programs_->progs;
+  for (const bpf_program* program : {programs.nvtap_enter, programs.nvtap_exit, programs.nvtap_fork,
+                                     programs.nvtap_exec, programs.nvtap_task_end}) {
+    bpf_prog_info info{};
+    uint32_t size = sizeof info;
+    bpf_obj_get_info_by_fd(bpf_program__fd(program), &info, &size);
+    counts.missed += info.recursion_misses;
+  }
+  return counts;
+}
+
+uint64_t KernelTracer::Produced() const {
+  uint64_t produced = 0;
+  WriterCounts counts{};
+  const int map = bpf_map__fd(programs_->maps.writers);
+  for (uint32_t i = 0; bpf_map_lookup_elem(map, &i, &counts) == 0; ++i) produced += counts.produced;
+  return produced;
+}
+
+bool KernelTracer::ExitWasLost(uint32_t tid, uint64_t began_ns) const {
+  uint64_t lost_ns = 0;
+  return bpf_map_lookup_elem(bpf_map__fd(programs_->maps.lost_exits), &tid, &lost_ns) == 0 &&
+         lost_ns == began_ns;
+}
+
+}  // namespace nvtap

@@ -1,0 +1,77 @@
+#ifndef NVTAP_BPF_KERNEL_TRACER_H_
+#define NVTAP_BPF_KERNEL_TRACER_H_
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "bpf/plans.h"
+#include "bpf/ring_reader.h"
+#include "bpf/shared.h"
+
+struct tracer_bpf;
+
+namespace nvtap {
+
+struct RingOptions {
+  uint32_t count = 0;  // 0: one for every eight CPUs.
+  uint32_t size = 0;   // Of each, in bytes; a power of two. 0: by their number.
+};
+
+struct KernelCounts {
+  uint64_t lost = 0;
+  uint64_t lost_exits = 0;
+  uint64_t missed = 0;  // Hooks that the kernel skipped, and tasks or files with no room in a map.
+};
+
+// The loaded kernel programs, with their maps and rings.
+class KernelTracer {
+ public:
+  // Fills in the settings that depend on the rings and the kernel.
+  static absl::StatusOr<std::unique_ptr<KernelTracer>> Load(Settings settings, RingOptions rings);
+  KernelTracer(const KernelTracer&) = delete;
+  ~KernelTracer();
+
+  // Both may be called again while attached, if the driver changes.
+  absl::Status SetPlans(const Plans& plans);
+  void SetUvmMajor(uint32_t major);
+  // With the children that it makes from now on.
+  absl::Status SelectProcess(uint32_t pid);
+  void ForgetProcess(uint32_t pid);
+  // Whether any process that is selected, or has used a GPU, still runs.
+  bool HasProcesses() const;
+  // Whether to look for the exits of ioctls that began before Attach.
+  void SetJoining(bool joining);
+
+  absl::Status Attach();
+  void DetachEntries();
+  void Detach();
+
+  // Reports the GPU files that are open already, and returns an event for each descriptor.
+  absl::StatusOr<std::vector<Event>> FindOpenFiles();
+  // Reading the result to its end reports the process's GPU mappings, and blocks while a hung
+  // thread holds its address space. It stays valid without this object.
+  absl::StatusOr<UniqueFd> OpenMappingSearch(uint32_t pid);
+  // Reports the files that have gone since the last sweep.
+  void SweepFiles();
+
+  RingReader& reader() { return reader_; }
+  // The clock of the events. It is never ahead of the kernel's.
+  uint64_t NowNs() const;
+  KernelCounts Counts() const;
+  uint64_t Produced() const;
+  bool ExitWasLost(uint32_t tid, uint64_t began_ns) const;
+
+ private:
+  KernelTracer() = default;
+  absl::Status Prepare(Settings settings, RingOptions rings);
+
+  tracer_bpf* programs_ = nullptr;
+  RingReader reader_;
+  int64_t clock_offset_ns_ = 0;
+  std::vector<uint64_t> params_keys_;
+};
+
+}  // namespace nvtap
+
+#endif  // NVTAP_BPF_KERNEL_TRACER_H_

@@ -1,0 +1,124 @@
+#ifndef NVTAP_BPF_TASKS_BPF_H_
+#define NVTAP_BPF_TASKS_BPF_H_
+
+// Who a task is, whether it is traced, and the call that it is in.
+
+#include "bpf/rings.bpf.h"
+
+enum { kMaxCgroupDepth = 32 };
+
+// Both describe nvtap's own PID namespace.
+__u64 pid_namespace = 0;
+__u32 pid_level = 0;
+// Processes and files that their maps had no room for.
+__u64 untracked = 0;
+
+struct Thread {
+  __u64 began_ns;   // Of the call that it is in; 0 if none, or if its entry is not in a ring.
+  __u64 cgroup_id;  // The one for which `selected` holds.
+  __u32 pid;        // 0 until the thread is known.
+  __u32 tid;
+  __u32 pointee_sizes[2][kMaxPlanPointers];  // At entry, behind the args and the params.
+  struct EventDevice device;
+  bool selected;
+  bool used_gpu;
+  bool open_lost;  // Already counted, so its exit is not sent.
+};
+
+struct {
+  __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+  __uint(map_flags, BPF_F_NO_PREALLOC);
+  __type(key, int);
+  __type(value, struct Thread);
+} threads SEC(".maps");
+
+struct {
+  __uint(type, BPF_MAP_TYPE_HASH);
+  __uint(max_entries, 32768);
+  __type(key, __u32);
+  __type(value, __u32);  // kProcess flags.
+} processes SEC(".maps");
+
+static __always_inline struct upid ReadUpid(struct pid* pid, __u32 level) {
+  struct upid number = {};
+  const void* first = (void*)pid + bpf_core_field_offset(struct pid, numbers);
+  bpf_probe_read_kernel(&number, sizeof number, first + level * sizeof number);
+  return number;
+}
+
+static __noinline __u32 ThreadId(struct task_struct* task) {
+  if (pid_level == 0) return task->pid;
+  struct pid* pid = BPF_CORE_READ(task, thread_pid);
+  if (BPF_CORE_READ(pid, level) >= pid_level) {
+    const struct upid number = ReadUpid(pid, pid_level);
+    if ((__u64)number.ns == pid_namespace) return number.nr;
+  }
+  return task->pid | NVTAP_HOST_ID;
+}
+
+static __always_inline __u32 ProcessId(struct task_struct* task) {
+  return ThreadId(task->group_leader);
+}
+
+static __always_inline __u64 CgroupId(struct task_struct* task) {
+  return task->cgroups->dfl_cgrp->kn->id;
+}
+
+static __always_inline void DescribeTask(struct task_struct* task, __u32 pid,
+                                         struct EventTask* out) {
+  out->cgroup_id = CgroupId(task);
+  out->comm[0] = ((__u64*)task->comm)[0];
+  out->comm[1] = ((__u64*)task->comm)[1];
+  out->pid = pid;
+}
+
+static __always_inline __u32 ProcessFlags(__u32 pid) {
+  const __u32* flags = bpf_map_lookup_elem(&processes, &pid);
+  return flags ? *flags : 0;
+}
+
+static __noinline void AddProcessFlags(__u32 pid, __u32 added) {
+  if (bpf_map_update_elem(&processes, &pid, &added, BPF_NOEXIST) == 0) return;
+  __u32* flags = bpf_map_lookup_elem(&processes, &pid);
+  if (flags) {
+    __sync_fetch_and_or(flags, added);
+  } else {
+    __sync_fetch_and_add(&untracked, 1);
+  }
+}
+
+static __noinline bool IsSelected(struct task_struct* task, __u32 pid) {
+  if (settings.only_listed_processes && !(ProcessFlags(pid) & kProcessSelected)) return false;
+  if (settings.cgroup_id == 0) return true;
+  struct cgroup* cgroup = task->cgroups->dfl_cgrp;
+  for (int depth = 0; depth < kMaxCgroupDepth; ++depth) {
+    const __u64 id = cgroup->kn->id;  // 0 above the root.
+    if (id == settings.cgroup_id || id == 0) return id != 0;
+    cgroup = cgroup->self.parent->cgroup;
+  }
+  return false;
+}
+
+// The current thread's state if it is traced, or null.
+static __always_inline struct Thread* SelectedThread(struct task_struct* task) {
+  struct Thread* thread = bpf_task_storage_get(&threads, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
+  if (UNLIKELY(!thread)) {
+    __sync_fetch_and_add(&untracked, 1);
+    return NULL;
+  }
+  if (UNLIKELY(thread->pid == 0 || (settings.cgroup_id && thread->cgroup_id != CgroupId(task)))) {
+    thread->pid = ProcessId(task);
+    thread->tid = ThreadId(task);
+    thread->cgroup_id = CgroupId(task);
+    thread->selected = IsSelected(task, thread->pid);
+  }
+  return thread->selected ? thread : NULL;
+}
+
+static __always_inline void NoteGpuUse(struct Thread* thread) {
+  if (LIKELY(thread->used_gpu)) return;
+  thread->used_gpu = true;
+  AddProcessFlags(thread->pid, kProcessUsedGpu);
+}
+
+#endif  // NVTAP_BPF_TASKS_BPF_H_

@@ -1,0 +1,1 @@
+nvtap_library(nvtap_capture nvtap_bpf nvtap_decoder nvtap_host Threads::Threads)

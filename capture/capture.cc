@@ -1,0 +1,252 @@
+#include "capture/capture.h"
+
+#include <sys/utsname.h>
+
+#include <algorithm>
+#include <chrono>
+#include <random>
+
+#include "capture/child.h"
+#include "capture/kernel_settings.h"
+#include "capture/late_join.h"
+#include "capture/waiter.h"
+#include "host/processes.h"
+
+namespace nvtap {
+namespace {
+
+constexpr int kPollMs = 20;
+constexpr uint64_t kTickNs = 20'000'000;
+constexpr uint64_t kChoresNs = 100'000'000;
+// For a command to act on Ctrl-C, so that its teardown is in the trace.
+constexpr uint64_t kGraceNs = 2'000'000'000;
+// For what is under way in the kernel to finish.
+constexpr uint64_t kSettleNs = 1'000'000'000;
+
+uint64_t EpochNs() {
+  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+uint64_t RandomId() {
+  std::random_device source;
+  return std::uniform_int_distribution<uint64_t>(1)(source);
+}
+
+}  // namespace
+
+class Capture::State {
+ public:
+  State(CaptureOptions options, const Catalog& catalog)
+      : options_(std::move(options)), catalog_(catalog) {}
+
+  absl::Status Prepare(const Filter* filter) {
+    stand_in_ = FindStandIn(ReadFile("/proc/self/mountinfo").value_or(""));
+    ASSIGN_OR_RETURN(Settings settings, MakeSettings(options_, stand_in_));
+    filtered_ = filter != nullptr;
+    if (filtered_) command_filter_ = PushDown(*filter, settings);
+    if (FindDriver().version.empty() && options_.devices.empty()) {
+      return Error("no NVIDIA driver is loaded; load it (nvidia-smi does), or try nvtap without a ",
+                   "GPU inside `nvtap-standin run`");
+    }
+    for (const uint32_t pid : options_.pids) {
+      ASSIGN_OR_RETURN(ProcessHandle process, ProcessHandle::Open(pid));
+      processes_.push_back(std::move(process));
+    }
+    ASSIGN_OR_RETURN(waiter_, Waiter::Create());
+    if (!options_.command.empty()) {
+      ASSIGN_OR_RETURN(child_, TracedChild::Fork(options_.command, waiter_.original_mask(),
+                                                 options_.command_output_to_stderr));
+    }
+    ASSIGN_OR_RETURN(tracer_,
+                     KernelTracer::Load(settings, {options_.ring_count, options_.ring_size}));
+    for (const auto& ring : tracer_->reader().rings()) RETURN_IF_ERROR(waiter_.AddRing(ring->fd()));
+    RETURN_IF_ERROR(FollowDriver());
+    if (child_ != nullptr) RETURN_IF_ERROR(tracer_->SelectProcess(child_->pid()));
+    for (const uint32_t pid : options_.pids) RETURN_IF_ERROR(tracer_->SelectProcess(pid));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<CaptureResult> Run(RecordSink& sink, const std::function<void()>& on_ready) {
+    sink_ = &sink;
+    records_.emplace(EventRecords::Options{RandomId(), EpochNs() - tracer_->NowNs(), filtered_},
+                     sink);
+    records_->SetDriver(version_);
+    sequencer_.emplace(*records_, [this](uint32_t tid, uint64_t began_ns) {
+      return tracer_->ExitWasLost(tid, began_ns);
+    });
+    records_->WriteNote(RecordType::kStart, tracer_->NowNs(),
+                        BytesOf(StartBody{Source::kCapture, options_.snaplen}), Description());
+    RETURN_IF_ERROR(Begin());
+    on_ready();
+    const absl::Status status = Watch();
+    CaptureResult result = End();
+    if (child_ != nullptr) {
+      result.command_status = child_->Poll().value_or(0);
+      child_->Signal(SIGTERM);
+    }
+    RETURN_IF_ERROR(status);
+    return result;
+  }
+
+  const std::string& version() const { return version_; }
+  bool on_stand_in() const { return stand_in_.has_value(); }
+
+ private:
+  LoadedDriver FindDriver() const {
+    LoadedDriver driver = stand_in_ ? LoadedDriver{stand_in_->version} : FindLoadedDriver();
+    if (!options_.driver.empty()) driver.version = options_.driver;
+    return driver;
+  }
+
+  // Operators unload the driver to upgrade it, and UVM gets a new major each time it loads.
+  absl::Status FollowDriver() {
+    const LoadedDriver driver = FindDriver();
+    tracer_->SetUvmMajor(driver.uvm_major);
+    if (abi_ != nullptr && (driver.version.empty() || driver.version == version_)) {
+      return absl::OkStatus();
+    }
+    version_ = driver.version;
+    ASSIGN_OR_RETURN(Resolution tables,
+                     catalog_.Resolve(version_.empty() ? catalog_.versions().back() : version_));
+    if (version_.empty()) tables.match = Match::kInferred;
+    abi_ = tables.abi;
+    ASSIGN_OR_RETURN(const std::unique_ptr<Plans> plans, MakePlans(tables, command_filter_));
+    if (records_) records_->SetDriver(version_);
+    return tracer_->SetPlans(*plans);
+  }
+
+  std::string Description() const {
+    utsname system{};
+    uname(&system);
+    return Cat("kernel=", system.release, "\nrings=", tracer_->reader().rings().size(), "\n",
+               stand_in_ || !options_.devices.empty() ? "stand-in=true\n" : "");
+  }
+
+  absl::Status Begin() {
+    const bool joins = child_ == nullptr || !processes_.empty();
+    tracer_->SetJoining(joins);
+    RETURN_IF_ERROR(tracer_->Attach());
+    for (const ProcessHandle& process : processes_) {
+      if (process.HasEnded()) tracer_->ForgetProcess(process.pid());
+    }
+    if (joins)
+      RETURN_IF_ERROR(JoinRunningProcesses(*tracer_, *abi_, options_.snaplen, *sequencer_));
+    joining_ = joins;
+    return child_ != nullptr ? child_->Release() : absl::OkStatus();
+  }
+
+  // Returns whether every event up to now has been taken.
+  bool Drain(uint64_t now_ns) {
+    return tracer_->reader().Drain(now_ns, [this](Bytes event) { sequencer_->Take(event); });
+  }
+
+  // The hook sees a process end before the kernel closes its files; the waits come after that.
+  bool TracedProcessesEnded() {
+    return (child_ != nullptr || !processes_.empty()) && (child_ == nullptr || child_->Poll()) &&
+           std::ranges::all_of(processes_, &ProcessHandle::HasEnded) && !tracer_->HasProcesses();
+  }
+
+  absl::Status Watch() {
+    uint64_t now_ns = tracer_->NowNs();
+    uint64_t deadline_ns = options_.duration_ns != 0 ? now_ns + options_.duration_ns : UINT64_MAX;
+    uint64_t next_tick_ns = 0;
+    uint64_t next_chores_ns = now_ns + kChoresNs;
+    bool signalled = false;
+    for (bool drained = false;
+         now_ns < deadline_ns && !sink_->failed() && !TracedProcessesEnded();) {
+      if (const std::optional<StopSignal> signal = waiter_.Wait(drained ? kPollMs : 0)) {
+        if (child_ == nullptr || std::exchange(signalled, true)) break;
+        if (!signal->from_terminal) child_->Signal(signal->number);
+        deadline_ns = std::min(deadline_ns, now_ns + kGraceNs);
+      }
+      const bool ticks = tracer_->NowNs() >= next_tick_ns;
+      const KernelCounts counts = ticks ? tracer_->Counts() : KernelCounts();
+      now_ns = tracer_->NowNs();
+      drained = Drain(now_ns);
+      if (ticks && drained) {
+        sequencer_->Tick(now_ns, counts);
+        sink_->Flush();
+        next_tick_ns = now_ns + kTickNs;
+      }
+      if (now_ns >= next_chores_ns) {
+        RETURN_IF_ERROR(DoChores());
+        next_chores_ns = now_ns + kChoresNs;
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status DoChores() {
+    tracer_->SweepFiles();
+    if (joining_ && !sequencer_->has_blocked_calls()) {
+      joining_ = false;
+      tracer_->SetJoining(false);
+    }
+    return FollowDriver();
+  }
+
+  CaptureResult End() {
+    tracer_->DetachEntries();
+    // Lets the short calls return, and the last processes close their files.
+    waiter_.Wait(1);
+    Drain(tracer_->NowNs());
+    tracer_->Detach();
+    tracer_->SweepFiles();
+
+    CaptureResult result;
+    KernelCounts counts;
+    const uint64_t deadline_ns = tracer_->NowNs() + kSettleNs;
+    for (bool settled = false; !settled && tracer_->NowNs() < deadline_ns;) {
+      const bool drained = Drain(tracer_->NowNs());
+      counts = tracer_->Counts();
+      result.events = {tracer_->Produced(), sequencer_->delivered(), counts.lost};
+      settled = drained && result.events.produced == result.events.delivered + counts.lost;
+    }
+    sequencer_->Finish(tracer_->NowNs(), counts);
+    records_->WriteNote(RecordType::kEnd, tracer_->NowNs(), BytesOf(result.events));
+    sink_->Flush();
+    result.ioctls = records_->ioctls();
+    result.lost_exits = counts.lost_exits;
+    result.missed = counts.missed;
+    return result;
+  }
+
+  const CaptureOptions options_;
+  const Catalog& catalog_;
+  std::optional<StandInMount> stand_in_;
+  CommandFilter command_filter_;
+  bool filtered_ = false;
+  std::string version_;
+  const Abi* abi_ = nullptr;
+
+  Waiter waiter_;
+  std::vector<ProcessHandle> processes_;
+  std::unique_ptr<TracedChild> child_;
+  std::unique_ptr<KernelTracer> tracer_;
+  bool joining_ = false;
+
+  RecordSink* sink_ = nullptr;
+  std::optional<EventRecords> records_;
+  std::optional<Sequencer> sequencer_;
+};
+
+absl::StatusOr<std::unique_ptr<Capture>> Capture::Prepare(const CaptureOptions& options,
+                                                          const Catalog& catalog,
+                                                          const Filter* filter) {
+  auto state = std::make_unique<State>(options, catalog);
+  RETURN_IF_ERROR(state->Prepare(filter));
+  return std::unique_ptr<Capture>(new Capture(std::move(state)));
+}
+
+Capture::Capture(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Capture::~Capture() = default;
+
+const std::string& Capture::driver_version() const { return state_->version(); }
+bool Capture::on_stand_in() const { return state_->on_stand_in(); }
+
+absl::StatusOr<CaptureResult> Capture::Run(RecordSink& sink,
+                                           const std::function<void()>& on_ready) {
+  return state_->Run(sink, on_ready);
+}
+
+}  // namespace nvtap

@@ -1,0 +1,50 @@
+#ifndef NVTAP_CAPTURE_CAPTURE_H_
+#define NVTAP_CAPTURE_CAPTURE_H_
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "capture/options.h"
+#include "decoder/filter.h"
+#include "ioctl-defs/catalog.h"
+#include "trace/record.h"
+
+namespace nvtap {
+
+struct CaptureResult {
+  uint64_t ioctls = 0;
+  EndBody events;
+  uint64_t lost_exits = 0;
+  uint64_t missed = 0;
+  int command_status = 0;  // 0 also if there was no command, or the capture ended before it did.
+};
+
+// One live run.
+class Capture {
+ public:
+  // Does all that may be refused, so that the caller can open its output afterwards. No thread may
+  // exist yet. The kernel leaves out ioctls that `filter`, which may be null, cannot match.
+  static absl::StatusOr<std::unique_ptr<Capture>> Prepare(const CaptureOptions& options,
+                                                          const Catalog& catalog,
+                                                          const Filter* filter);
+  ~Capture();
+
+  // Empty if unknown.
+  const std::string& driver_version() const;
+  bool on_stand_in() const;
+
+  // Runs until the traced processes end, the time is up, a signal comes or `sink` fails.
+  // `on_ready` is called once no call can be missed any more.
+  absl::StatusOr<CaptureResult> Run(RecordSink& sink, const std::function<void()>& on_ready);
+
+ private:
+  class State;
+  explicit Capture(std::unique_ptr<State> state);
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace nvtap
+
+#endif  // NVTAP_CAPTURE_CAPTURE_H_

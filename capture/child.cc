@@ -1,0 +1,60 @@
+#include "capture/child.h"
+
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+namespace nvtap {
+
+absl::StatusOr<std::unique_ptr<TracedChild>> TracedChild::Fork(
+    const std::vector<std::string>& command, const sigset_t& signal_mask, bool output_to_stderr) {
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
+  arguments.push_back(nullptr);
+
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
+    return SystemError("cannot start ", Printable(command[0]));
+  }
+  std::unique_ptr<TracedChild> child(new TracedChild);
+  child->name_ = command[0];
+  child->socket_.Reset(ends[0]);
+  const UniqueFd own_end(ends[1]);
+  child->pid_ = fork();
+  if (child->pid_ < 0) return SystemError("cannot start ", Printable(command[0]));
+  if (child->pid_ > 0) return child;
+
+  child->socket_.Reset();
+  char go = 0;
+  if (read(own_end.get(), &go, 1) != 1) _exit(127);
+  if (output_to_stderr) dup2(STDERR_FILENO, STDOUT_FILENO);
+  sigprocmask(SIG_SETMASK, &signal_mask, nullptr);
+  execvp(arguments[0], arguments.data());
+  const int error = errno;
+  send(own_end.get(), &error, sizeof error, MSG_NOSIGNAL);
+  _exit(127);
+}
+
+absl::Status TracedChild::Release() {
+  int error = 0;
+  send(socket_.get(), "", 1, MSG_NOSIGNAL);
+  // A successful exec closes the other end.
+  const bool failed = read(socket_.get(), &error, sizeof error) == sizeof error;
+  socket_.Reset();
+  return failed ? Error("cannot run ", Printable(name_), ": ", std::strerror(error))
+                : absl::OkStatus();
+}
+
+std::optional<int> TracedChild::Poll() {
+  int status = 0;
+  if (!status_ && waitpid(pid_, &status, WNOHANG) == pid_) {
+    status_ = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+  }
+  return status_;
+}
+
+void TracedChild::Signal(int signal) {
+  if (!Poll()) kill(pid_, signal);
+}
+
+}  // namespace nvtap

@@ -1,0 +1,61 @@
+#include "capture/event_records.h"
+
+namespace nvtap {
+
+void EventRecords::Start(RecordHeader header, RecordType type, uint64_t time_ns, Bytes body) {
+  header.type = type;
+  header.trace_id = options_.trace_id;
+  header.sequence = header_.sequence += options_.filtered && type != RecordType::kStart ? 2 : 1;
+  header.time_ns = time_ns + options_.epoch_offset_ns;
+  builder_.Start(header, body);
+}
+
+void EventRecords::Write(const Event& event, Bytes buffers, const CallEnd& end) {
+  RecordHeader header = header_;
+  header.flags = event.head.flags | end.flags;
+  if ((event.task.pid & NVTAP_HOST_ID) != 0) header.flags |= kHostPid;
+  header.cgroup_id = event.task.cgroup_id;
+  header.pid = event.task.pid & ~NVTAP_HOST_ID;
+  header.tid = event.head.tid & ~NVTAP_HOST_ID;
+  std::memcpy(header.comm, event.task.comm, sizeof header.comm);
+  const CallBody call{end.duration_ns, event.file_id, end.ret, event.fd,
+                      Device{Node{event.device.node}, event.device.minor}};
+  const auto start = [&](RecordType type, const auto& body) {
+    Start(header, type, event.head.time_ns, BytesOf(body));
+  };
+  const auto& map = event.map;
+  switch (event.head.kind) {
+    case kEventIoctl:
+      start(RecordType::kIoctl,
+            IoctlBody{call, event.ioctl.argument, event.ioctl.linked_file_id, event.ioctl.request});
+      ioctls_ += (header.flags & kWasInFlight) == 0 ? 1 : 0;
+      break;
+    case kEventOpen:
+      start(RecordType::kOpen, OpenBody{call, event.open_flags});
+      break;
+    case kEventClose:
+      start(RecordType::kClose, call);
+      break;
+    case kEventMmap:
+    case kEventMunmap:
+      start(event.head.kind == kEventMmap ? RecordType::kMmap : RecordType::kMunmap,
+            MapBody{call, map.address, map.length, map.offset, map.protection, map.flags});
+      break;
+    case kEventExit:
+      start(RecordType::kExit, ExitBody{end.ret});
+      break;
+    default:
+      Start(header, RecordType::kExec, event.head.time_ns, {});
+  }
+  builder_.AddEncodedBuffers(buffers);
+  builder_.AddEncodedBuffers(end.buffers);
+  sink_.Write(builder_.Finish());
+}
+
+void EventRecords::WriteNote(RecordType type, uint64_t time_ns, Bytes body, std::string_view text) {
+  Start(header_, type, time_ns, body);
+  if (!text.empty()) builder_.AddText(text);
+  sink_.Write(builder_.Finish());
+}
+
+}  // namespace nvtap

@@ -1,0 +1,53 @@
+#ifndef NVTAP_CAPTURE_EVENT_RECORDS_H_
+#define NVTAP_CAPTURE_EVENT_RECORDS_H_
+
+#include <cstdint>
+#include <string_view>
+
+#include "bpf/shared.h"
+#include "trace/record.h"
+
+namespace nvtap {
+
+// How a call ended, or how far it has got.
+struct CallEnd {
+  uint32_t flags = 0;
+  uint64_t duration_ns = 0;
+  int64_t ret = 0;
+  Bytes buffers;
+};
+
+// Turns kernel events into numbered records. Times are those of the kernel's clock.
+class EventRecords {
+ public:
+  struct Options {
+    uint64_t trace_id = 0;
+    uint64_t epoch_offset_ns = 0;
+    // The kernel leaves calls out. Every other sequence number is then skipped, so that a reader
+    // takes the trace for the slice that it is.
+    bool filtered = false;
+  };
+
+  EventRecords(const Options& options, RecordSink& sink) : options_(options), sink_(sink) {}
+
+  void SetDriver(std::string_view version) { SetText(header_.driver, version); }
+  void Write(const Event& event, Bytes buffers, const CallEnd& end);
+  // For records that belong to no process.
+  void WriteNote(RecordType type, uint64_t time_ns, Bytes body, std::string_view text = "");
+
+  // A call that has both an in-flight and a last record counts once.
+  uint64_t ioctls() const { return ioctls_; }
+
+ private:
+  void Start(RecordHeader header, RecordType type, uint64_t time_ns, Bytes body);
+
+  const Options options_;
+  RecordSink& sink_;
+  RecordBuilder builder_;
+  RecordHeader header_;  // What all records have in common.
+  uint64_t ioctls_ = 0;
+};
+
+}  // namespace nvtap
+
+#endif  // NVTAP_CAPTURE_EVENT_RECORDS_H_

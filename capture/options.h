@@ -1,0 +1,30 @@
+#ifndef NVTAP_CAPTURE_OPTIONS_H_
+#define NVTAP_CAPTURE_OPTIONS_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace nvtap {
+
+inline constexpr uint32_t kMinSnaplen = 64;  // Every outer struct that points to parameters fits.
+inline constexpr uint32_t kMaxSnaplen = 120 * 1024;
+
+struct CaptureOptions {
+  // What to trace. With none of the three, the whole node.
+  std::vector<std::string> command;
+  std::vector<uint32_t> pids;
+  std::string cgroup;
+
+  std::string driver;                // Empty: the one that is loaded.
+  std::vector<std::string> devices;  // Each is PATH=NODE.
+  uint32_t snaplen = 64 * 1024;
+  uint64_t duration_ns = 0;  // 0: no limit.
+  uint32_t ring_count = 0;   // Both as in RingOptions.
+  uint32_t ring_size = 0;
+  bool command_output_to_stderr = false;
+};
+
+}  // namespace nvtap
+
+#endif  // NVTAP_CAPTURE_OPTIONS_H_

@@ -1,0 +1,50 @@
+#include "capture/waiter.h"
+
+#include <sys/epoll.h>
+#include <sys/signalfd.h>
+
+namespace nvtap {
+
+absl::StatusOr<Waiter> Waiter::Create() {
+  sigset_t caught;
+  sigemptyset(&caught);
+  // A closed pipe is then an error from write, and the capture still ends in order.
+  for (const int number : {SIGINT, SIGTERM, SIGCHLD, SIGPIPE}) sigaddset(&caught, number);
+  struct sigaction hangup {};
+  sigaction(SIGHUP, nullptr, &hangup);
+  if (hangup.sa_handler != SIG_IGN) sigaddset(&caught, SIGHUP);  // Unless under nohup.
+  // If it is ignored, the kernel throws the command's exit status away.
+  signal(SIGCHLD, SIG_DFL);
+
+  Waiter waiter;
+  sigprocmask(SIG_BLOCK, &caught, &waiter.original_mask_);
+  waiter.signals_.Reset(signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK));
+  waiter.epoll_.Reset(epoll_create1(EPOLL_CLOEXEC));
+  epoll_event event{EPOLLIN};
+  if (epoll_ctl(waiter.epoll_.get(), EPOLL_CTL_ADD, waiter.signals_.get(), &event) != 0) {
+    return SystemError("cannot wait for signals");
+  }
+  return waiter;
+}
+
+// Edge-triggered: a ring counts as readable with one event in it, which would undo the batching.
+absl::Status Waiter::AddRing(int fd) {
+  epoll_event event{EPOLLIN | EPOLLET};
+  return epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) == 0
+             ? absl::OkStatus()
+             : SystemError("cannot wait for a ring");
+}
+
+std::optional<StopSignal> Waiter::Wait(int timeout_ms) {
+  epoll_event events[64];
+  epoll_wait(epoll_.get(), events, std::size(events), timeout_ms);
+  signalfd_siginfo info{};
+  while (read(signals_.get(), &info, sizeof info) == sizeof info) {
+    const int number = static_cast<int>(info.ssi_signo);
+    if (number != SIGCHLD && number != SIGPIPE)
+      return StopSignal{number, info.ssi_code == SI_KERNEL};
+  }
+  return std::nullopt;
+}
+
+}  // namespace nvtap

@@ -1,0 +1,1 @@
+nvtap_library(nvtap_host nvtap_defs)

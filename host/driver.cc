@@ -1,0 +1,71 @@
+#include "host/driver.h"
+
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include "base/file.h"
+#include "ioctl-defs/table_set.h"
+#include "ioctl-defs/version.h"
+
+namespace nvtap {
+namespace {
+
+uint32_t DeviceNumber(uint64_t major, uint64_t minor) { return major << 20 | minor; }
+
+// Only the first line counts: the next has the compiler's version.
+std::string VersionIn(const std::string& path) {
+  const std::string text = ReadFile(path).value_or("");
+  std::string_view rest = text;
+  std::string_view line = TakeUntil(rest, '\n');
+  for (std::string_view word; !(word = TakeWord(line)).empty();) {
+    if (IsDriverVersion(word)) return std::string(word);
+  }
+  return "";
+}
+
+}  // namespace
+
+LoadedDriver FindLoadedDriver(const std::string& root) {
+  LoadedDriver driver{VersionIn(root + "/sys/module/nvidia/version")};
+  if (driver.version.empty()) driver.version = VersionIn(root + "/proc/driver/nvidia/version");
+  const std::string devices = ReadFile(root + "/proc/devices").value_or("");
+  for (std::string_view line : Split(devices, '\n')) {
+    const std::string_view major = TakeWord(line);
+    if (TakeWord(line) == "nvidia-uvm") driver.uvm_major = ParseNumber(major).value_or(0);
+  }
+  return driver;
+}
+
+// A line is "ID PARENT MAJOR:MINOR ROOT POINT OPTIONS... - TYPE SOURCE OPTIONS".
+std::optional<StandInMount> FindStandIn(std::string_view mountinfo) {
+  std::optional<StandInMount> found;
+  for (const std::string_view line : Split(mountinfo, '\n')) {
+    const std::vector<std::string_view> words = Split(line);
+    if (words.size() < 10 || words[words.size() - 3] != kStandInFileSystem) continue;
+    std::string_view number = words[2];
+    const uint64_t major = ParseNumber(TakeUntil(number, ':')).value_or(0);
+    found = {std::string(words[words.size() - 2]),
+             DeviceNumber(major, ParseNumber(number).value_or(0))};
+  }
+  return found;
+}
+
+absl::StatusOr<AliasedDevice> ResolveDeviceAlias(std::string_view text) {
+  const size_t equals = text.rfind('=');
+  const std::optional<Device> device =
+      equals == std::string_view::npos ? std::nullopt : ParseDevice(text.substr(equals + 1));
+  if (!device) {
+    return Error("--device ", Printable(text), " is not PATH=NODE, where NODE is nvidiactl, ",
+                 "nvidiaN, nvidia-uvm or nvidia-uvm-tools");
+  }
+  const std::string path(text.substr(0, equals));
+  struct stat facts {};
+  if (stat(path.c_str(), &facts) != 0) return SystemError("--device cannot use ", Printable(path));
+  if (!S_ISCHR(facts.st_mode)) {
+    return Error("--device takes a character device, such as /dev/zero, and ", Printable(path),
+                 " is none");
+  }
+  return AliasedDevice{DeviceNumber(major(facts.st_rdev), minor(facts.st_rdev)), *device};
+}
+
+}  // namespace nvtap

@@ -1,0 +1,114 @@
+#include "tools/nvtap/live_command.h"
+
+#include "absl/time/time.h"
+#include "capture/capture.h"
+#include "tools/nvtap/analysis.h"
+#include "tools/nvtap/console.h"
+#include "tools/nvtap/tables.h"
+#include "trace/pcapng_writer.h"
+
+namespace nvtap {
+namespace {
+
+absl::StatusOr<uint64_t> ParseDurationNs(const std::string& text) {
+  absl::Duration duration;
+  if ((!absl::ParseDuration(text, &duration) && !absl::ParseDuration(text + "s", &duration)) ||
+      absl::ToInt64Nanoseconds(duration) <= 0) {
+    return Error("--duration takes a time such as 30, 1.5s, 500ms or 2h, not \"", Printable(text),
+                 "\"");
+  }
+  return absl::ToInt64Nanoseconds(duration);
+}
+
+absl::StatusOr<CaptureOptions> MakeCaptureOptions(const LiveCommand& command) {
+  if (command.file == "-" && !command.output.quiet) {
+    return Error("-w - takes standard output, so nothing else can be printed; use nvtap record");
+  }
+  if (command.file == "-" && isatty(STDOUT_FILENO) != 0) {
+    return Error("-w - writes binary data, and standard output is a terminal; pipe or redirect it");
+  }
+  CaptureOptions options = command.capture;
+  options.driver = command.tables.driver;
+  options.command_output_to_stderr = command.file == "-" || command.output.json;
+  if (!command.duration.empty()) {
+    ASSIGN_OR_RETURN(options.duration_ns, ParseDurationNs(command.duration));
+  }
+  return options;
+}
+
+// Where nothing is decoded, no decoder gives these warnings.
+void WarnOfVersion(const std::string& version, const Catalog& catalog) {
+  if (version.empty()) {
+    Say("warning: the driver version is unknown, so the newest tables guide the capture; name it "
+        "with --driver");
+    return;
+  }
+  const Resolution tables = catalog.Resolve(version).value_or(Resolution());
+  if (tables.match == Match::kInferred) {
+    Say(Cat("warning: driver ", version, " has no table, so its layouts are inferred from ",
+            tables.abi->version(), "; for exact ones, run nvtap-defs-gen and pass --defs"));
+  } else if (tables.match == Match::kUnsupported) {
+    Say(Cat("warning: driver ", version, " is unsupported, so its calls are recorded as bytes; ",
+            "decoding needs ", catalog.versions().front(), " or later"));
+  }
+}
+
+void Report(const CaptureResult& result) {
+  const EndBody& events = result.events;
+  std::string report = Cat(result.ioctls, result.ioctls == 1 ? " ioctl" : " ioctls", " captured, ",
+                           events.lost, " events lost");
+  if (result.lost_exits != 0) report += Cat(", ", result.lost_exits, " results lost");
+  if (result.missed != 0) report += Cat(", ", result.missed, " hooks missed");
+  if (events.lost + result.lost_exits != 0) report += "; try a larger --ring-size or a --filter";
+  Say(report);
+  if (events.produced != events.delivered + events.lost) {
+    Say(Cat("warning: the kernel produced ", events.produced, " events, but ", events.delivered,
+            " arrived and ", events.lost, " are known lost"));
+  }
+}
+
+absl::StatusOr<int> Run(const LiveCommand& command) {
+  const OutputOptions& output = command.output;
+  ASSIGN_OR_RETURN(const CaptureOptions options, MakeCaptureOptions(command));
+  Catalog catalog;
+  RETURN_IF_ERROR(ApplyTableOptions(command.tables, catalog));
+  const Filter filter;
+  const bool needs_every_call = output.ops || output.summary || output.objects;
+  const bool pushes_down = !output.filter.empty() && !needs_every_call;
+  ASSIGN_OR_RETURN(const std::unique_ptr<Capture> capture,
+                   Capture::Prepare(options, catalog, pushes_down ? &filter : nullptr));
+
+  std::unique_ptr<PcapngWriter> writer;
+  if (!command.file.empty()) {
+    ASSIGN_OR_RETURN(writer, PcapngWriter::Open(command.file));
+  }
+  std::unique_ptr<Analysis> analysis;
+  if (output.quiet && output.filter.empty()) {
+    WarnOfVersion(capture->driver_version(), catalog);
+  } else {
+    ASSIGN_OR_RETURN(analysis, Analysis::Create(catalog, output, writer.get()));
+  }
+  RecordSink& sink = analysis != nullptr ? static_cast<RecordSink&>(*analysis) : *writer;
+  const absl::StatusOr<CaptureResult> result = capture->Run(sink, [&] {
+    if (!options.command.empty()) return;
+    const std::string& version = capture->driver_version();
+    Say(Cat("capturing calls to ", capture->on_stand_in() ? "the stand-in for " : "", "driver ",
+            version.empty() ? "unknown" : version, "; Ctrl-C stops"));
+  });
+
+  absl::Status status = result.status();
+  if (analysis != nullptr) status.Update(analysis->Finish());
+  if (writer != nullptr) status.Update(writer->Close());
+  RETURN_IF_ERROR(status);
+  Report(*result);
+  return result->command_status;
+}
+
+}  // namespace
+
+int RunLive(const LiveCommand& command) {
+  const absl::StatusOr<int> status = Run(command);
+  return status.ok() ? *status : ExitStatusOf(status.status());
+}
+
+}  // namespace nvtap
