@@ -45,7 +45,7 @@ bool Caller::IsInOpen() const {
     const std::string line = ReadProc("syscall");
     if (line.starts_with("running")) continue;
     std::string_view words = line;
-    const std::optional<uint64_t> number = ParseNumber(TakeUntil(words, ' '));
+    const uint64_t number = ParseNumber(TakeUntil(words, ' ')).value_or(UINT64_MAX);
 #ifdef SYS_open
     if (number == SYS_open) return true;
 #endif

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sched.h>
+#include <sys/syscall.h>
 
 namespace nvtap::standin {
 
@@ -13,7 +14,8 @@ DriverThread::~DriverThread() {
 
 void DriverThread::Start(int fuse_fd) {
   thread_ = std::thread([this, fuse_fd] {
-    if (unshare(CLONE_FILES) == 0) close(fuse_fd);
+    // Not close(), after which TSan would take the descriptor for closed in both threads.
+    if (unshare(CLONE_FILES) == 0) syscall(SYS_close, fuse_fd);
     Run();
   });
 }

@@ -57,5 +57,8 @@ int Main(int argc, char** argv) {
 }  // namespace
 }  // namespace nvtap::standin
 
+// TSan does not know that the two threads have separate descriptor tables.
+extern "C" const char* __tsan_default_suppressions() { return "race:nvtap::ReadFile"; }
+
 // NOLINTNEXTLINE(bugprone-exception-escape): only a mistake in the options above would throw.
 int main(int argc, char** argv) { return nvtap::standin::Main(argc, argv); }

@@ -70,7 +70,6 @@ TEST_P(LibcudaTest, CountsVideoMemoryAndRunsOut) {
   EXPECT_THAT(outcome.err, HasSubstr("cuMemAlloc_v2 gave CUDA_ERROR_OUT_OF_MEMORY"));
 }
 
-// Every control that succeeds has had its size checked against the tables.
 TEST_P(LibcudaTest, NoticesAFailedControl) {
   const Outcome outcome =
       Try("--fail NV2080_CTRL_CMD_MC_GET_ARCH_INFO=NV_ERR_INVALID_PARAM_STRUCT", "");

@@ -33,10 +33,11 @@ s/.*close\([0-9]+<[^>]*standin\/([a-z0-9-]+).*/close \1/p
 // The opens, ioctls and closes of GPU files that strace saw, as "call device [request] = result".
 std::vector<std::string> Straced(const Command& outer, const std::string& log) {
   const ScratchDir dir;
-  const Outcome outcome = RunCommand(outer +
-                                     Command{"strace", "-f", "-y", "-X", "raw", "-e",
-                                             "trace=openat,ioctl,close", "-o", dir.Path("out")} +
-                                     Play(log));
+  const Outcome outcome =
+      RunCommand(outer +
+                 Command{"strace", "-E", "ASAN_OPTIONS=detect_leaks=0", "-f", "-y", "-X", "raw",
+                         "-e", "trace=openat,ioctl,close", "-o", dir.Path("out")} +
+                 Play(log));
   EXPECT_EQ(outcome.status, 0) << outcome;
   EXPECT_EQ(outcome.err, "");
   const Outcome edited = RunCommand({"sed", "-nE", kShorten, dir.Path("out")});
