@@ -1,9 +1,11 @@
 #include <gmock/gmock.h>
+#include <sys/mman.h>
 
 #include <csignal>
 
 #include "tests/support/json.h"
 #include "tests/tools/standin/live_standin.h"
+#include "trace/pcapng_writer.h"
 
 namespace nvtap {
 namespace {
@@ -28,21 +30,86 @@ constexpr char kShorten[] = R"sed(
 s/.*openat.*"\/dev\/(nvidia[^"]*)".* = (-1 \w+)?.*/open \1 \2/p
 s/.*ioctl\([0-9]+<[^>]*standin\/([a-z0-9-]+)[^,]*, (\w+),.* = (0|-1 \w+).*/\1 \2 \3/p
 s/.*close\([0-9]+<[^>]*standin\/([a-z0-9-]+).*/close \1/p
+s/.*mmap\(\w+, ([0-9]+), .*standin\/([a-z0-9-]+).* = 0x.*/mmap \2 \1/p
+s/.*munmap\(\w+, (28672000)\) += 0/munmap \1/p
 )sed";
 
-// The opens, ioctls and closes of GPU files that strace saw, as "call device [request] = result".
+// The calls on GPU files that strace saw, shortened.
 std::vector<std::string> Straced(const Command& outer, const std::string& log) {
   const ScratchDir dir;
   const Outcome outcome =
       RunCommand(outer +
                  Command{"strace", "-E", "ASAN_OPTIONS=detect_leaks=0", "-f", "-y", "-X", "raw",
-                         "-e", "trace=openat,ioctl,close", "-o", dir.Path("out")} +
+                         "-e", "trace=openat,ioctl,close,mmap,munmap", "-o", dir.Path("out")} +
                  Play(log));
   EXPECT_EQ(outcome.status, 0) << outcome;
   EXPECT_EQ(outcome.err, "");
   const Outcome edited = RunCommand({"sed", "-nE", kShorten, dir.Path("out")});
   const std::vector<std::string_view> lines = Split(edited.out, '\n');
   return {lines.begin(), lines.end()};
+}
+
+struct Xfer {
+  static constexpr uint32_t kRequest = 0xc01046d3;
+  uint32_t escape, size;
+  void* args;
+};
+struct ClassListParams {
+  uint64_t count;
+  uint32_t* list;
+};
+constexpr uint32_t kGetClassList = 0x800201;
+
+// What only a capture holds: a control inside XFER that fills a list behind a second pointer, and
+// a mapping. Its pointers are another process's.
+std::string WriteCapture(const ScratchDir& dir) {
+  std::string path = dir.Path("capture.pcapng");
+  const std::unique_ptr<PcapngWriter> writer = PcapngWriter::Open(path).value();
+  RecordBuilder builder;
+  const auto start = [&](RecordType type, Bytes body) {
+    builder.Start({.type = type, .driver = "595.45.04"}, body);
+  };
+  const auto add = [&](BufferHeader header, Bytes data) {
+    header.size = data.size();
+    builder.AddBuffer(header, data);
+  };
+  const CallBody call{.file_id = 1, .fd = 9, .device = {Node::kControl}};
+  auto* stale = reinterpret_cast<uint32_t*>(0x10000);
+  start(RecordType::kIoctl, BytesOf(IoctlBody{.call = call, .request = Xfer::kRequest}));
+  for (const uint8_t flags : {uint8_t{0}, uint8_t{kAtExit}}) {
+    add({Role::kWrapper, flags}, BytesOf(Xfer{0x2a, sizeof(RmControl), stale}));
+    add({Role::kArgs, flags},
+        BytesOf(RmControl{1, 2, kGetClassList, 0, stale, sizeof(ClassListParams)}));
+    add({Role::kParams, flags}, BytesOf(ClassListParams{1, stale}));
+    add({Role::kParamsPointee, flags, 0, offsetof(ClassListParams, list)},
+        BytesOf(flags == 0 ? 0 : 0xc56f));
+  }
+  writer->Write(builder.Finish());
+  for (const RecordType type : {RecordType::kMmap, RecordType::kMunmap}) {
+    start(type, BytesOf(MapBody{call, 0x7f00'0000'0000, 28672000, 0, PROT_READ, MAP_SHARED}));
+    writer->Write(builder.Finish());
+  }
+  EXPECT_EQ(writer->Close(), absl::OkStatus());
+  return path;
+}
+
+TEST(StandInAnswers, ReachThroughXferAndSecondLevelPointers) {
+  const ScratchDir dir;
+  const LiveStandIn stand_in({"--answers", WriteCapture(dir)});
+  uint32_t listed = 0;
+  ClassListParams params{1, &listed};
+  RmControl control{1, 2, kGetClassList, 0, &params, sizeof params};
+  Xfer xfer{0x2a, sizeof control, &control};
+  EXPECT_EQ(ioctl(stand_in.Open().get(), Xfer::kRequest, &xfer), 0);
+  EXPECT_EQ(listed, 0xc56fU);
+}
+
+TEST(StandInPlay, PlaysXferAndMappingsFromACapture) {
+  const ScratchDir dir;
+  const std::string capture = WriteCapture(dir);
+  EXPECT_THAT(Straced(UnderStandIn({"--answers", capture}), capture),
+              ElementsAre("open nvidiactl ", "nvidiactl 0xc01046d3 0", "mmap nvidiactl 28672000",
+                          "munmap 28672000", "close nvidiactl"));
 }
 
 TEST(StandInAnswers, GiveTheRecordedRepliesAndKeepTheCallersPointers) {
