@@ -1,5 +1,6 @@
 #include "ioctl-defs/annotator.h"
 
+#include "absl/container/flat_hash_set.h"
 #include "base/text.h"
 #include "ioctl-defs/scalar_types.h"
 
@@ -73,7 +74,10 @@ class Annotator {
     if (verb == "plain") return SetMeaning(field, Meaning::kPlain, true);
     if (verb == "string") return SetMeaning(field, Meaning::kString, is_bytes);
     if (verb == "uuid") return SetMeaning(field, Meaning::kUuid, is_bytes && field.count >= 16);
-    if (verb == "status") return SetMeaning(field, Meaning::kStatus, is_word);
+    if (verb == "status") {
+      if (words == Words{"reported"}) reported_statuses_.insert(&field);
+      return SetMeaning(field, Meaning::kStatus, is_word);
+    }
     if (verb == "class") return SetMeaning(field, Meaning::kClass, is_word);
     if (verb == "control") return SetMeaning(field, Meaning::kControl, is_word);
     if (verb == "descriptor") {
@@ -163,7 +167,8 @@ class Annotator {
     const Layout& inner = wraps ? *wrapped.field()->layout : *shape.layout;
     const auto outer = [&](const Slot& slot) { return wraps ? wrapped.Member(slot) : slot; };
     for (const Field& field : inner.fields) {
-      if (field.meaning == Meaning::kStatus && field.count == 0) {
+      if (field.meaning == Meaning::kStatus && field.count == 0 &&
+          !reported_statuses_.contains(&field)) {
         shape.status = outer(inner.Bind(field.name));
       }
     }
@@ -176,6 +181,7 @@ class Annotator {
 
   Abi& abi_;
   absl::flat_hash_map<const Layout*, ParamsLink> links_;
+  absl::flat_hash_set<const Field*> reported_statuses_;
 };
 
 void Annotate(const Annotations& annotations, Abi& abi, AnnotationReport* report) {

@@ -95,6 +95,12 @@ TEST_F(CallDecoding, ClaimsNoStatusUnlessTheDriverGaveOne) {
   }
 }
 
+TEST_F(CallDecoding, AGpusStatusIsNotTheVerdictOfTheCallThatAsksForIt) {
+  const Ioctl ask = Escape(0xd1, Struct(12), Struct(12, {{8, 0x59}}));
+  EXPECT_EQ(TextOf(ask), "nvidiactl(3) NV_ESC_STATUS_CODE status->NV_ERR_OPERATING_SYSTEM = 0");
+  EXPECT_EQ(JsonOf(ask)["status"], "null");
+}
+
 TEST_F(CallDecoding, KeepsTheBytesOfWhatItCannotName) {
   const Json request = JsonOf(Escape(0x01, "ab", "cd"));
   EXPECT_EQ(request["marks"], R"(["unknown_request"])");
