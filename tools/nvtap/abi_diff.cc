@@ -28,12 +28,25 @@ std::string DiffParts(const std::vector<AbiPart>& before, const std::vector<AbiP
   return out;
 }
 
+// All of `after` if it only lacks something.
+std::string NewWords(std::string_view before, std::string_view after) {
+  const std::vector<std::string_view> old_words = Split(before);
+  const std::vector<std::string_view> words = Split(after);
+  if (words.size() < old_words.size()) return std::string(after);
+  std::string out;
+  for (const std::string_view word : words) {
+    if (std::ranges::count(old_words, word) == 0) out += Cat(out.empty() ? "" : " ", word);
+  }
+  return out;
+}
+
 std::string DiffEntry(const AbiEntry* before, const AbiEntry* after) {
   if (before == nullptr) return Cat("+ ", after->Headline(), "\n");
   if (after == nullptr) return Cat("- ", before->Headline(), "\n");
   const std::string parts = DiffParts(PartsOf(*before), PartsOf(*after));
   if (before->facts != after->facts) {
-    return Cat("~ ", before->Headline(), " -> ", after->facts, "\n", parts);
+    return Cat("~ ", before->Headline(), " -> ", NewWords(before->facts, after->facts), "\n",
+               parts);
   }
   return parts.empty() ? "" : Cat("~ ", before->Headline(), "\n", parts);
 }
