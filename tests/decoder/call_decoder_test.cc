@@ -8,6 +8,7 @@
 namespace nvtap::typed {
 namespace {
 
+using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;

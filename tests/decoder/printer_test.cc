@@ -6,6 +6,7 @@
 namespace nvtap::typed {
 namespace {
 
+using testing::AllOf;
 using testing::EndsWith;
 using testing::HasSubstr;
 using testing::Not;

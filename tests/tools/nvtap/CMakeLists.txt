@@ -1,0 +1,2 @@
+nvtap_tests(nvtap_test)
+add_dependencies(nvtap_test nvtap)
