@@ -28,19 +28,20 @@ constexpr std::pair<std::string_view, ObjectKind> kKindOfResource[] = {
     {"P2PApi", kPeerLink},
 };
 
+// The last byte of a class number is the same in every GPU generation. It tells compute objects
+// from 3D ones, and covers the GPUs that the tables lack: those before Turing, and the newest.
+ObjectKind KindOfNumber(uint32_t number) {
+  if (number <= 0xff) return kOther;
+  return (number & 0xff) == 0xc0 ? kCompute : (number & 0xff) == 0x6f ? kChannel : kOther;
+}
+
 ObjectKind KindOf(const Class& object_class) {
-  const std::string_view resource = object_class.resource;
   for (const auto& [name, kind] : kKindOfResource) {
-    if (resource == name) return kind;
+    if (object_class.resource == name) return kind;
   }
-  // Compute and 3D objects share a resource. GPUs before Turing have none in the open driver.
-  const auto named = [&](std::string_view part) {
-    return object_class.name.find(part) != std::string_view::npos;
-  };
-  if ((resource.empty() || resource == "KernelGraphicsObject") && named("_COMPUTE_")) {
-    return kCompute;
-  }
-  return resource.empty() && named("_CHANNEL_GPFIFO") ? kChannel : kOther;
+  const bool undecided =
+      object_class.resource.empty() || object_class.resource == "KernelGraphicsObject";
+  return undecided ? KindOfNumber(object_class.number) : kOther;
 }
 
 std::optional<uint64_t> SizeFromLimit(std::optional<uint64_t> limit) {
@@ -109,12 +110,11 @@ void ReadClassParams(const Abi& abi, const NamedFields& params, ObjectSpec& spec
 }
 
 ObjectSpec SpecOfClass(const Step& step, const Class* object_class) {
-  if (object_class != nullptr) {
-    return {.kind = KindOf(*object_class), .class_name = object_class->name};
+  if (object_class == nullptr) {
+    const ObjectKind kind = KindOfNumber(step.call.id.value_or(0));
+    return {.kind = kind == kOther ? kUnknownClass : kind};
   }
-  // A class that the tables lack may well be a new GPU's channel or compute object.
-  step.caller.MarkPartial();
-  return {.kind = kOther};
+  return {.kind = KindOf(*object_class), .class_name = object_class->name};
 }
 
 void AddObject(const Step& step, std::optional<uint32_t> client_handle,

@@ -137,6 +137,8 @@ void RmObjects::Add(Client& client, const ObjectSpec& spec) {
   if (object == nullptr) return;
   Object& parent = *client.Find(spec.parent);
 
+  // It may be memory, unless it is a channel's engine.
+  if (spec.kind == kUnknownClass && parent.spec.kind != kChannel) client.owner.MarkPartial();
   if (spec.kind == kDevice) object->gpu = client.owner.gpus.ForDevice(spec.device_instance);
   // The driver gives a channel its group's engine (fifo/kernel_channel.c).
   if (spec.kind == kChannel && !parent.spec.engine.empty()) {

@@ -18,6 +18,7 @@ namespace nvtap::graph {
 
 enum class ObjectKind : uint8_t {
   kUnseen,  // Named by a call, but made where the trace does not show it.
+  kUnknownClass,
   kOther,
   kClient,
   kDevice,
