@@ -86,8 +86,8 @@ uint64_t Script::Loss(LossCause cause, uint64_t count) {
   return Write(RecordType::kLoss, BytesOf(LossBody{count, cause}));
 }
 
-uint64_t Script::Send(std::string_view request_name, const Values& args, const Layout* params_layout,
-                      const Values& params) {
+uint64_t Script::Send(std::string_view request_name, const Values& args,
+                      const Layout* params_layout, const Values& params) {
   const Request* request = abi_->FindRequest(request_name);
   if (request == nullptr || request->shapes.empty()) {
     ADD_FAILURE() << abi_->version() << " lacks " << request_name;
@@ -95,10 +95,10 @@ uint64_t Script::Send(std::string_view request_name, const Values& args, const L
   }
   const ArgsShape& shape = request->shapes.back();
   const bool is_escape = request->space == RequestSpace::kEscape;
-  IoctlBody body{.call = CallOn(is_escape ? control_file : uvm_file),
-                 .linked_file_id = next.linked_file,
-                 .request = is_escape ? EscapeRequest(request->number, shape.layout->size)
-                                      : request->number};
+  IoctlBody body{
+      .call = CallOn(is_escape ? control_file : uvm_file),
+      .linked_file_id = next.linked_file,
+      .request = is_escape ? EscapeRequest(request->number, shape.layout->size) : request->number};
   body.call.device.node = is_escape ? Node::kControl : Node::kUvm;
   builder_.Start(NextHeader(RecordType::kIoctl), BytesOf(body));
 

@@ -14,7 +14,8 @@ using testing::IsEmpty;
 constexpr uint32_t kNoMemory = 0x51;
 constexpr uint32_t kOtherClient = 0xc1d00002;
 // NV_PROCESSOR_UUID_CPU_DEFAULT.
-constexpr std::string_view kCpu = "\xa6\x5e\x0f\x4e\xd7\xd4\x7b\xa2\x50\x47\x41\x2c\x14\x2a\x77\x73";
+constexpr std::string_view kCpu =
+    "\xa6\x5e\x0f\x4e\xd7\xd4\x7b\xa2\x50\x47\x41\x2c\x14\x2a\x77\x73";
 
 class OperationsTest : public testing::Test, protected Script {
  protected:
@@ -31,8 +32,8 @@ class OperationsTest : public testing::Test, protected Script {
 };
 
 TEST_F(OperationsTest, AContextIsTheFirstComputeObjectOfAGroup) {
-  const uint64_t group =
-      Alloc(kDevice + 1, 50, "KEPLER_CHANNEL_GROUP_A", {{"hVASpace", kVaSpace + 1}, {"engineType", 1}});
+  const uint64_t group = Alloc(kDevice + 1, 50, "KEPLER_CHANNEL_GROUP_A",
+                               {{"hVASpace", kVaSpace + 1}, {"engineType", 1}});
   const uint64_t channel = Alloc(50, 51, "AMPERE_CHANNEL_GPFIFO_A");
   Alloc(51, 52, "AMPERE_A");
   EXPECT_THAT(Take({"engine"}), ElementsAre("channel.create GRAPHICS"));
@@ -62,10 +63,20 @@ TEST_F(OperationsTest, AContextIsTheFirstComputeObjectOfAGroup) {
 
 TEST_F(OperationsTest, AChannelWithNoGroupHoldsItsOwnContextAlsoBeforeTuring) {
   Alloc(kDevice, 50, "VOLTA_CHANNEL_GPFIFO_A", {{"engineType", 1}});
-  Alloc(50, 51, "VOLTA_COMPUTE_A");
+  const auto alloc_unknown = [&](uint32_t parent, uint32_t handle, uint32_t number) {
+    Ioctl("NV_ESC_RM_ALLOC", {{"hRoot", kClient},
+                              {"hObjectParent", parent},
+                              {"hObjectNew", handle},
+                              {"hClass", number}});
+  };
+  alloc_unknown(50, 51, 0xc3b5);  // VOLTA_DMA_COPY_A.
+  alloc_unknown(50, 52, 0xc3c0);  // VOLTA_COMPUTE_A.
   Free(50);
   EXPECT_THAT(Take({"handle"}), ElementsAre("channel.create 50", "context.create 50",
                                             "channel.destroy 50", "context.destroy 50"));
+  EXPECT_EQ(Summary()["processes.0.partial"], "false");
+  alloc_unknown(kDevice, 53, 0x7777);
+  EXPECT_EQ(Summary()["processes.0.partial"], "true");
 }
 
 TEST_F(OperationsTest, AFreeTakesDependantsAlong) {
@@ -78,10 +89,10 @@ TEST_F(OperationsTest, AFreeTakesDependantsAlong) {
   Free(60);
   Free(62);
   Free(kVaSpace);
-  EXPECT_THAT(Take({"handle", "cause"}),
-              ElementsAre("channel.destroy 61 cascade", "memory.free 60 call",
-                          "channel.destroy 63 cascade", "channel.destroy 51 cascade",
-                          "context.destroy 50 cascade"));
+  EXPECT_THAT(
+      Take({"handle", "cause"}),
+      ElementsAre("channel.destroy 61 cascade", "memory.free 60 call", "channel.destroy 63 cascade",
+                  "channel.destroy 51 cascade", "context.destroy 50 cascade"));
 }
 
 TEST_F(OperationsTest, AFailedCallChangesNothing) {
@@ -192,10 +203,10 @@ TEST_F(OperationsTest, ManagedMemoryIsFreedInPartsAndAtExit) {
   Munmap(uvm_file, 0x100000, 0x2000);
   EXPECT_EQ(Summary()["processes.0.memory.managed"], R"({"live":24576,"peak":32768,"made":1})");
   Write(RecordType::kExit, BytesOf(ExitBody{}));
-  EXPECT_THAT(Take({"kind", "address", "size", "cause"}),
-              ElementsAre("memory.alloc managed 0x100000 32768",
-                          "memory.free managed 0x100000 8192 call",
-                          "memory.free managed 0x102000 24576 exit"));
+  EXPECT_THAT(
+      Take({"kind", "address", "size", "cause"}),
+      ElementsAre("memory.alloc managed 0x100000 32768", "memory.free managed 0x100000 8192 call",
+                  "memory.free managed 0x102000 24576 exit"));
 }
 
 TEST_F(OperationsTest, RmMappingsEndWithAnUnmapOrWithEitherObject) {
@@ -254,12 +265,12 @@ TEST_F(OperationsTest, UvmRegistrationsAndPeersEndWithTheirGpu) {
   Ioctl("UVM_ENABLE_PEER_ACCESS", {{"gpuUuidA", kUuid[0]}, {"gpuUuidB", kUuid[1]}});
   Ioctl("UVM_DISABLE_PEER_ACCESS", {{"gpuUuidA", kUuid[1]}, {"gpuUuidB", kUuid[0]}});
   Ioctl("UVM_ENABLE_PEER_ACCESS", {{"gpuUuidA", kUuid[1]}, {"gpuUuidB", kUuid[0]}});
-  EXPECT_THAT(Take({"action", "gpu_pci", "peer_pci"}),
-              ElementsAre("uvm.register gpu 0000:3a:00.0", "uvm.register gpu 0000:3b:00.0",
-                          "uvm.register vaspace 0000:3a:00.0", "uvm.register channel 0000:3a:00.0",
-                          "peer.enable 0000:3a:00.0 0000:3b:00.0",
-                          "peer.disable 0000:3a:00.0 0000:3b:00.0",
-                          "peer.enable 0000:3b:00.0 0000:3a:00.0"));
+  EXPECT_THAT(
+      Take({"action", "gpu_pci", "peer_pci"}),
+      ElementsAre("uvm.register gpu 0000:3a:00.0", "uvm.register gpu 0000:3b:00.0",
+                  "uvm.register vaspace 0000:3a:00.0", "uvm.register channel 0000:3a:00.0",
+                  "peer.enable 0000:3a:00.0 0000:3b:00.0", "peer.disable 0000:3a:00.0 0000:3b:00.0",
+                  "peer.enable 0000:3b:00.0 0000:3a:00.0"));
   Ioctl("UVM_UNREGISTER_GPU", {{"gpu_uuid", kUuid[0]}});
   Close(uvm_file);
   EXPECT_THAT(Take({"action", "cause"}),
@@ -284,16 +295,16 @@ TEST_F(OperationsTest, MigrationsAndAdviceNameTheirProcessor) {
   Ioctl("UVM_ENABLE_READ_DUPLICATION", range);
   Ioctl("UVM_DISABLE_READ_DUPLICATION", range);
   Ioctl("UVM_DISCARD", {{"base", 0x3000}, {"length", 16}});
-  EXPECT_THAT(Take({"action", "address", "size", "space", "gpu_pci"}),
-              ElementsAre("memory.migrate 0x1000 64 gpu 0000:3b:00.0",
-                          "memory.migrate null null cpu null",
-                          "memory.advise set-preferred-location 0x2000 32 cpu null",
-                          "memory.advise unset-preferred-location 0x2000 32 null null",
-                          "memory.advise set-accessed-by 0x2000 32 gpu 0000:3a:00.0",
-                          "memory.advise unset-accessed-by 0x2000 32 gpu 0000:3a:00.0",
-                          "memory.advise set-read-mostly 0x2000 32 null null",
-                          "memory.advise unset-read-mostly 0x2000 32 null null",
-                          "memory.advise discard 0x3000 16 null null"));
+  EXPECT_THAT(
+      Take({"action", "address", "size", "space", "gpu_pci"}),
+      ElementsAre("memory.migrate 0x1000 64 gpu 0000:3b:00.0", "memory.migrate null null cpu null",
+                  "memory.advise set-preferred-location 0x2000 32 cpu null",
+                  "memory.advise unset-preferred-location 0x2000 32 null null",
+                  "memory.advise set-accessed-by 0x2000 32 gpu 0000:3a:00.0",
+                  "memory.advise unset-accessed-by 0x2000 32 gpu 0000:3a:00.0",
+                  "memory.advise set-read-mostly 0x2000 32 null null",
+                  "memory.advise unset-read-mostly 0x2000 32 null null",
+                  "memory.advise discard 0x3000 16 null null"));
 }
 
 TEST_F(OperationsTest, AnRmPeerLinkEndsWithEitherSubdevice) {
@@ -331,7 +342,8 @@ TEST_F(OperationsTest, AnExportHoldsItsObjectUntilTheFileCloses) {
   Control(kClient, "NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECTS_TO_FD",
           {{"objects[1]", 51}, {"numObjects", 2}, {"index", 4}, {"fd", many}});
   Free(kClient);
-  EXPECT_THAT(Take({"action", "size"}), ElementsAre("object.export fd 4096", "object.export fd 8192"));
+  EXPECT_THAT(Take({"action", "size"}),
+              ElementsAre("object.export fd 4096", "object.export fd 8192"));
 
   BecomeOtherProcess();
   next.linked_file = one;
@@ -342,20 +354,26 @@ TEST_F(OperationsTest, AnExportHoldsItsObjectUntilTheFileCloses) {
               ElementsAre(Cat("object.import 4096 100 50 [", exported, ",", imported, "]")));
   next.linked_file = many;
   Control(client, "NV0000_CTRL_CMD_OS_UNIX_IMPORT_OBJECTS_FROM_FD",
-          {{"hParent", kDevice}, {"objects[0]", 71}, {"objects[1]", 72}, {"objectTypes[1]", 1},
-           {"numObjects", 2}, {"index", 4}});
+          {{"hParent", kDevice},
+           {"objects[0]", 71},
+           {"objects[1]", 72},
+           {"objectTypes[1]", 1},
+           {"numObjects", 2},
+           {"index", 4}});
   EXPECT_THAT(Take({"handle", "size"}), ElementsAre("object.import 72 8192"));
   Close(one);
   Free(72);
   EXPECT_THAT(Take(), IsEmpty());
   Free(70);
   Close(many);
-  EXPECT_THAT(Take({"size", "cause"}), ElementsAre("memory.free 4096 call", "memory.free 8192 close"));
+  EXPECT_THAT(Take({"size", "cause"}),
+              ElementsAre("memory.free 4096 call", "memory.free 8192 close"));
 }
 
 TEST_F(OperationsTest, MemoryInADmaBufHasNoKnownEnd) {
   AllocVideo(50, 4096);
-  Ioctl("NV_ESC_EXPORT_TO_DMABUF_FD", {{"hClient", kClient}, {"numObjects", 1}, {"handles[0]", 50}});
+  Ioctl("NV_ESC_EXPORT_TO_DMABUF_FD",
+        {{"hClient", kClient}, {"numObjects", 1}, {"handles[0]", 50}});
   EXPECT_EQ(Summary()["processes.0.memory.video.live"], "4096");
   Free(50);
   EXPECT_THAT(Take({"action", "partial"}),
@@ -365,7 +383,9 @@ TEST_F(OperationsTest, MemoryInADmaBufHasNoKnownEnd) {
 
 TEST_F(OperationsTest, SharesSayWhoGainsAccess) {
   BecomeOtherProcess();
-  Ioctl("NV_ESC_RM_SHARE", {{"hClient", client}, {"hObject", kVaSpace}, {"sharePolicy.type", 3},
+  Ioctl("NV_ESC_RM_SHARE", {{"hClient", client},
+                            {"hObject", kVaSpace},
+                            {"sharePolicy.type", 3},
                             {"sharePolicy.target", kClient}});
   Control(client, "NV0000_CTRL_CMD_CLIENT_SHARE_OBJECT",
           {{"hObject", kDevice}, {"sharePolicy.type", 1}, {"sharePolicy.action", 1}});
@@ -402,12 +422,12 @@ TEST_F(OperationsTest, MigChanges) {
   Control(50, "NVC637_CTRL_CMD_EXEC_PARTITIONS_CREATE", {{"bQuery", 1}, {"execPartCount", 1}});
   Control(50, "NVC637_CTRL_CMD_EXEC_PARTITIONS_CREATE", {{"execPartCount", 1}});
   Control(50, "NVC637_CTRL_CMD_EXEC_PARTITIONS_DELETE", {{"execPartCount", 1}});
-  EXPECT_THAT(Take({"gpu_pci", "action"}),
-              ElementsAre("mig.change 0000:3a:00.0 set-mode",
-                          "mig.change 0000:3a:00.0 create-gpu-instance",
-                          "mig.change 0000:3a:00.0 destroy-gpu-instance",
-                          "mig.change 0000:3a:00.0 create-compute-instance",
-                          "mig.change 0000:3a:00.0 destroy-compute-instance"));
+  EXPECT_THAT(
+      Take({"gpu_pci", "action"}),
+      ElementsAre("mig.change 0000:3a:00.0 set-mode", "mig.change 0000:3a:00.0 create-gpu-instance",
+                  "mig.change 0000:3a:00.0 destroy-gpu-instance",
+                  "mig.change 0000:3a:00.0 create-compute-instance",
+                  "mig.change 0000:3a:00.0 destroy-compute-instance"));
 }
 
 TEST_F(OperationsTest, ClientsLastAsLongAsTheirFileAndAPidMayReturn) {
@@ -421,9 +441,9 @@ TEST_F(OperationsTest, ClientsLastAsLongAsTheirFileAndAPidMayReturn) {
   EXPECT_EQ(Summary()["processes.0.contexts.live"], "1");
   header.pid = 101;
   Close(control_file);
-  EXPECT_THAT(Take({"pid", "cause"}),
-              ElementsAre("memory.free 100 exit", "channel.destroy 100 exit",
-                          "context.destroy 100 exit"));
+  EXPECT_THAT(
+      Take({"pid", "cause"}),
+      ElementsAre("memory.free 100 exit", "channel.destroy 100 exit", "context.destroy 100 exit"));
   header.pid = 100;
   SetUpGpus();
   MakeContext(50);
@@ -465,20 +485,22 @@ TEST(EveryVersion, GivesTheSameOperations) {
     script.AllocVideo(60, 4096);
     script.MapExternal(60, 0x200000, 4096);
     script.Alloc(kClient, 61, "GT200_DEBUGGER", {{"hAppClient", kClient}, {"hClass3dObject", 52}});
-    script.Ioctl("NV_ESC_RM_VID_HEAP_CONTROL", {{"hRoot", kClient}, {"hObjectParent", kDevice},
-                  {"function", 2}, {"data.AllocSize.hMemory", 62}, {"data.AllocSize.size", 64}});
+    script.Ioctl("NV_ESC_RM_VID_HEAP_CONTROL", {{"hRoot", kClient},
+                                                {"hObjectParent", kDevice},
+                                                {"function", 2},
+                                                {"data.AllocSize.hMemory", 62},
+                                                {"data.AllocSize.size", 64}});
     script.Ioctl("UVM_FREE", {{"base", 0x200000}});
     script.Free(kVaSpace + 1);
-    ASSERT_THAT(script.Take({"engine", "kind", "size", "other_pid", "gpu_pci", "partial"}),
-                ElementsAre("channel.create GRAPHICS 0000:3b:00.0 false",
-                            "context.create 0000:3b:00.0 false",
-                            "memory.alloc video 4096 0000:3a:00.0 false",
-                            "memory.map video 4096 0000:3a:00.0 false",
-                            "debugger.attach 100 0000:3b:00.0 false",
-                            "memory.alloc video 64 0000:3a:00.0 false",
-                            "memory.unmap video 4096 0000:3a:00.0 false",
-                            "channel.destroy GRAPHICS 0000:3b:00.0 false",
-                            "context.destroy 0000:3b:00.0 false"))
+    ASSERT_THAT(
+        script.Take({"engine", "kind", "size", "other_pid", "gpu_pci", "partial"}),
+        ElementsAre(
+            "channel.create GRAPHICS 0000:3b:00.0 false", "context.create 0000:3b:00.0 false",
+            "memory.alloc video 4096 0000:3a:00.0 false",
+            "memory.map video 4096 0000:3a:00.0 false", "debugger.attach 100 0000:3b:00.0 false",
+            "memory.alloc video 64 0000:3a:00.0 false",
+            "memory.unmap video 4096 0000:3a:00.0 false",
+            "channel.destroy GRAPHICS 0000:3b:00.0 false", "context.destroy 0000:3b:00.0 false"))
         << version;
   }
 }
@@ -505,7 +527,8 @@ TEST_F(PartialTest, AProcessFoundRunningHasUnknownTotalsAndOthersDoNot) {
   EXPECT_THAT(Take(), IsEmpty());
   ExpectUnknownTotals(1);
   EXPECT_EQ(Summary()["processes.0.memory.video.live"], "0");
-  EXPECT_THAT(SummaryText(), testing::HasSubstr("[partial]\n  contexts unknown\n  video    unknown"));
+  EXPECT_THAT(SummaryText(),
+              testing::HasSubstr("[partial]\n  contexts unknown\n  video    unknown"));
   Munmap(file, 0x10000, 4096);
   EXPECT_THAT(Take({"kind", "partial"}), ElementsAre("memory.unmap null true"));
 }
@@ -600,7 +623,8 @@ TEST_F(PartialTest, TracesInOneFileDoNotMix) {
 }
 
 TEST(Limits, OneProcessCannotPushOutAnother) {
-  Script script("595.45.04", {.entries_per_process = 60, .entries_in_all = 50, .entries_promised = 30});
+  Script script("595.45.04",
+                {.entries_per_process = 60, .entries_in_all = 50, .entries_promised = 30});
   const auto start = [&](uint32_t pid, uint32_t allocations) {
     script.header.pid = pid;
     script.client = kClient + pid;
