@@ -25,7 +25,10 @@ struct HeaderGroup {
     ASSIGN_OR_RETURN(std::vector<SourceFile> found, tree.ReadAll(folder, pattern));
     for (SourceFile& file : found) {
       // Most class headers hold only GPU methods, which are megabytes of macros.
-      if (folder.ends_with("/class") && !Contains(file.text, "_PARAM")) continue;
+      if (folder.ends_with("/class") && !Contains(file.text, "_PARAM") &&
+          !Contains(file.text, "NV2080_ENGINE_TYPE_")) {
+        continue;
+      }
       const SourceFile& kept = files.emplace_back(std::move(file));
       input.paths.push_back(kept.path);
       std::ranges::copy(FindDefines(kept.text), std::back_inserter(defines));
