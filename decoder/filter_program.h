@@ -1,0 +1,46 @@
+#ifndef NVTAP_DECODER_FILTER_PROGRAM_H_
+#define NVTAP_DECODER_FILTER_PROGRAM_H_
+
+// A filter's tree with its fields bound and its values checked against the tables.
+
+#include "decoder/filter_fields.h"
+#include "decoder/operation.h"
+#include "ioctl-defs/catalog.h"
+
+namespace nvtap::filter {
+
+// In each form that its text allows; the field's value picks one.
+struct Literal {
+  std::string text;
+  std::optional<Number> number;
+  std::vector<uint8_t> uuid;
+};
+
+struct Test {
+  std::string field;
+  // A name may belong to both records and operations, as "pid" does.
+  const RecordField* of_record = nullptr;
+  const OperationField* of_operation = nullptr;
+  std::optional<StructPath> path;
+  Relation relation = Relation::kPresent;
+  std::vector<Literal> literals;
+
+  // Operations have no such field of their own, but their JSON has the key.
+  bool is_type() const { return field == "type"; }
+};
+
+inline constexpr std::string_view kOperationType = "op";
+
+struct Expression {
+  Syntax::Kind kind = Syntax::Kind::kTest;
+  std::vector<Expression> operands;
+  Test test;
+};
+
+// `text` is what `syntax` was parsed from, for messages.
+absl::StatusOr<Expression> Compile(const Syntax& syntax, std::string_view text,
+                                   const Catalog& catalog);
+
+}  // namespace nvtap::filter
+
+#endif  // NVTAP_DECODER_FILTER_PROGRAM_H_
