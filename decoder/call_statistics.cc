@@ -18,6 +18,15 @@ CommandName CommandOf(const Call& call) {
   return command;
 }
 
+bool LacksStatus(const Call& call) {
+  if (call.record->Has(kInFlight) || call.status || call.failed()) return false;
+  if (!call.has_result()) return true;
+  if (call.shape != nullptr) return call.shape->status.bound();
+  return call.request == nullptr ||
+         std::any_of(call.request->shapes.begin(), call.request->shapes.end(),
+                     [](const ArgsShape& shape) { return shape.status.bound(); });
+}
+
 CallNote NoteOf(const Record& record, const Call* call) {
   if (call == nullptr) {
     return {record.header(), record.body<CallBody>(), {RecordTypeName(record.type())}};
@@ -66,6 +75,7 @@ void CallStatistics::AddCall(const Record& record, const Call* call, bool select
     calls_ += counted ? 0 : 1;
     row.failed += failed ? 1 : 0;
     failed_ += failed ? 1 : 0;
+    unknown_status_ += LacksStatus(*call) ? 1 : 0;
     if (timed) row.latency.Add(body.duration_ns);
   }
   if (timed) RankBySlowness(record, call, body.duration_ns);

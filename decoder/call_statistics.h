@@ -55,6 +55,8 @@ class CallStatistics {
 
   uint64_t calls() const { return calls_; }  // Ioctls, each once, whether or not it returned.
   uint64_t failed() const { return failed_; }
+  // They returned, but the trace lacks the driver's verdict, so they too may have failed.
+  uint64_t unknown_status() const { return unknown_status_; }
   uint64_t lost() const { return lost_; }
   bool stand_in() const { return stand_in_; }
   // A call log has only the calls that returned.
@@ -77,6 +79,7 @@ class CallStatistics {
 
   uint64_t calls_ = 0;
   uint64_t failed_ = 0;
+  uint64_t unknown_status_ = 0;
   uint64_t lost_ = 0;
   bool stand_in_ = false;
   bool from_call_log_ = false;

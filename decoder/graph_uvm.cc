@@ -57,9 +57,7 @@ void UvmSpace::Unregister(Process& caller, const Registration& registration) {
     registered_.erase(found);
     return;
   }
-  // Made before a gap that the count lacks, which makes the operation partial.
-  ReportEnd({shared_.ledger.Take(caller), registration, {}, 0, shared_.ledger.gaps() - 1},
-            Cause::kCall);
+  ReportEnd({shared_.ledger.Take(caller), registration}, Cause::kCall);
 }
 
 void UvmSpace::ReportEnd(const Registered& registered, Cause cause) const {

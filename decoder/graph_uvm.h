@@ -55,7 +55,7 @@ class UvmSpace {
     Registration registration;
     std::string_view class_name;
     uint64_t sequence = 0;
-    uint64_t gaps = 0;
+    std::optional<uint64_t> gaps;  // Nothing if the trace lacks the call that made it.
   };
 
   struct Range {

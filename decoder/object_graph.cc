@@ -48,7 +48,7 @@ class Trace {
   Process* Observe(const Record& record, const Call* call);
 
   uint64_t id() const { return id_; }
-  uint64_t missing_records() const { return missing_records_; }
+  uint64_t cuts() const { return cuts_; }
   const Ledger& ledger() const { return shared_.ledger; }
   const Files& files() const { return files_; }
 
@@ -66,13 +66,13 @@ class Trace {
   // A file that was sliced has lost its start record. Most are captures.
   Source source_ = Source::kCapture;
   uint64_t last_sequence_ = 0;
-  uint64_t missing_records_ = 0;
+  uint64_t cuts_ = 0;
 };
 
 void Trace::CheckSequence(uint64_t sequence) {
   if (sequence != last_sequence_ + 1) {
     shared_.ledger.NoteGap();
-    if (sequence > last_sequence_) missing_records_ += sequence - last_sequence_ - 1;
+    ++cuts_;
   }
   last_sequence_ = sequence;
 }
@@ -223,9 +223,9 @@ void ObjectGraph::VisitLedgers(const std::function<void(const graph::Ledger&)>& 
   for (const auto& trace : state_->traces) visitor(trace->ledger());
 }
 
-uint64_t ObjectGraph::missing_records() const {
+uint64_t ObjectGraph::cuts() const {
   uint64_t count = 0;
-  for (const auto& trace : state_->traces) count += trace->missing_records();
+  for (const auto& trace : state_->traces) count += trace->cuts();
   return count;
 }
 

@@ -28,8 +28,8 @@ class ObjectGraph {
   // Everything that is alive now, parents first.
   void VisitTree(const graph::TreeVisitor& visitor) const;
   void VisitLedgers(const std::function<void(const graph::Ledger&)>& visitor) const;
-  // Records that the sequence numbers say were cut from the file.
-  uint64_t missing_records() const;
+  // Places where the sequence numbers say that a slice or a filter has cut records out.
+  uint64_t cuts() const;
   // Records of traces beyond kMaxTraces.
   uint64_t ignored_records() const;
 

@@ -11,8 +11,9 @@ Summary::Summary(const CallStatistics& statistics, std::span<const uint64_t> ope
     : calls(statistics),
       operations(operation_counts),
       is_filtered(filtered),
-      missing(graph.missing_records() + graph.ignored_records()),
-      partial(missing != 0 || statistics.lost() != 0) {
+      cuts(graph.cuts()),
+      ignored_records(graph.ignored_records()),
+      partial(cuts != 0 || ignored_records != 0 || statistics.lost() != 0) {
   for (const Command& command : statistics.commands()) commands.push_back(&command);
   std::stable_sort(commands.begin(), commands.end(), [](const Command* a, const Command* b) {
     return std::pair(a->second.latency.total(), a->second.calls) >

@@ -23,7 +23,8 @@ struct Summary {
   const CallStatistics& calls;
   std::span<const uint64_t> operations;  // By OperationKind.
   bool is_filtered = false;
-  uint64_t missing = 0;  // Records that were cut from the file, or that the graph had no room for.
+  uint64_t cuts = 0;
+  uint64_t ignored_records = 0;
   uint64_t forgotten_processes = 0;
   bool partial = false;
   std::vector<const Command*> commands;  // Those that took longest first, then the most frequent.

@@ -121,7 +121,9 @@ void AppendSummaryJson(std::string& out, const Summary& summary) {
   members.Number("calls", calls.calls());
   members.Number("lost", calls.lost());
   members.Number("failed", calls.failed());
-  members.Number("missing", summary.missing);
+  members.Number("unknown_status", calls.unknown_status());
+  members.Number("cuts", summary.cuts);
+  members.Number("ignored_records", summary.ignored_records);
   members.Bool("partial", summary.partial);
   members.Bool("stand_in", calls.stand_in());
   AddList(members, "commands", summary.commands, AddCommand);

@@ -36,8 +36,9 @@ void AppendHeadline(std::string& out, const Summary& summary, TextStyle style) {
   const CallStatistics& calls = summary.calls;
   out += Cat(Counted(calls.calls(), "call"), summary.is_filtered ? " selected, " : ", ",
              calls.failed(), " failed, ");
+  if (calls.unknown_status() != 0) out += Cat(calls.unknown_status(), " of unknown status, ");
   style.Paint(out, calls.lost() == 0 ? Color::kGood : Color::kBad, Cat(calls.lost(), " lost"));
-  if (summary.missing != 0) out += Cat(", ", Counted(summary.missing, "record"), " missing");
+  if (summary.cuts != 0) out += Cat(", records cut out in ", Counted(summary.cuts, "place"));
   if (calls.stand_in()) out += " (made on a stand-in, not on a real GPU)";
   out += '\n';
 }
@@ -106,7 +107,7 @@ void AppendBlocked(std::string& out, const Summary& summary, TextStyle style) {
   if (!in_flight.empty()) return AppendNotes(out, "Still in the driver", in_flight, style);
   if (!calls.shows_calls_in_flight()) {
     out += "\nA call log does not show whether anything is blocked in the driver.\n";
-  } else if (calls.lost() != 0 || summary.missing != 0) {
+  } else if (calls.lost() != 0 || summary.cuts != 0) {
     out += "\nNothing is known to be blocked in the driver, but records are missing.\n";
   } else {
     out += Cat("\nNothing ", summary.is_filtered ? "that the filter selects " : "",
@@ -188,6 +189,10 @@ void AppendSummaryText(std::string& out, const Summary& summary, TextStyle style
   }
   if (summary.forgotten_processes != 0) {
     out += Cat("\nNot listed: ", Counted(summary.forgotten_processes, "process"), " that ended.\n");
+  }
+  if (summary.ignored_records != 0) {
+    out += Cat("\nNot listed: the processes of the traces after the first ",
+               ObjectGraph::kMaxTraces, ".\n");
   }
   for (const graph::Cgroup* cgroup : summary.cgroups) {
     // A cgroup of one process would only repeat it.

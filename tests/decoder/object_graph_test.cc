@@ -563,7 +563,8 @@ TEST_F(PartialTest, ALossOrASliceTaintsWhatWasAlive) {
     script.AllocVideo(50, 4096);
     EXPECT_THAT(Column(script.TakeJson(), "partial"), ElementsAre("false", "true", "false"));
     const Json summary = script.Summary();
-    EXPECT_EQ(summary[sliced ? "missing" : "lost"], "3");
+    EXPECT_EQ(summary["cuts"], sliced ? "1" : "0");
+    EXPECT_EQ(summary["lost"], sliced ? "0" : "3");
     EXPECT_EQ(summary["processes.0.partial"], "false");
     EXPECT_EQ(summary["processes.1.memory.video.live"], "null");
   }
