@@ -5,6 +5,9 @@
 #include <cmath>
 #include <vector>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+
 namespace nvtap {
 namespace {
 
@@ -96,12 +99,20 @@ absl::Status WrongValue(std::string_view key, element value, std::string_view ex
                text.size() > kShown ? "..." : "");
 }
 
+std::string_view Trimmed(std::string_view text) {
+  const absl::string_view trimmed = absl::StripAsciiWhitespace(Absl(text));
+  return {trimmed.data(), trimmed.size()};
+}
+
 Type TypeNamed(std::string_view name) {
-  return name == "ioctl"    ? Type::kIoctl
-         : name == "open"   ? Type::kOpen
-         : name == "close"  ? Type::kClose
-         : name == "header" ? Type::kHeader
-                            : Type::kOther;
+  const auto is = [&](const char* known) {
+    return absl::EqualsIgnoreCase(Absl(Trimmed(name)), known);
+  };
+  return is("ioctl")    ? Type::kIoctl
+         : is("open")   ? Type::kOpen
+         : is("close")  ? Type::kClose
+         : is("header") ? Type::kHeader
+                        : Type::kOther;
 }
 
 // Empty if none is.
@@ -121,19 +132,37 @@ std::string_view MissingKey(const CallLogEntry& entry) {
 }  // namespace
 
 struct CallLogParser::State {
+  // Sets `object` and `type`.
+  absl::Status Load(std::string_view line);
   absl::Status ReadMember(std::string_view key, element value, CallLogEntry& entry);
 
   simdjson::dom::parser json;
   std::string padded;
+  simdjson::dom::object object;
+  std::string_view type;
   std::array<std::vector<uint8_t>, std::size(kBytesKeys)> buffers;
 };
+
+absl::Status CallLogParser::State::Load(std::string_view line) {
+  padded.assign(line).append(simdjson::SIMDJSON_PADDING, ' ');
+  const simdjson::error_code error = json.parse(padded.data(), line.size(), false).get(object);
+  if (error == simdjson::UTF8_ERROR) return Error("it is not UTF-8");
+  if (error != simdjson::SUCCESS) {
+    return Error(!line.starts_with('{') ? "it is no JSON object"
+                 : line.ends_with('}')  ? "it is not valid JSON"
+                                        : "it is cut short, or not one whole JSON object");
+  }
+  if (object["type"].get(type) != simdjson::SUCCESS) return Error("it has no \"type\"");
+  return absl::OkStatus();
+}
 
 absl::Status CallLogParser::State::ReadMember(std::string_view key, element value,
                                               CallLogEntry& entry) {
   for (const TextKey& known : kTextKeys) {
-    if (key == known.name && value.get(entry.*known.member) != simdjson::SUCCESS) {
-      return WrongValue(key, value, "a string");
-    }
+    if (key != known.name) continue;
+    std::string_view text;
+    if (value.get(text) != simdjson::SUCCESS) return WrongValue(key, value, "a string");
+    entry.*known.member = Trimmed(text);
   }
   if (entry.type == Type::kHeader) return absl::OkStatus();
   for (const NumberKey& known : kNumberKeys) {
@@ -159,27 +188,25 @@ absl::Status CallLogParser::State::ReadMember(std::string_view key, element valu
 CallLogParser::CallLogParser() : state_(std::make_unique<State>()) {}
 CallLogParser::~CallLogParser() = default;
 
+bool CallLogParser::IsEntry(std::string_view line) {
+  return line.starts_with('{') && state_->Load(line).ok() &&
+         TypeNamed(state_->type) != Type::kOther;
+}
+
 absl::StatusOr<CallLogEntry> CallLogParser::Parse(std::string_view line) {
-  state_->padded.assign(line).append(simdjson::SIMDJSON_PADDING, ' ');
-  simdjson::dom::object object;
-  const simdjson::error_code error =
-      state_->json.parse(state_->padded.data(), line.size(), false).get(object);
-  if (error == simdjson::UTF8_ERROR) return Error("it is not UTF-8");
-  if (error != simdjson::SUCCESS) {
-    return Error(!line.starts_with('{') ? "it is no JSON object"
-                 : line.ends_with('}')  ? "it is not valid JSON"
-                                        : "it is cut short, or not one whole JSON object");
+  RETURN_IF_ERROR(state_->Load(line));
+  const simdjson::dom::object object = state_->object;
+  CallLogEntry entry{.type = TypeNamed(state_->type)};
+  if (entry.type == Type::kOther) {
+    if (object["req"].error() != simdjson::SUCCESS) return entry;
+    return Error("it has a \"req\", but its \"type\" is not \"ioctl\"");
   }
-  std::string_view type;
-  if (object["type"].get(type) != simdjson::SUCCESS) return Error("it has no \"type\"");
-  CallLogEntry entry{.type = TypeNamed(type)};
-  if (entry.type == Type::kOther) return entry;
   for (const simdjson::dom::key_value_pair member : object) {
     if (member.value.is_null()) continue;
     RETURN_IF_ERROR(state_->ReadMember(member.key, member.value, entry));
   }
   if (const std::string_view missing = MissingKey(entry); !missing.empty()) {
-    return Error("the ", type, " has no \"", missing, "\"");
+    return Error("the ", Trimmed(state_->type), " has no \"", missing, "\"");
   }
   return entry;
 }

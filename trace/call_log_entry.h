@@ -37,6 +37,8 @@ class CallLogParser {
   CallLogParser();
   ~CallLogParser();
 
+  // Whether the line is meant as one, though it may be a bad one.
+  bool IsEntry(std::string_view line);
   // An entry has all the keys that its type needs.
   absl::StatusOr<CallLogEntry> Parse(std::string_view line);
 

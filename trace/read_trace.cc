@@ -48,10 +48,7 @@ absl::Status NoTrace(const Input& input, bool has_text, bool starts_like_json) {
 }
 
 std::optional<Source> SourceOf(const Line& line, CallLogParser& parser) {
-  if (line.text.starts_with('{')) {
-    const absl::StatusOr<CallLogEntry> entry = parser.Parse(line.text);
-    if (entry.ok() && entry->type != CallLogEntry::Type::kOther) return Source::kCallLog;
-  }
+  if (parser.IsEntry(line.text)) return Source::kCallLog;
   if (IsStraceLine(line.text)) return Source::kStraceLog;
   return std::nullopt;
 }

@@ -206,6 +206,15 @@ TEST(CallLogTest, BadLinesAreReportedByNumberAndTheRestIsRead) {
   EXPECT_EQ(read.records(RecordType::kIoctl).at(0).body<IoctlBody>().request, 0xc0104629);
 }
 
+TEST(CallLogTest, AnOddlySpeltIoctlIsReadOrReportedButNeverDropped) {
+  const Recorded read = ReadContents(R"({"type":" IOCTL","dev":"/dev/nvidiactl ","req":1,"ret":0}
+                                        {"type":"ioctl.","dev":"/dev/nvidiactl","req":1,"ret":0})");
+  EXPECT_EQ(read.records(RecordType::kIoctl).size(), 1);
+  EXPECT_THAT(read.damage, ElementsAre(HasSubstr("line 2: it has a \"req\"")));
+  EXPECT_THAT(ReadContents(R"({"type":"ioctl","req":1})").damage,
+              ElementsAre(HasSubstr("line 1: the ioctl has no \"ret\"")));
+}
+
 TEST(CallLogTest, TheWholeCorpusImportsAsTracesOfTheirOwn) {
   SKIP_WITHOUT_CORPUS();
   std::set<uint64_t> trace_ids;
