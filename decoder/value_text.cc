@@ -42,6 +42,7 @@ void AppendFlags(std::string& out, const ValueSet& set, uint64_t value, bool ver
     if (out.size() != start) out += '|';
     out += range.name;
     if (named != range.values.end()) {
+      if (!verbose && (named->name == "TRUE" || named->name == "YES")) continue;
       out += ':';
       out += named->name;
     } else if (!std::has_single_bit(range.mask)) {

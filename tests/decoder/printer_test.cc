@@ -138,6 +138,10 @@ TEST_F(Printing, FlagsKeepTheirUnknownBits) {
   EXPECT_THAT(TextOf(map, kVerbose), HasSubstr("|PERSISTENT:DISABLE|"));
   EXPECT_EQ(JsonOf(map).Number("args.in.params.flags"), 0x81000001);
   EXPECT_EQ(JsonOf(map)["args.in.fd"], "-1");
+
+  // NV2080_CTRL_CMD_PERF_BOOST: CMD is 1:0 and CUDA 4:4.
+  const std::string boost = Struct(8, {{0, 0x12}});
+  EXPECT_THAT(TextOf(Control(0x2080200a, boost, boost)), HasSubstr("=CMD:BOOST_TO_MAX|CUDA "));
 }
 
 TEST_F(Printing, UuidsReadAsNvidiaSmiWritesThem) {
@@ -145,6 +149,32 @@ TEST_F(Printing, UuidsReadAsNvidiaSmiWritesThem) {
   const Ioctl unregister = Uvm(38, args, args);
   EXPECT_THAT(TextOf(unregister), HasSubstr(" gpu_uuid=01234567-89ab-cdef-fedc-ba9876543210 = "));
   EXPECT_EQ(JsonOf(unregister)["args.in.gpu_uuid.uuid"], "01234567-89ab-cdef-fedc-ba9876543210");
+}
+
+TEST_F(Printing, AUuidMayComeAsBytesOrAsText) {
+  // NV2080_CTRL_CMD_GPU_GET_GID_INFO: the length is at 8 and the data at 12.
+  const auto data = [this](std::string_view uuid) {
+    const std::string out = With(Struct(268, {{8, uuid.size()}}), 12, uuid);
+    return JsonOf(Control(0x2080014a, Struct(268), out))["params.out.data"];
+  };
+  EXPECT_EQ(data("GPU-0123456789ab"), "4750552d-3031-3233-3435-363738396162");
+  EXPECT_EQ(data("GPU-01234567-89ab-cdef-fedc-ba9876543210"),
+            "GPU-01234567-89ab-cdef-fedc-ba9876543210");
+  EXPECT_EQ(data("ab"), "6162");
+}
+
+TEST_F(Printing, EnginesHaveNames) {
+  // KEPLER_CHANNEL_GROUP_A: engineType is at 12.
+  for (const std::string_view version : {"535.261.03", "595.45.04"}) {
+    EXPECT_THAT(TextOf(Alloc(0xa06c, Struct(20, {{12, 1}})).On(version)),
+                HasSubstr("{engineType=GRAPHICS}"));
+  }
+}
+
+TEST_F(Printing, AControlThatNoHeaderLinksToItsStructIsDecoded) {
+  // NV2080_CTRL_CMD_BIOS_GET_INFO, which nvidia-smi uses.
+  const std::string params = Struct(16, {{0, 2}});
+  EXPECT_EQ(JsonOf(Control(0x20800802, params, params))["params.in.biosInfoListSize"], "2");
 }
 
 TEST_F(Printing, SecondLevelPointersAreFollowed) {
