@@ -41,7 +41,8 @@ void OpaqueObjects::Note(const Call& call) {
   // The handle has been freed, or now names a new object.
   recent_.erase(*key);
   older_.erase(*key);
-  if (call.id == kBinaryApiClass || call.id == kPrivilegedBinaryApiClass) Keep(*key);
+  const uint32_t made = call.id.value_or(0);
+  if (made == kBinaryApiClass || made == kPrivilegedBinaryApiClass) Keep(*key);
 }
 
 std::optional<OpaqueObjects::Key> OpaqueObjects::KeyOf(const Call& call, Bytes args) {
