@@ -44,6 +44,9 @@ void AddNames(const std::vector<Define>& defines, FoundControls& controls) {
     control.name = macro.name;
     control.name_rank = rank;
     control.commented_params = CommentedParams(macro.comment);
+    for (const Annotation* line : Annotations::BuiltIn().Matching("params", macro.name)) {
+      if (line->layout == "params") control.commented_params = line->verb;
+    }
   }
 }
 

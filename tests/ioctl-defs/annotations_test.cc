@@ -24,9 +24,20 @@ TEST(Annotations, EveryLineFitsEveryVersionAndAppliesToSome) {
   }
   EXPECT_THAT(report.misfits, IsEmpty());
   for (const Annotation& annotation : Annotations::BuiltIn().all()) {
-    EXPECT_TRUE(annotation.layout == "escape" || report.applied_lines.contains(annotation.line))
+    if (annotation.layout == "escape" || annotation.layout == "params") continue;
+    EXPECT_TRUE(report.applied_lines.contains(annotation.line))
         << "line " << annotation.line << " applies to no version: " << annotation.layout << " "
         << annotation.field;
+  }
+}
+
+// A family that moves to a header that the generator passes over would vanish unnoticed.
+TEST(Annotations, EveryFamilyOfMacrosIsInTheNewestTable) {
+  const Catalog catalog;
+  const Abi& abi = **catalog.Load(catalog.versions().back());
+  for (const Annotation& annotation : Annotations::BuiltIn().all()) {
+    if (annotation.verb != "values" && annotation.verb != "flags") continue;
+    EXPECT_NE(abi.FindValueSet(annotation.words.at(0)), nullptr) << annotation.words.at(0);
   }
 }
 
