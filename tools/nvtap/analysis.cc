@@ -13,6 +13,12 @@ namespace {
 
 constexpr size_t kPrintSize = 64 * 1024;  // One pipe's worth.
 
+// No filter hides these.
+bool IsAboutTrace(const Record& record) {
+  return record.type() == RecordType::kStart || record.type() == RecordType::kEnd ||
+         record.type() == RecordType::kLoss;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Analysis>> Analysis::Create(const Catalog& catalog,
@@ -22,7 +28,16 @@ absl::StatusOr<std::unique_ptr<Analysis>> Analysis::Create(const Catalog& catalo
   if (!options.at.empty()) {
     ASSIGN_OR_RETURN(analysis->tree_moment_, Moment::Parse(options.at));
   }
-  if (!options.filter.empty()) return Error("--filter is not implemented yet");
+  ASSIGN_OR_RETURN(analysis->filter_, Filter::Compile(options.filter, catalog));
+  const Filter& filter = analysis->filter_;
+  if (options.ops && !filter.call_only_field().empty()) {
+    Say(Cat("warning: operations have no field \"", filter.call_only_field(),
+            "\", so its test is false for each; leave out --ops to see calls"));
+  }
+  if (!analysis->graph_ && !filter.operation_only_field().empty()) {
+    Say(Cat("warning: calls have no field \"", filter.operation_only_field(),
+            "\", so its test is false for each; add --ops to see operations"));
+  }
   return analysis;
 }
 
@@ -63,7 +78,8 @@ void Analysis::Write(const Record& record) {
 }
 
 void Analysis::Take(const Record& record, const Call* call) {
-  const bool selected = true;
+  const bool selected =
+      call != nullptr ? filter_.Matches(*call) : IsAboutTrace(record) || filter_.Matches(record);
   // With --ops the filter is one on operations, and they can be read only from a whole trace.
   if (copy_ != nullptr && (selected || options_.ops)) copy_->Write(record);
   if (!graph_) {
@@ -80,6 +96,7 @@ void Analysis::Take(const Record& record, const Call* call) {
 }
 
 void Analysis::Take(const Operation& operation, graph::Process& owner) {
+  if (!filter_.Matches(operation)) return;
   owner.selected = true;
   ++operation_counts_[static_cast<size_t>(operation.kind)];
   if (options_.ops) AppendLine(operation);

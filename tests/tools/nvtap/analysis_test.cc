@@ -87,6 +87,39 @@ TEST(CorpusOperations, AtNeedsAClockOrARecord) {
   EXPECT_EQ(outcome.out, "");
 }
 
+TEST(CorpusOperations, AFilterNarrowsWhatIsShownButNotWhatTheGraphSees) {
+  SKIP_WITHOUT_CORPUS();
+  const Command log = CorpusLog("vector-add");
+  EXPECT_THAT(Column(ReadJson(log + Command{"--ops", "--filter", "op contains context"}), "op"),
+              ElementsAre("context.create", "context.destroy"));
+
+  const Command failures = {"--filter", "status == NV_ERR_NOT_SUPPORTED"};
+  const Json summary = ReadJson(log + failures + Command{"--summary"}).at(0);
+  EXPECT_EQ(summary["calls"], "6");
+  EXPECT_EQ(summary["processes.0.contexts.peak"], "1");
+  EXPECT_THAT(Where(ReadJson(log + failures), "type", "ioctl"), SizeIs(6));
+  EXPECT_EQ(ReadJson(log + Command{"--summary", "--filter", "pid == 1"}).at(0)["processes"], "[]");
+  EXPECT_THAT(ReadJson(log + Command{"--objects", "--filter", "pid == 1"}), IsEmpty());
+
+  // A file that a filter has thinned says so.
+  const ScratchDir scratch;
+  ReadJson(log + failures + Command{"-w", scratch.Path("few.pcapng")});
+  const Json few = ReadJson({scratch.Path("few.pcapng"), "--summary"}).at(0);
+  EXPECT_EQ(few["calls"], "6");
+  EXPECT_EQ(few["processes.0.contexts.peak"], "null");
+}
+
+TEST(Filters, AFieldOfTheWrongOutputIsExplained) {
+  const auto warning = [](const Command& arguments) {
+    return RunCommand(Command{BuildPath("bin/nvtap"), "read", "-"} + arguments,
+                      R"({"type":"header","driver":"595.45.04"})")
+        .err;
+  };
+  EXPECT_THAT(warning({"--filter", "op == memory.alloc"}), HasSubstr("add --ops"));
+  EXPECT_THAT(warning({"--ops", "--filter", "status != NV_OK"}), HasSubstr("leave out --ops"));
+  EXPECT_THAT(warning({"--ops", "--filter", "op == memory.alloc"}), Not(HasSubstr("--ops")));
+}
+
 // One run of the workload under `nvtap record`, on a stand-in with two GPUs.
 struct CudaRun {
   explicit CudaRun(const Command& steps, const std::string& version = LibcudaVersions().front()) {
