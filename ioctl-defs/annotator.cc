@@ -71,7 +71,10 @@ class Annotator {
     const Words& words = annotation.words;
     const bool is_word = IsInteger(field) && field.element_size == 4;
     const bool is_bytes = field.element_size == 1 && field.kind != FieldKind::kStruct;
-    if (verb == "plain") return SetMeaning(field, Meaning::kPlain, true);
+    if (verb == "plain") {
+      field.values = nullptr;
+      return SetMeaning(field, Meaning::kPlain, true);
+    }
     if (verb == "string") return SetMeaning(field, Meaning::kString, is_bytes);
     if (verb == "uuid") return SetMeaning(field, Meaning::kUuid, is_bytes && field.count >= 16);
     if (verb == "status") {

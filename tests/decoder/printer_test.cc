@@ -169,6 +169,8 @@ TEST_F(Printing, EnginesHaveNames) {
     EXPECT_THAT(TextOf(Alloc(0xa06c, Struct(20, {{12, 1}})).On(version)),
                 HasSubstr("{engineType=GRAPHICS}"));
   }
+  // For AMPERE_DMA_COPY_B with version 0, it is no engine type but the second copy engine.
+  EXPECT_THAT(TextOf(Alloc(0xc7b5, Struct(8, {{4, 1}}))), HasSubstr("{version=0 engineType=1}"));
 }
 
 TEST_F(Printing, AControlThatNoHeaderLinksToItsStructIsDecoded) {
