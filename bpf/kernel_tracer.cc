@@ -96,18 +96,19 @@ T LoadShared(const T& value) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<KernelTracer>> KernelTracer::Load(Settings settings,
-                                                                 RingOptions rings) {
+absl::StatusOr<std::unique_ptr<KernelTracer>> KernelTracer::Load(
+    Settings settings, RingOptions rings, const std::function<void(tracer_bpf&)>& configure) {
   libbpf_set_print(std::getenv("NVTAP_BPF_LOG") != nullptr ? PrintLibbpfMessage : nullptr);
   ASSIGN_OR_RETURN(const bool can_cast, KernelCanCast());
   // The variable lets a new kernel test the path that older ones take.
   settings.can_cast = can_cast && std::getenv("NVTAP_BPF_NO_CAST") == nullptr;
   std::unique_ptr<KernelTracer> tracer(new KernelTracer);
-  RETURN_IF_ERROR(tracer->Prepare(settings, rings));
+  RETURN_IF_ERROR(tracer->Prepare(settings, rings, configure));
   return tracer;
 }
 
-absl::Status KernelTracer::Prepare(Settings settings, RingOptions rings) {
+absl::Status KernelTracer::Prepare(Settings settings, RingOptions rings,
+                                   const std::function<void(tracer_bpf&)>& configure) {
   const int possible_cpus = libbpf_num_possible_cpus();
   if (possible_cpus <= 0) return SystemError("cannot count the CPUs");
   const uint32_t cpus = possible_cpus;
@@ -125,6 +126,7 @@ absl::Status KernelTracer::Prepare(Settings settings, RingOptions rings) {
   bpf_map__set_max_entries(programs_->maps.rings, rings.count);
   bpf_map__set_max_entries(programs_->maps.writers, cpus * kWritersPerCpu);
   bpf_map__set_max_entries(programs_->maps.scratches, cpus * 2);
+  configure(*programs_);
   if (tracer_bpf__load(programs_) != 0) return Refused("load nvtap's eBPF programs");
 
   ASSIGN_OR_RETURN(reader_, RingReader::Create(rings.count, rings.size));

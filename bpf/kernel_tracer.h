@@ -28,7 +28,9 @@ struct KernelCounts {
 class KernelTracer {
  public:
   // Fills in the settings that depend on the rings and the kernel.
-  static absl::StatusOr<std::unique_ptr<KernelTracer>> Load(Settings settings, RingOptions rings);
+  // `configure` may set constants, sizes and which optional programs to load.
+  static absl::StatusOr<std::unique_ptr<KernelTracer>> Load(
+      Settings settings, RingOptions rings, const std::function<void(tracer_bpf&)>& configure);
   KernelTracer(const KernelTracer&) = delete;
   ~KernelTracer();
 
@@ -55,6 +57,8 @@ class KernelTracer {
   // Reports the files that have gone since the last sweep.
   void SweepFiles();
 
+  // For the classes of this folder that drive the optional programs.
+  tracer_bpf& programs() { return *programs_; }
   RingReader& reader() { return reader_; }
   // The clock of the events. It is never ahead of the kernel's.
   uint64_t NowNs() const;
@@ -64,7 +68,8 @@ class KernelTracer {
 
  private:
   KernelTracer() = default;
-  absl::Status Prepare(Settings settings, RingOptions rings);
+  absl::Status Prepare(Settings settings, RingOptions rings,
+                       const std::function<void(tracer_bpf&)>& configure);
 
   tracer_bpf* programs_ = nullptr;
   RingReader reader_;

@@ -13,6 +13,8 @@ enum {
   kEventMunmap,
   kEventExit,
   kEventExec,
+  // From here on, an EventHead and whatever the Extension that takes the kind has put behind it.
+  kFirstExtensionEvent = 16,
 };
 
 enum {

@@ -57,8 +57,12 @@ class Capture::State {
       ASSIGN_OR_RETURN(child_, TracedChild::Fork(options_.command, waiter_.original_mask(),
                                                  options_.command_output_to_stderr));
     }
-    ASSIGN_OR_RETURN(tracer_,
-                     KernelTracer::Load(settings, {options_.ring_count, options_.ring_size}));
+    ASSIGN_OR_RETURN(extensions_, MakeExtensions(options_));
+    const auto configure = [this](tracer_bpf& programs) {
+      for (const auto& extension : extensions_) extension->Configure(programs);
+    };
+    ASSIGN_OR_RETURN(tracer_, KernelTracer::Load(
+                                  settings, {options_.ring_count, options_.ring_size}, configure));
     for (const auto& ring : tracer_->reader().rings()) RETURN_IF_ERROR(waiter_.AddRing(ring->fd()));
     RETURN_IF_ERROR(FollowDriver());
     if (child_ != nullptr) RETURN_IF_ERROR(tracer_->SelectProcess(child_->pid()));
@@ -71,7 +75,7 @@ class Capture::State {
     records_.emplace(EventRecords::Options{RandomId(), EpochNs() - tracer_->NowNs(), filtered_},
                      sink);
     records_->SetDriver(version_);
-    sequencer_.emplace(*records_, [this](uint32_t tid, uint64_t began_ns) {
+    sequencer_.emplace(*records_, extensions_, [this](uint32_t tid, uint64_t began_ns) {
       return tracer_->ExitWasLost(tid, began_ns);
     });
     records_->WriteNote(RecordType::kStart, tracer_->NowNs(),
@@ -129,6 +133,8 @@ class Capture::State {
     for (const ProcessHandle& process : processes_) {
       if (process.HasEnded()) tracer_->ForgetProcess(process.pid());
     }
+    const ExtensionContext context{*tracer_, *records_, catalog_, version_};
+    for (const auto& extension : extensions_) RETURN_IF_ERROR(extension->Start(context));
     if (joins)
       RETURN_IF_ERROR(JoinRunningProcesses(*tracer_, *abi_, options_.snaplen, *sequencer_));
     joining_ = joins;
@@ -165,6 +171,7 @@ class Capture::State {
       drained = Drain(now_ns);
       if (ticks && drained) {
         sequencer_->Tick(now_ns, counts);
+        for (const auto& extension : extensions_) extension->Tick(now_ns);
         sink_->Flush();
         next_tick_ns = now_ns + kTickNs;
       }
@@ -190,6 +197,7 @@ class Capture::State {
     // Lets the short calls return, and the last processes close their files.
     waiter_.Wait(1);
     Drain(tracer_->NowNs());
+    for (const auto& extension : extensions_) extension->Detach();
     tracer_->Detach();
     tracer_->SweepFiles();
 
@@ -202,6 +210,7 @@ class Capture::State {
       result.events = {tracer_->Produced(), sequencer_->delivered(), counts.lost};
       settled = drained && result.events.produced == result.events.delivered + counts.lost;
     }
+    for (const auto& extension : extensions_) extension->Finish(tracer_->NowNs());
     sequencer_->Finish(tracer_->NowNs(), counts);
     records_->WriteNote(RecordType::kEnd, tracer_->NowNs(), BytesOf(result.events));
     sink_->Flush();
@@ -227,6 +236,7 @@ class Capture::State {
 
   RecordSink* sink_ = nullptr;
   std::optional<EventRecords> records_;
+  Extensions extensions_;  // They use the members above until they are destroyed.
   std::optional<Sequencer> sequencer_;
 };
 

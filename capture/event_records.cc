@@ -10,14 +10,26 @@ void EventRecords::Start(RecordHeader header, RecordType type, uint64_t time_ns,
   builder_.Start(header, body);
 }
 
-void EventRecords::Write(const Event& event, Bytes buffers, const CallEnd& end) {
+RecordHeader EventRecords::HeaderOf(const EventTask& task, uint32_t tid, uint32_t flags) const {
   RecordHeader header = header_;
-  header.flags = event.head.flags | end.flags;
-  if ((event.task.pid & NVTAP_HOST_ID) != 0) header.flags |= kHostPid;
-  header.cgroup_id = event.task.cgroup_id;
-  header.pid = event.task.pid & ~NVTAP_HOST_ID;
-  header.tid = event.head.tid & ~NVTAP_HOST_ID;
-  std::memcpy(header.comm, event.task.comm, sizeof header.comm);
+  header.flags = flags;
+  if ((task.pid & NVTAP_HOST_ID) != 0) header.flags |= kHostPid;
+  header.cgroup_id = task.cgroup_id;
+  header.pid = task.pid & ~NVTAP_HOST_ID;
+  header.tid = tid & ~NVTAP_HOST_ID;
+  std::memcpy(header.comm, task.comm, sizeof header.comm);
+  return header;
+}
+
+void EventRecords::WriteFact(const FactBuilder& fact, uint64_t time_ns, const EventTask& task,
+                             uint32_t tid, uint32_t flags) {
+  Start(HeaderOf(task, tid, flags), fact.type(), time_ns, {});
+  fact.AddTo(builder_);
+  sink_.Write(builder_.Finish());
+}
+
+void EventRecords::Write(const Event& event, Bytes buffers, const CallEnd& end) {
+  const RecordHeader header = HeaderOf(event.task, event.head.tid, event.head.flags | end.flags);
   const CallBody call{end.duration_ns, event.file_id, end.ret, event.fd,
                       Device{Node{event.device.node}, event.device.minor}};
   const auto start = [&](RecordType type, const auto& body) {

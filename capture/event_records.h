@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "bpf/shared.h"
+#include "trace/fact.h"
 #include "trace/record.h"
 
 namespace nvtap {
@@ -34,11 +35,17 @@ class EventRecords {
   void Write(const Event& event, Bytes buffers, const CallEnd& end);
   // For records that belong to no process.
   void WriteNote(RecordType type, uint64_t time_ns, Bytes body, std::string_view text = "");
+  // `task` and `tid` may be 0. `flags` are RecordFlags.
+  void WriteFact(const FactBuilder& fact, uint64_t time_ns, const EventTask& task = {},
+                 uint32_t tid = 0, uint32_t flags = 0);
 
+  // Of the record written last, so that a later one can name it.
+  uint64_t sequence() const { return header_.sequence; }
   // A call that has both an in-flight and a last record counts once.
   uint64_t ioctls() const { return ioctls_; }
 
  private:
+  RecordHeader HeaderOf(const EventTask& task, uint32_t tid, uint32_t flags) const;
   void Start(RecordHeader header, RecordType type, uint64_t time_ns, Bytes body);
 
   const Options options_;

@@ -2,6 +2,7 @@
 #define NVTAP_CAPTURE_OPTIONS_H_
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,7 @@ struct CaptureOptions {
   uint32_t ring_count = 0;   // Both as in RingOptions.
   uint32_t ring_size = 0;
   bool command_output_to_stderr = false;
+  std::function<void(const std::string&)> warn;  // Called on the capture's own thread.
 };
 
 }  // namespace nvtap

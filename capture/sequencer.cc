@@ -22,6 +22,10 @@ void Sequencer::Take(Bytes event) {
   const auto head = Load<EventHead>(event.data());
   ReportLoss(LossCause::kRingFull, head.lost, reported_.lost, head.time_ns);
   delivered_ += head.began_ns == 0 ? 1 : 0;
+  if (head.kind > kEventIoctl) {
+    for (const std::unique_ptr<Extension>& extension : extensions_) extension->Take(head, event);
+    if (head.kind >= kFirstExtensionEvent) return;
+  }
   if (head.phase == kPhaseEntry) {
     Begin(Load<Event>(event.data()), event.subspan(sizeof(Event)));
   } else if (head.phase == kPhaseWhole) {

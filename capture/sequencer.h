@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "bpf/kernel_tracer.h"
 #include "capture/event_records.h"
+#include "capture/extension.h"
 #include "capture/mappings.h"
 
 namespace nvtap {
@@ -20,8 +21,8 @@ class Sequencer {
  public:
   using ExitWasLost = std::function<bool(uint32_t tid, uint64_t began_ns)>;
 
-  Sequencer(EventRecords& records, ExitWasLost exit_was_lost)
-      : records_(records), exit_was_lost_(std::move(exit_was_lost)) {}
+  Sequencer(EventRecords& records, const Extensions& extensions, ExitWasLost exit_was_lost)
+      : records_(records), extensions_(extensions), exit_was_lost_(std::move(exit_was_lost)) {}
 
   // A call that a thread was seen to be in. It must come before the first event.
   void AddBlockedCall(const Event& event, Bytes buffers);
@@ -58,6 +59,7 @@ class Sequencer {
   void ReportWaits(uint64_t now_ns, uint64_t least_wait_ns, const KernelCounts& counts);
 
   EventRecords& records_;
+  const Extensions& extensions_;
   const ExitWasLost exit_was_lost_;
   absl::flat_hash_map<uint32_t, Pending> threads_;
   Mappings mappings_;

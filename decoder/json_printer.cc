@@ -2,6 +2,7 @@
 
 #include <sys/wait.h>
 
+#include "decoder/fact_printer.h"
 #include "decoder/json_members.h"
 #include "decoder/marks.h"
 #include "decoder/struct_json.h"
@@ -10,12 +11,14 @@
 namespace nvtap {
 namespace {
 
-Members BeginLine(std::string& out, const Record& record) {
+Members BeginLine(std::string& out, const Record& record, const Fact* fact = nullptr) {
   const RecordHeader& header = record.header();
   out += R"({"type":")";
-  out += RecordTypeName(record.type());
+  const bool is_operation = fact != nullptr && record.type() == RecordType::kOperation;
+  out += is_operation ? "op" : fact != nullptr ? fact->kind() : RecordTypeName(record.type());
   out += '"';
   Members members(out);
+  if (is_operation) members.Name("op", fact->kind());
   members.Number("seq", header.sequence);
   members.Number("ts_ns", header.time_ns, !record.Has(kNoTime));
   members.Text("driver", record.driver());
@@ -99,6 +102,12 @@ void AppendJsonLine(std::string& out, const Call& call) {
 }
 
 void AppendJsonLine(std::string& out, const Record& record) {
+  if (const std::optional<Fact> fact = Fact::Of(record)) {
+    const Members members = BeginLine(out, record, &*fact);
+    AddProcess(members, record);
+    AddFactFields(members, *fact);
+    return EndLine(out, record, 0);
+  }
   Members members = BeginLine(out, record);
   if (record.is_call()) AddCall(members, record, record.body<CallBody>());
   switch (record.type()) {

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <ctime>
 
+#include "decoder/fact_printer.h"
 #include "decoder/marks.h"
 #include "decoder/struct_text.h"
 #include "decoder/syscall_names.h"
@@ -22,12 +23,6 @@ void AppendNumberField(std::string& out, std::string_view label, uint64_t value)
 void AppendHexField(std::string& out, std::string_view label, uint64_t value) {
   out += label;
   AppendHex(out, value);
-}
-
-void AppendQuoted(std::string& out, std::string_view text) {
-  out += '"';
-  AppendPrintable(out, text);
-  out += '"';
 }
 
 void AppendTime(std::string& out, const Record& record, TextStyle style) {
@@ -257,6 +252,10 @@ void AppendTextLine(std::string& out, const Record& record, TextStyle style) {
     if (type == RecordType::kOpen) AppendOpen(out, record, style);
     if (type == RecordType::kMmap || type == RecordType::kMunmap) AppendMapping(out, record, style);
     if (type == RecordType::kExit) AppendExit(out, record);
+  } else if (const std::optional<Fact> fact = Fact::Of(record)) {
+    BeginLine(out, record, style);
+    style.Paint(out, Color::kName, fact->kind());
+    AppendFactFields(out, *fact, style);
   } else {
     AppendNote(out, record, style);
   }
@@ -274,6 +273,12 @@ void AppendTimeOfDay(std::string& out, uint64_t time_ns, bool nanoseconds) {
   put(8, seconds % 60);
   put(18, time_ns % kSecondNs);
   out.append(text, nanoseconds ? 18 : 15);
+}
+
+void AppendQuoted(std::string& out, std::string_view text) {
+  out += '"';
+  AppendPrintable(out, text);
+  out += '"';
 }
 
 void AppendProcess(std::string& out, std::string_view comm, uint32_t pid, uint32_t tid) {

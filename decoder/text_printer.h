@@ -30,6 +30,7 @@ void AppendTextLine(std::string& out, const Record& record, TextStyle style);
 void AppendTimeOfDay(std::string& out, uint64_t time_ns, bool nanoseconds = false);
 // "python[7]", or "python[7/9]" for another thread than the first. 0 is an unknown id.
 void AppendProcess(std::string& out, std::string_view comm, uint32_t pid, uint32_t tid);
+void AppendQuoted(std::string& out, std::string_view text);
 
 }  // namespace nvtap
 

@@ -27,16 +27,18 @@ inline constexpr size_t kMaxRecordSize = 262'144 - 16;
 inline constexpr size_t kMaxDirectionSize = 127 * 1024;
 
 enum class RecordType : uint8_t {
-  kStart = 1,   // StartBody, and a kText buffer of "key=value" lines.
-  kEnd = 2,     // EndBody.
-  kLoss = 3,    // LossBody.
-  kIoctl = 4,   // IoctlBody, and payload buffers.
-  kOpen = 5,    // OpenBody, and a kText buffer with the path if it is known.
-  kClose = 6,   // CallBody. The last close of a file: the driver's release.
-  kMmap = 7,    // MapBody.
-  kMunmap = 8,  // MapBody, cut to one mapping of a GPU file.
-  kExit = 9,    // ExitBody. The whole process has ended.
-  kExec = 10,   // No body. The process has lost its mappings.
+  kStart = 1,       // StartBody, and a kText buffer of "key=value" lines.
+  kEnd = 2,         // EndBody.
+  kLoss = 3,        // LossBody.
+  kIoctl = 4,       // IoctlBody, and payload buffers.
+  kOpen = 5,        // OpenBody, and a kText buffer with the path if it is known.
+  kClose = 6,       // CallBody. The last close of a file: the driver's release.
+  kMmap = 7,        // MapBody.
+  kMunmap = 8,      // MapBody, cut to one mapping of a GPU file.
+  kExit = 9,        // ExitBody. The whole process has ended.
+  kExec = 10,       // No body. The process has lost its mappings.
+  kFact = 11,       // No body; trace/fact.h reads the buffers.
+  kOperation = 12,  // A fact that is an operation in itself, such as a module load.
 };
 
 enum RecordFlag : uint32_t {
@@ -141,6 +143,7 @@ enum class Role : uint8_t {
   kParams = 4,
   kArgsPointee = 5,  // Behind the pointer at `pointer_offset` of the args.
   kParamsPointee = 6,
+  kFields = 7,  // Of a fact.
 };
 
 enum BufferFlag : uint8_t {

@@ -30,6 +30,7 @@ absl::StatusOr<CaptureOptions> MakeCaptureOptions(const LiveCommand& command) {
   CaptureOptions options = command.capture;
   options.driver = command.tables.driver;
   options.command_output_to_stderr = command.file == "-" || command.output.json;
+  options.warn = [](const std::string& message) { Say(Cat("warning: ", message)); };
   if (!command.duration.empty()) {
     ASSIGN_OR_RETURN(options.duration_ns, ParseDurationNs(command.duration));
   }

@@ -1,0 +1,51 @@
+#ifndef NVTAP_CAPTURE_EXTENSION_H_
+#define NVTAP_CAPTURE_EXTENSION_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "bpf/kernel_tracer.h"
+#include "capture/event_records.h"
+#include "capture/options.h"
+
+namespace nvtap {
+
+// Everything here outlives the extension.
+struct ExtensionContext {
+  KernelTracer& tracer;
+  EventRecords& records;
+  const Catalog& catalog;
+  const std::string& driver_version;  // Follows the loaded driver. Empty: unknown.
+};
+
+// A source of records besides the syscalls. Every method runs on the thread that reads the rings
+// and only that thread may write records, so slow work belongs on a thread of the extension's own,
+// with its results written in Tick.
+class Extension {
+ public:
+  virtual ~Extension() = default;
+
+  // Before the kernel programs are loaded.
+  virtual void Configure(tracer_bpf& /*programs*/) {}
+  // Once the syscall hooks are attached, and before the command runs. If it fails, or another
+  // extension's does, only the destructor follows.
+  virtual absl::Status Start(const ExtensionContext& context) = 0;
+  // Every event but ioctls and short exits, before the record that it leads to.
+  virtual void Take(const EventHead& /*head*/, Bytes /*event*/) {}
+  // About every 20 ms, when all events up to `now_ns` have been taken.
+  virtual void Tick(uint64_t /*now_ns*/) {}
+  // The capture is ending: produce no more events. Those in the rings still come.
+  virtual void Detach() {}
+  // Writes whatever is left, after a bounded wait.
+  virtual void Finish(uint64_t /*now_ns*/) {}
+};
+
+using Extensions = std::vector<std::unique_ptr<Extension>>;
+
+// Those that the options ask for.
+absl::StatusOr<Extensions> MakeExtensions(const CaptureOptions& options);
+
+}  // namespace nvtap
+
+#endif  // NVTAP_CAPTURE_EXTENSION_H_

@@ -1,0 +1,74 @@
+#include "decoder/fact_printer.h"
+
+#include <gmock/gmock.h>
+
+#include "decoder/json_printer.h"
+#include "tests/support/json.h"
+
+namespace nvtap {
+namespace {
+
+Record Build(const FactBuilder& fact, RecordBuilder& builder) {
+  builder.Start({.type = fact.type(), .flags = kNoTime, .pid = 7}, {});
+  fact.AddTo(builder);
+  return builder.Finish();
+}
+
+FactBuilder Sample() {
+  const std::vector<std::string> names = {"a", "b c", "\x1b[2J", "d", "e", "f"};
+  FactBuilder fact(RecordType::kOperation, "module.load");
+  fact.Number("size", 12).Signed("result", -2).Wide("address", 255).Bool("wrapped", false);
+  fact.Text("file", "x\ny").Text("sha256", "").Texts("kernels", names);
+  return fact;
+}
+
+TEST(FactPrinter, PrintsEveryTypeAsText) {
+  RecordBuilder builder;
+  std::string line;
+  AppendTextLine(line, Build(Sample(), builder), {});
+  EXPECT_EQ(line, R"([7] module.load size=12 result=-2 address=0xff wrapped=false file="x\x0ay" )"
+                  R"(kernels=[a "b c" "\x1b[2J" d +2])"
+                  "\n");
+}
+
+TEST(FactPrinter, PrintsEveryTypeAsJson) {
+  RecordBuilder builder;
+  std::string line;
+  AppendJsonLine(line, Build(Sample(), builder));
+  const Json json(line);
+  EXPECT_EQ(json["type"], "op");
+  EXPECT_EQ(json["op"], "module.load");
+  EXPECT_EQ(json["result"], "-2");
+  EXPECT_EQ(json["address"], "0xff");
+  EXPECT_EQ(json["file"], "x\ny");
+  EXPECT_EQ(json["sha256"], "null");
+  EXPECT_EQ(json["kernels.5"], "f");
+}
+
+TEST(Fact, AListThatDoesNotFitIsCutAndMarked) {
+  FactBuilder fact(RecordType::kFact, "large");
+  fact.Texts("names", std::vector<std::string>(10'000, std::string(99, 'n'))).Number("after", 1);
+  RecordBuilder builder;
+  const Fact read = *Fact::Of(*Record::Parse(Build(fact, builder).bytes()));
+  EXPECT_THAT(read.Find("names")->texts().size(),
+              testing::AllOf(testing::Gt(2000), testing::Lt(3000)));
+  EXPECT_EQ(read.Number("after"), 1);
+  EXPECT_EQ(read.Number("cut"), 1);
+}
+
+TEST(Fact, EveryTruncationGivesOnlyWholeFields) {
+  RecordBuilder builder;
+  const Bytes whole = Fact::Of(Build(Sample(), builder))->fields();
+  size_t previous = 0;
+  for (size_t size = 0; size <= whole.size(); ++size) {
+    const std::vector<uint8_t> copy(whole.begin(), whole.begin() + size);
+    size_t count = 0;
+    for (Bytes rest = copy; Fact::TakeField(rest);) ++count;
+    EXPECT_GE(count, previous);
+    EXPECT_EQ(count == 7, size == whole.size());
+    previous = count;
+  }
+}
+
+}  // namespace
+}  // namespace nvtap

@@ -1,0 +1,141 @@
+#include "trace/fact.h"
+
+#include <algorithm>
+
+namespace nvtap {
+namespace {
+
+// A field is this, its name and its value, without padding.
+struct [[gnu::packed]] FieldHeader {
+  FactType type;
+  uint8_t name_size;
+  uint32_t value_size;
+};
+
+// Leaves room in a record for the numbers that follow a long text.
+constexpr size_t kMaxFieldsSize = 240 * 1024;
+
+bool IsName(std::string_view text, std::string_view punctuation) {
+  return !text.empty() && std::ranges::all_of(text, [&](char c) {
+    return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') ||
+           punctuation.find(c) != std::string_view::npos;
+  });
+}
+
+bool IsNumeric(FactType type) { return type >= FactType::kNumber && type <= FactType::kBool; }
+
+}  // namespace
+
+std::vector<std::string_view> FactField::texts() const {
+  std::vector<std::string_view> list;
+  for (std::string_view rest = text; !rest.empty();) list.push_back(TakeUntil(rest, '\0'));
+  return list;
+}
+
+std::optional<Fact> Fact::Of(const Record& record) {
+  if ((record.type() != RecordType::kFact && record.type() != RecordType::kOperation) ||
+      !IsName(record.text(), "_.")) {
+    return std::nullopt;
+  }
+  const std::optional<Buffer> fields = record.FindBuffer(Role::kFields, false);
+  return Fact(record.text(), fields ? fields->data : Bytes());
+}
+
+std::optional<FactField> Fact::TakeField(Bytes& fields) {
+  if (fields.size() < sizeof(FieldHeader)) return std::nullopt;
+  const auto header = Load<FieldHeader>(fields.data());
+  const size_t value_at = sizeof header + header.name_size;
+  if (value_at + header.value_size > fields.size()) return std::nullopt;
+  FactField field{AsText(fields.subspan(sizeof header, header.name_size))};
+  if (!IsName(field.name, "_")) return std::nullopt;
+  const Bytes value = fields.subspan(value_at, header.value_size);
+  fields = fields.subspan(value_at + value.size());
+  // A type from a later release stays unknown.
+  if (IsNumeric(header.type) && value.size() == sizeof field.number) {
+    field.type = header.type;
+    field.number = Load<uint64_t>(value.data());
+  } else if (header.type == FactType::kText || header.type == FactType::kTexts) {
+    field.type = header.type;
+    field.text = AsText(value);
+  }
+  return field;
+}
+
+std::optional<FactField> Fact::Find(std::string_view name) const {
+  Bytes rest = fields_;
+  while (std::optional<FactField> field = TakeField(rest)) {
+    if (field->name == name) return field;
+  }
+  return std::nullopt;
+}
+
+std::optional<uint64_t> Fact::Number(std::string_view name) const {
+  const std::optional<FactField> field = Find(name);
+  return field && IsNumeric(field->type) ? std::optional(field->number) : std::nullopt;
+}
+
+std::string_view Fact::Text(std::string_view name) const {
+  const std::optional<FactField> field = Find(name);
+  return field && field->type == FactType::kText ? field->text : std::string_view();
+}
+
+FactBuilder& FactBuilder::Add(std::string_view name, FactType type, std::string_view value) {
+  fields_ += AsText(BytesOf(
+      FieldHeader{type, static_cast<uint8_t>(name.size()), static_cast<uint32_t>(value.size())}));
+  (fields_ += name) += value;
+  return *this;
+}
+
+FactBuilder& FactBuilder::AddNumber(std::string_view name, FactType type,
+                                    std::optional<uint64_t> value) {
+  return value ? Add(name, type, AsText(BytesOf(*value))) : Unknown(name);
+}
+
+size_t FactBuilder::Room() const {
+  return kMaxFieldsSize - std::min(kMaxFieldsSize, fields_.size());
+}
+
+FactBuilder& FactBuilder::Number(std::string_view name, std::optional<uint64_t> value) {
+  return AddNumber(name, FactType::kNumber, value);
+}
+
+FactBuilder& FactBuilder::Signed(std::string_view name, std::optional<int64_t> value) {
+  return AddNumber(name, FactType::kSigned, value);
+}
+
+FactBuilder& FactBuilder::Wide(std::string_view name, std::optional<uint64_t> value) {
+  return AddNumber(name, FactType::kWide, value);
+}
+
+FactBuilder& FactBuilder::Bool(std::string_view name, std::optional<bool> value) {
+  return AddNumber(name, FactType::kBool, value);
+}
+
+FactBuilder& FactBuilder::Text(std::string_view name, std::string_view value) {
+  cut_ |= value.size() > Room();
+  return value.empty() ? Unknown(name) : Add(name, FactType::kText, value.substr(0, Room()));
+}
+
+FactBuilder& FactBuilder::Texts(std::string_view name, std::span<const std::string> values) {
+  std::string joined;
+  for (const std::string& value : values) {
+    if (joined.size() + value.size() >= Room()) {
+      cut_ = true;
+      break;
+    }
+    (joined += UpToNul(value)) += '\0';
+  }
+  return Add(name, FactType::kTexts, joined);
+}
+
+FactBuilder& FactBuilder::Unknown(std::string_view name) {
+  return Add(name, FactType::kUnknown, "");
+}
+
+void FactBuilder::AddTo(RecordBuilder& record) const {
+  record.AddText(kind_);
+  const std::string mark = cut_ ? FactBuilder(type_, "").Bool("cut", true).fields_ : "";
+  record.AddBuffer({.role = Role::kFields}, AsBytes(fields_ + mark));
+}
+
+}  // namespace nvtap
