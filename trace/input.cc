@@ -13,7 +13,7 @@
 namespace nvtap {
 namespace {
 
-using std::string_view_literals::operator""sv;
+using namespace std::string_view_literals;
 
 constexpr size_t kReadSize = 256 << 10;
 // More than anyone stacks by accident; a file can be made to unpack to itself.

@@ -9,7 +9,7 @@
 namespace nvtap {
 namespace {
 
-using std::string_view_literals::operator""sv;
+using namespace std::string_view_literals;
 
 // How much of a program's output may come before the first line of its log.
 constexpr uint64_t kMaxPreamble = 16 << 20;
