@@ -22,7 +22,10 @@ struct CommandName {
   std::optional<uint32_t> request_number;  // Each number is here only if it has no name.
   std::optional<uint32_t> id;
 
-  auto operator<=>(const CommandName&) const = default;
+  bool operator<(const CommandName& other) const {
+    return std::tie(request, name, request_number, id) <
+           std::tie(other.request, other.name, other.request_number, other.id);
+  }
 };
 
 // One call, without its payloads.

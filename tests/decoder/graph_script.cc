@@ -192,6 +192,14 @@ void Script::SetUpGpus() {
   }
 }
 
+uint64_t Script::BecomeOtherProcess() {
+  const uint64_t earlier_file = control_file;
+  header.pid = 200;
+  client = kOtherClient;
+  SetUpGpus();
+  return earlier_file;
+}
+
 void Script::MakeContext(uint32_t handle, uint32_t gpu) {
   Alloc(kDevice + gpu, handle, "KEPLER_CHANNEL_GROUP_A",
         {{"hVASpace", kVaSpace + gpu}, {"engineType", 1}});

@@ -28,6 +28,7 @@ using Lines = std::vector<std::string>;
 
 // What SetUpGpus makes. The second GPU's handles are one higher.
 inline constexpr uint32_t kClient = 0xc1d00001;
+inline constexpr uint32_t kOtherClient = 0xc1d00002;
 inline constexpr uint32_t kDevice = 0x10;
 inline constexpr uint32_t kSubdevice = 0x20;
 inline constexpr uint32_t kVaSpace = 0x30;
@@ -78,6 +79,8 @@ class Script {
 
   // Opens both files, and makes `client` with two GPUs as cuInit does.
   void SetUpGpus();
+  // Does the same as pid 200 with kOtherClient, and returns the earlier control file.
+  uint64_t BecomeOtherProcess();
   // A group at `handle`, with a channel at + 1 and a compute object at + 2.
   void MakeContext(uint32_t handle, uint32_t gpu = 0);
 
