@@ -191,8 +191,8 @@ static __always_inline bool CopyParams(struct Scratch* scratch, struct Thread* t
     size = plan->size;
   }
   if (address == 0 || size == 0) return true;
-  // Serialised parameters hold in line what the struct would point to.
-  const bool withheld = serialized && plan && plan->points_to_workload_data;
+  const bool withheld =
+      plan && plan->withhold >= (serialized ? kWithholdIfSerialized : kWithholdAlways);
   AddBuffer(scratch, kRoleParams | (withheld ? kCopyWithheld << 8 : 0), 0, address, size);
   if (plan && plan->struct_plan && !serialized && size == plan->size) {
     FollowStruct(scratch, thread, kRoleParamsPointee, plan->struct_plan);

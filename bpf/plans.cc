@@ -39,7 +39,7 @@ class Planner {
     for (const Request& request : abi_.requests()) AddRequest(request);
     for (const Control& control : abi_.controls()) {
       const ParamsPlan plan = PlanParams(control.params, WantsName(control.name));
-      if (plan.struct_plan != 0 || plan.points_to_workload_data != 0 || plan.wanted != 0) {
+      if (plan.struct_plan != 0 || plan.withhold != kWithholdNever || plan.wanted != 0) {
         plans_.params[uint64_t{kLinkControl} << 32 | control.number] = plan;
       }
     }
@@ -87,7 +87,10 @@ class Planner {
   ParamsPlan PlanParams(const Layout* layout, bool wanted) {
     if (layout == nullptr) return {.wanted = wanted};
     const CapturePlan capture = PlanCapture(*layout);
-    return {layout->size, AddStruct(capture), capture.points_to_workload_data, wanted};
+    const uint8_t withhold = capture.holds_secret              ? kWithholdAlways
+                             : capture.points_to_workload_data ? kWithholdIfSerialized
+                                                               : kWithholdNever;
+    return {layout->size, AddStruct(capture), withhold, wanted};
   }
 
   void AddRequest(const Request& request) {

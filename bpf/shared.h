@@ -146,11 +146,14 @@ struct RequestPlan {
   __u8 unwanted;
 };
 
+// Serialised parameters hold in line what the struct would point to.
+enum { kWithholdNever, kWithholdIfSerialized, kWithholdAlways };
+
 // A control or class, under the key link << 32 | id. Most controls need none.
 struct ParamsPlan {
   __u32 size;
   __u16 struct_plan;
-  __u8 points_to_workload_data;
+  __u8 withhold;
   __u8 wanted;
 };
 

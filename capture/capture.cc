@@ -79,7 +79,8 @@ class Capture::State {
       return tracer_->ExitWasLost(tid, began_ns);
     });
     records_->WriteNote(RecordType::kStart, tracer_->NowNs(),
-                        BytesOf(StartBody{Source::kCapture, options_.snaplen}), Description());
+                        BytesOf(StartBody{Source::kCapture, options_.snaplen}), Description(),
+                        stand_in_ || !options_.devices.empty() ? uint32_t{kStandIn} : 0);
     RETURN_IF_ERROR(Begin());
     on_ready();
     const absl::Status status = Watch();
@@ -122,8 +123,7 @@ class Capture::State {
   std::string Description() const {
     utsname system{};
     uname(&system);
-    return Cat("kernel=", system.release, "\nrings=", tracer_->reader().rings().size(), "\n",
-               stand_in_ || !options_.devices.empty() ? "stand-in=true\n" : "");
+    return Cat("kernel=", system.release, "\nrings=", tracer_->reader().rings().size(), "\n");
   }
 
   absl::Status Begin() {

@@ -64,8 +64,9 @@ void EventRecords::Write(const Event& event, Bytes buffers, const CallEnd& end) 
   sink_.Write(builder_.Finish());
 }
 
-void EventRecords::WriteNote(RecordType type, uint64_t time_ns, Bytes body, std::string_view text) {
-  Start(header_, type, time_ns, body);
+void EventRecords::WriteNote(RecordType type, uint64_t time_ns, Bytes body, std::string_view text,
+                             uint32_t flags) {
+  Start(HeaderOf({}, 0, flags), type, time_ns, body);
   if (!text.empty()) builder_.AddText(text);
   sink_.Write(builder_.Finish());
 }

@@ -34,7 +34,8 @@ class EventRecords {
   void SetDriver(std::string_view version) { SetText(header_.driver, version); }
   void Write(const Event& event, Bytes buffers, const CallEnd& end);
   // For records that belong to no process.
-  void WriteNote(RecordType type, uint64_t time_ns, Bytes body, std::string_view text = "");
+  void WriteNote(RecordType type, uint64_t time_ns, Bytes body, std::string_view text = "",
+                 uint32_t flags = 0);
   // `task` and `tid` may be 0. `flags` are RecordFlags.
   void WriteFact(const FactBuilder& fact, uint64_t time_ns, const EventTask& task = {},
                  uint32_t tid = 0, uint32_t flags = 0);

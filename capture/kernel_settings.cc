@@ -51,7 +51,7 @@ absl::StatusOr<Settings> MakeSettings(const CaptureOptions& options,
 }
 
 CommandFilter PushDown(const Filter& filter, Settings& settings) {
-  const IoctlConditions conditions;
+  const IoctlConditions conditions = filter.ioctl_conditions();
   settings.wanted_pid_count = Fill(conditions.pids, settings.wanted_pids,
                                    [](uint32_t pid, uint32_t& target) { target = pid; });
   settings.wanted_comm_count =
@@ -61,8 +61,8 @@ CommandFilter PushDown(const Filter& filter, Settings& settings) {
   settings.wanted_device_count =
       Fill(conditions.devices, settings.wanted_devices,
            [](Device device, EventDevice& target) { target = ToEventDevice(device); });
-  (void)filter;
-  return {};
+  return {[filter](std::string_view request) { return filter.MayMatchRequest(request); },
+          [filter](std::string_view name) { return filter.MayMatchName(name); }};
 }
 
 }  // namespace nvtap

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "host/processes.h"
+#include "ioctl-defs/capture_plan.h"
 
 namespace nvtap {
 namespace {
@@ -83,7 +84,11 @@ class BlockedPayload {
     const uint64_t address = Read(link.pointer, args);
     uint32_t size = Read(link.size, args);
     if (address == 0) return;
-    if ((Read(link.flags, args) & link.serialized_flag) != 0) {
+    const Control* control =
+        link.kind == ParamsLink::Kind::kControl ? abi.FindControl(Read(link.id, args)) : nullptr;
+    if ((Read(link.flags, args) & link.serialized_flag) != 0 ||
+        (control != nullptr && control->params != nullptr &&
+         PlanCapture(*control->params).holds_secret)) {
       builder_.AddBuffer({.role = Role::kParams, .flags = kWithheld, .size = size}, {});
       return;
     }

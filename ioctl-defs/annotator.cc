@@ -86,6 +86,7 @@ class Annotator {
     if (verb == "descriptor") {
       return SetMeaning(field, Meaning::kDescriptor, is_word && field.count == 0);
     }
+    if (verb == "secret") return SetMeaning(field, Meaning::kSecret, true);
     if (verb == "workload-data") {
       field.pointee.reset();
       return SetMeaning(field, Meaning::kWorkloadData, field.element_size == 8);

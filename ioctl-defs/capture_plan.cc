@@ -7,10 +7,9 @@
 namespace nvtap {
 namespace {
 
-bool PointsToWorkloadData(const Layout& layout) {
-  return std::ranges::any_of(layout.fields, [](const Field& field) {
-    return field.meaning == Meaning::kWorkloadData ||
-           (field.layout != nullptr && PointsToWorkloadData(*field.layout));
+bool Holds(const Layout& layout, Meaning meaning) {
+  return std::ranges::any_of(layout.fields, [&](const Field& field) {
+    return field.meaning == meaning || (field.layout != nullptr && Holds(*field.layout, meaning));
   });
 }
 
@@ -42,7 +41,8 @@ void Walk(const Layout& layout, const Slot& place, const PointerPlan& condition,
 }  // namespace
 
 CapturePlan PlanCapture(const Layout& layout) {
-  CapturePlan plan{.points_to_workload_data = PointsToWorkloadData(layout)};
+  CapturePlan plan{.points_to_workload_data = Holds(layout, Meaning::kWorkloadData),
+                   .holds_secret = Holds(layout, Meaning::kSecret)};
   if (!layout.is_union) Walk(layout, {}, {}, plan);
   return plan;
 }

@@ -22,6 +22,7 @@ struct CapturePlan {
   std::vector<PointerPlan> pointers;
   Slot descriptor;  // Names another open file of the caller.
   bool points_to_workload_data = false;
+  bool holds_secret = false;
 };
 
 CapturePlan PlanCapture(const Layout& layout);

@@ -56,6 +56,7 @@ enum class Meaning : uint8_t {
   kControl,
   kDescriptor,
   kWorkloadData,  // A pointer that must never be followed.
+  kSecret,        // Keys or a workload's data in line: the whole struct stays out of traces.
 };
 
 // A place in a struct, bound by name once per driver version and then read without look-ups. A

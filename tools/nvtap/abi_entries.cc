@@ -35,6 +35,8 @@ std::string_view MeaningName(Meaning meaning) {
       return " control";
     case Meaning::kDescriptor:
       return " descriptor";
+    case Meaning::kSecret:
+      return " secret";
     case Meaning::kWorkloadData:
       return " never-followed";
     case Meaning::kPlain:

@@ -73,7 +73,7 @@ absl::StatusOr<int> Run(const LiveCommand& command) {
   ASSIGN_OR_RETURN(const CaptureOptions options, MakeCaptureOptions(command));
   Catalog catalog;
   RETURN_IF_ERROR(ApplyTableOptions(command.tables, catalog));
-  const Filter filter;
+  ASSIGN_OR_RETURN(const Filter filter, Filter::Compile(output.filter, catalog));
   const bool needs_every_call = output.ops || output.summary || output.objects;
   const bool pushes_down = !output.filter.empty() && !needs_every_call;
   ASSIGN_OR_RETURN(const std::unique_ptr<Capture> capture,
