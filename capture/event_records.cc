@@ -21,6 +21,13 @@ RecordHeader EventRecords::HeaderOf(const EventTask& task, uint32_t tid, uint32_
   return header;
 }
 
+void EventRecords::WriteOwned(RecordType type, uint64_t time_ns, const EventTask& task,
+                              uint32_t flags, Bytes body, std::span<const Buffer> buffers) {
+  Start(HeaderOf(task, 0, flags), type, time_ns, body);
+  for (const Buffer& buffer : buffers) builder_.AddBuffer(buffer.header, buffer.data);
+  sink_.Write(builder_.Finish());
+}
+
 void EventRecords::WriteFact(const FactBuilder& fact, uint64_t time_ns, const EventTask& task,
                              uint32_t tid, uint32_t flags) {
   Start(HeaderOf(task, tid, flags), fact.type(), time_ns, {});

@@ -39,6 +39,9 @@ class EventRecords {
   // `task` and `tid` may be 0. `flags` are RecordFlags.
   void WriteFact(const FactBuilder& fact, uint64_t time_ns, const EventTask& task = {},
                  uint32_t tid = 0, uint32_t flags = 0);
+  // For any other record of a process.
+  void WriteOwned(RecordType type, uint64_t time_ns, const EventTask& task, uint32_t flags,
+                  Bytes body, std::span<const Buffer> buffers = {});
 
   // Of the record written last, so that a later one can name it.
   uint64_t sequence() const { return header_.sequence; }

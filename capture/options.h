@@ -23,6 +23,9 @@ struct CaptureOptions {
   uint64_t duration_ns = 0;  // 0: no limit.
   uint32_t ring_count = 0;   // Both as in RingOptions.
   uint32_t ring_size = 0;
+  std::string xids = "auto";  // Or "off", "tracepoint", or the path of a kernel log.
+  bool uvm_events = false;
+  uint32_t uvm_queue = 1 << 17;  // Entries, for each UVM file.
   bool command_output_to_stderr = false;
   std::function<void(const std::string&)> warn;  // Called on the capture's own thread.
 };

@@ -69,12 +69,12 @@ std::string_view RecordTypeName(RecordType type) {
 
 std::string_view LossCauseName(LossCause cause) {
   static constexpr std::string_view kNames[] = {"ring_full", "exit_lost", "hook_missed",
-                                                "bad_input"};
+                                                "bad_input", "uvm_dropped"};
   return NameAt(kNames, cause);
 }
 
 std::string_view SourceName(Source source) {
-  static constexpr std::string_view kNames[] = {"capture", "call_log", "strace_log"};
+  static constexpr std::string_view kNames[] = {"capture", "call_log", "strace_log", "kernel_log"};
   return NameAt(kNames, source);
 }
 

@@ -1,1 +1,1 @@
-nvtap_library(nvtap_trace nvtap_defs simdjson::simdjson PkgConfig::zstd ZLIB::ZLIB)
+nvtap_library(nvtap_trace nvtap_defs absl::time simdjson::simdjson PkgConfig::zstd ZLIB::ZLIB)

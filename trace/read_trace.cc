@@ -2,6 +2,8 @@
 
 #include "trace/call_log.h"
 #include "trace/call_log_entry.h"
+#include "trace/kernel_log.h"
+#include "trace/kernel_log_line.h"
 #include "trace/pcapng_reader.h"
 #include "trace/strace_line.h"
 #include "trace/strace_log.h"
@@ -43,13 +45,15 @@ absl::Status NoTrace(const Input& input, bool has_text, bool starts_like_json) {
                  " is no call log, which has one object on each line with a \"type\" ",
                  "of header, open, ioctl or close; jq -c '.[]' turns an array into lines");
   }
-  return Error(input.name(), " is no pcapng file, call log or strace log; make a trace with ",
+  return Error(input.name(),
+               " is no pcapng file, call log, strace log or kernel log; make a trace with ",
                "nvtap record -w FILE");
 }
 
 std::optional<Source> SourceOf(const Line& line, CallLogParser& parser) {
   if (parser.IsEntry(line.text)) return Source::kCallLog;
   if (IsStraceLine(line.text)) return Source::kStraceLog;
+  if (IsKernelLogLine(line.text)) return Source::kKernelLog;
   return std::nullopt;
 }
 
@@ -73,9 +77,10 @@ absl::Status ReadLog(Input& input, const Catalog& catalog, const ReadOptions& op
   }
 
   ImportedTrace trace(input, *source, options, sink);
-  const std::unique_ptr<LogImporter> importer = source == Source::kCallLog
-                                                    ? MakeCallLogImporter(catalog, trace)
-                                                    : MakeStraceImporter(catalog, trace);
+  const std::unique_ptr<LogImporter> importer =
+      source == Source::kCallLog     ? MakeCallLogImporter(catalog, trace)
+      : source == Source::kKernelLog ? MakeKernelLogImporter(catalog, trace)
+                                     : MakeStraceImporter(catalog, trace);
   size_t offset = 0;
   for (const auto& [number, size] : preamble_lines) {
     importer->Read({std::string_view(preamble).substr(offset, size), number});

@@ -39,6 +39,7 @@ enum class RecordType : uint8_t {
   kExec = 10,       // No body. The process has lost its mappings.
   kFact = 11,       // No body; trace/fact.h reads the buffers.
   kOperation = 12,  // A fact that is an operation in itself, such as a module load.
+  kUvmEvents = 13,  // UvmBody; trace/uvm_events.h reads the buffers.
 };
 
 enum RecordFlag : uint32_t {
@@ -114,6 +115,7 @@ enum class LossCause : uint32_t {
   kExitLost = 2,    // Calls that are in the trace, marked kExitLost.
   kHookMissed = 3,  // The kernel skipped a hook, for a syscall that may have been a GPU call.
   kBadInput = 4,    // Lines or packets of the source that could not be read.
+  kUvmDropped = 5,  // UVM events that found the queue full. No call is missing.
 };
 
 struct LossBody {
@@ -122,7 +124,7 @@ struct LossBody {
   uint32_t reserved = 0;
 };
 
-enum class Source : uint32_t { kCapture = 1, kCallLog = 2, kStraceLog = 3 };
+enum class Source : uint32_t { kCapture = 1, kCallLog = 2, kStraceLog = 3, kKernelLog = 4 };
 
 struct StartBody {
   Source source{};
@@ -144,6 +146,9 @@ enum class Role : uint8_t {
   kArgsPointee = 5,  // Behind the pointer at `pointer_offset` of the args.
   kParamsPointee = 6,
   kFields = 7,  // Of a fact.
+  kUvmEvents = 8,
+  kUvmRanges = 9,
+  kUvmGpus = 10,
 };
 
 enum BufferFlag : uint8_t {

@@ -104,6 +104,8 @@ void AddCaptureOptions(CLI::App& command, const std::shared_ptr<LiveCommand>& op
   command.add_option("-s,--snaplen", capture.snaplen, "Cut each payload here (default 64KiB)")
       ->transform(CLI::Validator(size).description(""))
       ->type_name("SIZE");
+  command.add_option("--xids", capture.xids, "auto, off, tracepoint, or a kernel log to follow")
+      ->type_name("SOURCE");
   command.add_option("--rings", capture.ring_count, "Kernel rings (default: one for 8 CPUs)")
       ->type_name("N");
   command.add_option("--ring-size", capture.ring_size, "Of each ring (default 16MiB to 64MiB)")
@@ -139,7 +141,8 @@ void AddRecord(CLI::App& app, Action& action) {
 
 void AddRead(CLI::App& app, Action& action) {
   const auto options = std::make_shared<ReadCommand>();
-  CLI::App& read = *app.add_subcommand("read", "Decode a pcapng file, call log or strace log");
+  CLI::App& read =
+      *app.add_subcommand("read", "Decode a pcapng file, call log, strace log or kernel log");
   read.footer(kReadExamples);
   read.add_option("FILE", options->input, "May be compressed; - is standard input")
       ->type_name("")
