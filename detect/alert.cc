@@ -1,0 +1,112 @@
+#include "detect/alert.h"
+
+#include "absl/time/time.h"
+#include "decoder/json_members.h"
+
+namespace nvtap {
+namespace {
+
+void AppendField(std::string& out, std::string_view name, std::string_view text) {
+  if (text.empty()) return;
+  const char* quote = text.find(' ') != std::string_view::npos ? "\"" : "";
+  out += Cat(" ", name, "=", quote, Printable(text), quote);
+}
+
+std::string TextOf(const Evidence& evidence) {
+  if (const auto* number = std::get_if<uint64_t>(&evidence.value)) return Cat(*number);
+  if (const auto* text = std::get_if<std::string>(&evidence.value)) return *text;
+  std::string joined;
+  for (const std::string& item : std::get<std::vector<std::string>>(evidence.value)) {
+    joined += Cat(joined.empty() ? "" : ",", item);
+  }
+  return joined;
+}
+
+void AppendJsonValue(std::string& out, const Evidence& evidence) {
+  if (const auto* number = std::get_if<uint64_t>(&evidence.value)) {
+    AppendDecimal(out, *number);
+  } else if (const auto* text = std::get_if<std::string>(&evidence.value)) {
+    AppendJsonString(out, *text);
+  } else {
+    out += '[';
+    for (const std::string& item : std::get<std::vector<std::string>>(evidence.value)) {
+      if (out.back() != '[') out += ',';
+      AppendJsonString(out, item);
+    }
+    out += ']';
+  }
+}
+
+void AddContainer(std::string& out, const AlertContainer& container) {
+  Members members(out);
+  if (container.id.empty()) return members.Null("container");
+  members.Key("container") += "{\"id\":";
+  AppendJsonString(out, container.id);
+  members.Text("engine", container.engine);
+  members.Text("name", container.name);
+  members.Text("image", container.image);
+  members.Text("pod", container.pod);
+  members.Text("namespace", container.pod_namespace);
+  members.Text("pod_uid", container.pod_uid);
+  out += '}';
+}
+
+}  // namespace
+
+void AppendTextLine(std::string& out, const Alert& alert) {
+  if (alert.time_ns != 0) {
+    out += absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ ",
+                            absl::FromUnixNanos(static_cast<int64_t>(alert.time_ns)),
+                            absl::UTCTimeZone());
+  }
+  out += Cat(SeverityName(alert.severity), " ", alert.rule, ": ", alert.sentence);
+  if (alert.count > 1) out += Cat(" count=", alert.count);
+  const AlertContainer& container = alert.container;
+  AppendField(out, "node", alert.node);
+  AppendField(out, "container", std::string_view(container.id).substr(0, 12));
+  AppendField(out, "image", container.image);
+  if (!container.pod.empty()) {
+    AppendField(out, "pod", Cat(container.pod_namespace, "/", container.pod));
+  }
+  AppendField(out, "gpu", alert.gpu_pci.empty() ? alert.gpu_uuid : alert.gpu_pci);
+  AppendField(out, "profile", alert.profile);
+  for (const Evidence& evidence : alert.evidence) AppendField(out, evidence.name, TextOf(evidence));
+  if (alert.sequence != 0) out += Cat(" seq=", alert.sequence);
+  if (alert.stand_in) out += " [stand-in]";
+  out += '\n';
+}
+
+void AppendJsonLine(std::string& out, const Alert& alert) {
+  out += R"({"type":"alert")";
+  Members members(out);
+  members.Text("rule", alert.rule);
+  members.Name("severity", SeverityName(alert.severity));
+  members.Text("message", alert.sentence);
+  members.Text("id", alert.id);
+  members.Number("count", alert.count);
+  members.Number("ts_ns", alert.time_ns, alert.time_ns != 0);
+  members.Number("first_ts_ns", alert.first_time_ns, alert.first_time_ns != 0);
+  members.Number("seq", alert.sequence, alert.sequence != 0);
+  members.Text("node", alert.node);
+  const AlertProcess& process = alert.process;
+  members.Number("pid", process.pid, process.pid != 0);
+  members.Text("comm", process.comm);
+  members.Text("exe", process.exe);
+  members.Text("script", process.script);
+  members.Number("uid", process.uid);
+  members.Number("cgroup_id", process.cgroup_id, process.cgroup_id != 0);
+  AddContainer(out, alert.container);
+  members.Text("gpu_uuid", alert.gpu_uuid);
+  members.Text("gpu_pci", alert.gpu_pci);
+  members.Text("profile", alert.profile);
+  members.Bool("stand_in", alert.stand_in);
+  members.Key("evidence") += '{';
+  for (const Evidence& evidence : alert.evidence) {
+    if (&evidence != alert.evidence.data()) out += ',';
+    out += Cat("\"", evidence.name, "\":");
+    AppendJsonValue(out, evidence);
+  }
+  out += "}}\n";
+}
+
+}  // namespace nvtap

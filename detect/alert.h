@@ -1,0 +1,94 @@
+#ifndef NVTAP_DETECT_ALERT_H_
+#define NVTAP_DETECT_ALERT_H_
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "base/status.h"
+
+namespace nvtap {
+
+enum class Severity : uint8_t { kInformational, kNotice, kWarning, kCritical };
+inline constexpr std::array<std::string_view, 4> kSeverityNames = {"informational", "notice",
+                                                                   "warning", "critical"};
+inline std::string_view SeverityName(Severity severity) {
+  return kSeverityNames[static_cast<size_t>(severity)];
+}
+
+// Throughout, an empty text is unknown. Texts are raw bytes that a traced process may have chosen,
+// so every output escapes them.
+
+struct AlertProcess {
+  uint32_t pid = 0;  // 0: unknown, or the alert is about no process.
+  std::string comm;
+  std::string exe;
+  std::string script;
+  std::optional<uint32_t> uid;
+  uint64_t cgroup_id = 0;
+};
+
+struct AlertContainer {
+  std::string id;  // Empty outside a container.
+  std::string engine;
+  std::string name;
+  std::string image;
+  std::string pod;
+  std::string pod_namespace;
+  std::string pod_uid;
+};
+
+struct Evidence {
+  std::string name;  // Lower-case letters, digits and "_". Unique within an alert.
+  std::variant<uint64_t, std::string, std::vector<std::string>> value;
+};
+
+struct Alert {
+  std::string rule;  // Lower-case letters, digits and "-".
+  Severity severity{};
+  std::string sentence;  // One line of printable ASCII.
+  // Trace time, since the Unix epoch, of the last and first occurrence. 0 if the trace has no
+  // clock.
+  uint64_t time_ns = 0;
+  uint64_t first_time_ns = 0;
+  // A first occurrence is sent at once, with count 1. Its repeats follow later as one alert with
+  // the same id, whose count includes the first.
+  uint64_t count = 1;
+  std::string id;  // 16 hex digits. The same for the same trace and policy.
+
+  std::string node;
+  AlertProcess process;
+  AlertContainer container;
+  std::string gpu_uuid;
+  std::string gpu_pci;
+  std::string profile;    // The policy's profile that applied, if one did.
+  bool stand_in = false;  // No real GPU was involved.
+
+  std::vector<Evidence> evidence;
+  uint64_t trace_id = 0;
+  uint64_t sequence = 0;  // Of the record that raised the first occurrence.
+};
+
+// All sinks of a run are called from one thread, which is not the one that takes records. A sink
+// that waits holds up the others, so one that uses the network has a thread of its own.
+class AlertSink {
+ public:
+  virtual ~AlertSink() = default;
+  virtual void Write(const Alert& alert) = 0;
+  // No further alert is waiting.
+  virtual void Flush() {}
+  // Called once, from any thread, after the last Write. An error makes the exit status 2.
+  virtual absl::Status Finish() { return absl::OkStatus(); }
+};
+
+// Each appends one line. docs/detection.md explains them.
+void AppendTextLine(std::string& out, const Alert& alert);
+void AppendJsonLine(std::string& out, const Alert& alert);
+
+}  // namespace nvtap
+
+#endif  // NVTAP_DETECT_ALERT_H_
