@@ -1,1 +1,1 @@
-nvtap_library(nvtap_host nvtap_defs)
+nvtap_library(nvtap_host nvtap_trace)
