@@ -1,0 +1,1 @@
+nvtap_tests(audit_test nvtap_host)
