@@ -1,10 +1,6 @@
 #include "ioctl-defs/embedded.h"
 
-#define EMBED(name, path)                                                                \
-  asm(".pushsection .rodata\nnvtap_" #name "_begin:\n.incbin \"" path "\"\nnvtap_" #name \
-      "_end:\n.popsection");                                                             \
-  extern "C" const char nvtap_##name##_begin[], nvtap_##name##_end[]
-#define CONTENTS(name) std::string_view(nvtap_##name##_begin, nvtap_##name##_end)
+#include "base/embed.h"
 
 EMBED(annotations, "annotations.txt");
 EMBED(versions, "tables/versions.txt");
