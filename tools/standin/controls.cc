@@ -9,7 +9,6 @@
 namespace nvtap::standin {
 namespace {
 
-constexpr char kGpuName[] = "nvtap stand-in";
 constexpr uint32_t kNone = UINT32_MAX;
 constexpr uint32_t kGpcs = 2;
 constexpr uint32_t kTpcsPerGpc = 4;
@@ -128,14 +127,9 @@ void IdInfo(const ControlCall& call) {
 
 void FillUuid(const Fields& params, uint32_t gpu, std::string_view data, std::string_view length) {
   constexpr uint64_t kBinaryFormat = 2;
-  const std::array<uint8_t, 16> uuid = GpuUuid(gpu);
-  std::string answer(AsText(uuid));
-  if ((params.Get("flags") & kBinaryFormat) == 0) {
-    answer.clear();
-    AppendHexBytes(answer, uuid);
-    for (const size_t dash : {20, 16, 12, 8}) answer.insert(dash, "-");
-    answer = Cat("GPU-", answer, std::string_view("\0", 1));
-  }
+  const std::string answer = (params.Get("flags") & kBinaryFormat) != 0
+                                 ? std::string(AsText(GpuUuid(gpu)))
+                                 : GpuUuidText(gpu) + '\0';
   params.SetBytes(data, AsBytes(answer));
   params.Set(length, answer.size());
 }

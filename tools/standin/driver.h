@@ -14,6 +14,8 @@ class Driver {
   virtual ~Driver() = default;
 
   virtual std::vector<Device> Devices() const = 0;
+  // How many of the GPUs of gpu.h it has. A recording's GPUs are not those.
+  virtual uint32_t ModelledGpus() const { return 0; }
   virtual int Open(Device /*device*/) { return 0; }
   // The last descriptor and the last mapping of a file have gone.
   virtual void Release(uint64_t /*file*/) {}

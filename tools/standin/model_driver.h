@@ -17,6 +17,7 @@ class ModelDriver : public Driver {
       : version_(std::move(version)), abi_(abi), gpus_(gpus) {}
 
   std::vector<Device> Devices() const override;
+  uint32_t ModelledGpus() const override { return gpus_; }
   void Release(uint64_t file) override;
   int Answer(Ioctl& call) override;
   bool ExpectsWork() const override { return has_channels_; }

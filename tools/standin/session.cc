@@ -11,6 +11,7 @@
 
 #include "tools/standin/device_fs.h"
 #include "tools/standin/private_dev.h"
+#include "tools/standin/proc_files.h"
 
 namespace nvtap::standin {
 namespace {
@@ -50,6 +51,7 @@ void RaiseDescriptorLimit() {
 absl::StatusOr<int> RunSession(const std::string& version, const Abi& abi, Driver& driver,
                                Faults& faults, const std::function<int()>& child) {
   ASSIGN_OR_RETURN(UniqueFd connection, EnterPrivateDev(version, driver.Devices()));
+  RETURN_IF_ERROR(ShowProcFiles(version, driver.ModelledGpus()));
   const int fuse_fd = connection.get();
 
   sigset_t handled;
