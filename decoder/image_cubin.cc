@@ -102,7 +102,9 @@ class Cubin {
                        kind.ends_with(".text") || kind.starts_with(".nv.constant") ||
                        kind == ".nv.global";
       if (!is_code[index]) continue;
-      contents[index] = hash.AddText(kind).AddNumber(section.sh_size).Add(Contents(index)).Finish();
+      // This kind begins with another section's index, which debugging sections shift.
+      const Bytes bytes = Slice(Contents(index), kind == ".nv.capmerc.text" ? sizeof(uint32_t) : 0);
+      contents[index] = hash.AddText(kind).AddNumber(section.sh_size).Add(bytes).Finish();
     }
 
     std::vector<Digest> parts;

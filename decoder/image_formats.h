@@ -39,6 +39,8 @@ absl::StatusOr<uint64_t> MeasureCubin(ImageSource& source);
 absl::Status DescribeCubin(Bytes bytes, ImageReading& reading, GpuCode& code);
 
 bool IsPtx(Bytes start);
+// Empty unless `start` is PTX whose header names one.
+std::string_view PtxTarget(Bytes start);
 absl::StatusOr<uint64_t> MeasurePtx(ImageSource& source);
 absl::Status DescribePtx(Bytes bytes, ImageReading& reading, GpuCode& code);
 

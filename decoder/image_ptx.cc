@@ -137,13 +137,19 @@ class CodeDigest {
   absl::flat_hash_map<absl::string_view, size_t> renamed_;
 };
 
-// Empty if the header names none.
-std::string_view TargetOf(std::string_view text) {
+bool TakeVersion(Tokens& tokens) { return tokens.Take() == ".version" && IsNumber(tokens.Take()); }
+
+}  // namespace
+
+bool IsPtx(Bytes start) {
+  Tokens tokens(UpToNul(AsText(start)));
+  return TakeVersion(tokens);
+}
+
+std::string_view PtxTarget(Bytes start) {
   constexpr size_t kMaxTargetSize = 16;
-  Tokens tokens(text);
-  tokens.Take();
-  tokens.Take();
-  if (tokens.Take() != ".target") return {};
+  Tokens tokens(AsText(start));
+  if (!TakeVersion(tokens) || tokens.Take() != ".target") return {};
   do {
     const std::string_view target = tokens.Take();
     if ((target.starts_with("sm_") || target.starts_with("compute_")) &&
@@ -152,13 +158,6 @@ std::string_view TargetOf(std::string_view text) {
     }
   } while (tokens.Take() == ",");
   return {};
-}
-
-}  // namespace
-
-bool IsPtx(Bytes start) {
-  Tokens tokens(UpToNul(AsText(start)));
-  return tokens.Take() == ".version" && IsNumber(tokens.Take());
 }
 
 absl::StatusOr<uint64_t> MeasurePtx(ImageSource& source) {
@@ -170,7 +169,7 @@ absl::StatusOr<uint64_t> MeasurePtx(ImageSource& source) {
 }
 
 absl::Status DescribePtx(Bytes bytes, ImageReading& reading, GpuCode& code) {
-  const std::string_view target = TargetOf(AsText(bytes));
+  const std::string_view target = PtxTarget(bytes);
   if (target.empty()) return Error("the PTX has no .target after its .version");
   code.archs = {std::string(target)};
   if (!reading.hash) return absl::OkStatus();

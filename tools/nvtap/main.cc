@@ -7,6 +7,7 @@
 #include "tools/nvtap/abi_command.h"
 #include "tools/nvtap/console.h"
 #include "tools/nvtap/live_command.h"
+#include "tools/nvtap/modules_command.h"
 #include "tools/nvtap/read_command.h"
 
 namespace nvtap {
@@ -41,6 +42,11 @@ constexpr char kReadExamples[] = R"(Examples:
   nvtap read run.pcapng --filter 'name contains FIFO and status != NV_OK'
   nvtap read calls.jsonl --driver 555.42.02 -w calls.pcapng
   strace -f ./app 2>&1 | nvtap read - --json)";
+
+constexpr char kModulesExamples[] = R"(Examples:
+  nvtap modules -v kernels.fatbin        digests and kernel names of each entry
+  nvtap modules --no-hash libcublasLt.so.13
+  nvtap modules --json rootfs/ >baseline.jsonl)";
 
 constexpr char kAbiExamples[] = R"(Examples:
   nvtap abi list
@@ -155,6 +161,23 @@ void AddRead(CLI::App& app, Action& action) {
       [options, &action] { action = [options] { return ExitStatusOf(RunRead(*options)); }; });
 }
 
+void AddModules(CLI::App& app, Action& action) {
+  const auto options = std::make_shared<ModulesCommand>();
+  CLI::App& modules = *app.add_subcommand("modules", "List and hash the GPU code in files");
+  modules.footer(kModulesExamples);
+  modules.add_option("PATH", options->scan.paths, "Programs, libraries, loose images or folders")
+      ->type_name("")
+      ->required();
+  modules.add_flag("--json", options->json, "Print one JSON object per line");
+  modules.add_flag("-v,--verbose", options->verbose, "Also print code digests and kernel names");
+  modules.add_flag_callback(
+      "--no-hash", [options] { options->scan.hash = false; }, "Only list, which is much faster");
+  modules.add_option("-j,--jobs", options->scan.jobs, "Threads (default: one for a CPU, up to 16)")
+      ->type_name("N")
+      ->check(CLI::Range(1, 256).description(""));
+  modules.callback([options, &action] { action = [options] { return RunModules(*options); }; });
+}
+
 void AddAbi(CLI::App& app, Action& action) {
   const auto options = std::make_shared<AbiCommand>();
   CLI::App& abi = *app.add_subcommand("abi", "Look into the tables of the driver versions");
@@ -196,6 +219,7 @@ int Main(int argc, char** argv) {
   AddTrace(app, action);
   AddRecord(app, action);
   AddRead(app, action);
+  AddModules(app, action);
   AddAbi(app, action);
   app.footer(kExamples);  // Last, or the sub-commands would inherit it.
 

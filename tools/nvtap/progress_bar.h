@@ -1,0 +1,31 @@
+#ifndef NVTAP_TOOLS_NVTAP_PROGRESS_BAR_H_
+#define NVTAP_TOOLS_NVTAP_PROGRESS_BAR_H_
+
+#include <chrono>
+#include <cstdint>
+#include <string_view>
+
+namespace nvtap {
+
+// On standard error, and only if that is a terminal.
+class ProgressBar {
+ public:
+  ProgressBar();
+  ProgressBar(const ProgressBar&) = delete;
+  ~ProgressBar() { Erase(); }
+
+  // Whether it is time to draw again.
+  bool Due() const;
+  void Draw(std::string_view stage, uint64_t done_bytes, uint64_t total_bytes);
+  // Before anything else is printed.
+  void Erase();
+
+ private:
+  bool on_terminal_;
+  bool drawn_ = false;
+  std::chrono::steady_clock::time_point next_drawing_;
+};
+
+}  // namespace nvtap
+
+#endif  // NVTAP_TOOLS_NVTAP_PROGRESS_BAR_H_
