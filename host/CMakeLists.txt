@@ -1,1 +1,2 @@
-nvtap_library(nvtap_host nvtap_trace)
+find_package(yaml-cpp REQUIRED)
+nvtap_library(nvtap_host nvtap_trace yaml-cpp Threads::Threads)

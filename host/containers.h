@@ -74,6 +74,14 @@ struct Container {
   GivenGpus gpus;
 };
 
+struct CgroupId {
+  uint64_t id = 0;
+  bool on_v1 = false;  // In the freezer's hierarchy.
+};
+
+// Add it to a time since boot.
+uint64_t BootEpochNs();
+
 // The machine, as seen through "/" or through --host-root. Process ids are those of its /proc.
 // Any of this may block on a hung process or file system: see host/patience.h.
 class Host {
@@ -96,6 +104,12 @@ class Host {
   // An error if there is no such process, and nullopt if it is in no container.
   absl::StatusOr<std::optional<Container>> ContainerOf(uint32_t pid) const;
   std::vector<uint32_t> ProcessesOf(const Container& container) const;
+
+  // Whether `pid` is, here, the process that started so long after boot.
+  bool IsProcess(uint32_t pid, uint64_t start_boot_ns) const;
+  // Finds init_pid and start_ns if they are unknown, and then the GPUs, with what its init shows.
+  void LookInside(const std::vector<Gpu>& gpus, Container& container) const;
+  absl::StatusOr<CgroupId> CgroupOf(const Container& container) const;
 
  private:
   Host(std::string root_path, RootFolder root)
