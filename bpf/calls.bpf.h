@@ -103,6 +103,7 @@ static __always_inline void StartIoctl(const struct Call* call, __u32 writer, __
   struct Thread* thread = SelectedThread(call->task);
   struct Scratch* scratch = thread ? StartCall(call, thread, writer) : NULL;
   if (!scratch) return;
+  if (settings.counts_ioctls) ++thread->ioctls;
   struct Event* event = &scratch->event;
   if (!WantsDevice(file.device) || !WantsTask(&event->task)) return;
   SetFile(event, thread, &file, fd);

@@ -181,6 +181,7 @@ struct Settings {
   __u32 snaplen;
   __u32 cpus_per_ring;
   __u32 wake_bytes;
+  __u32 counts_ioctls;
   __u32 can_cast;  // The kernel has bpf_rdonly_cast.
   __u32 stand_in_file_system;
   __u32 stand_in_uvm_major;

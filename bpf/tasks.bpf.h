@@ -18,6 +18,7 @@ struct Thread {
   __u64 cgroup_id;  // The one for which `selected` holds.
   __u32 pid;        // 0 until the thread is known.
   __u32 tid;
+  __u32 ioctls;                              // Counted only for --api.
   __u32 pointee_sizes[2][kMaxPlanPointers];  // At entry, behind the args and the params.
   struct EventDevice device;
   bool selected;

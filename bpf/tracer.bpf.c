@@ -1,6 +1,7 @@
 // The kernel programs. They filter, copy and count; everything else happens in the sequencer.
 
 #include "bpf/calls.bpf.h"
+#include "bpf/modules.bpf.h"
 
 char program_license[] SEC("license") = "Dual MIT/GPL";
 
@@ -20,6 +21,7 @@ int nvtap_enter(__u64* arguments) {
     EnterOpen(&call);
   } else {
     EnterMap(&call);
+    NoteMappedLibrary(&call);
   }
   return 0;
 }
@@ -32,6 +34,7 @@ int nvtap_exit(__u64* arguments) {
   if (call.syscall.kind == 0) return 0;
   if (call.syscall.kind == kEventOpen) {
     ExitOpen(&call, arguments[1]);
+    if (probes_enabled && (__s64)arguments[1] >= 0) NoteOpenedCode(arguments[1]);
   } else {
     ExitCall(&call, arguments[1]);
   }

@@ -26,6 +26,10 @@ struct CaptureOptions {
   std::string xids = "auto";  // Or "off", "tracepoint", or the path of a kernel log.
   bool uvm_events = false;
   uint32_t uvm_queue = 1 << 17;  // Entries, for each UVM file.
+  bool modules = true;
+  std::string save_modules;  // A folder, or empty.
+  bool api = false;
+  bool api_launches = false;
   bool command_output_to_stderr = false;
   std::function<void(const std::string&)> warn;  // Called on the capture's own thread.
 };

@@ -112,6 +112,14 @@ void AddCaptureOptions(CLI::App& command, const std::shared_ptr<LiveCommand>& op
       ->type_name("SIZE");
   command.add_option("--xids", capture.xids, "auto, off, tracepoint, or a kernel log to follow")
       ->type_name("SOURCE");
+  command.add_flag("!--no-modules", capture.modules, "Put no probes on libcuda")
+      ->excludes(command
+                     .add_option("--save-modules", capture.save_modules,
+                                 "Keep each loaded image here, named by its digest")
+                     ->type_name("DIR"),
+                 command.add_flag("--api", capture.api, "Record the CUDA calls that make ioctls"),
+                 command.add_flag("--api-launches", capture.api_launches,
+                                  "Also launches, copies and waits, which slows each of them"));
   command.add_option("--rings", capture.ring_count, "Kernel rings (default: one for 8 CPUs)")
       ->type_name("N");
   command.add_option("--ring-size", capture.ring_size, "Of each ring (default 16MiB to 64MiB)")

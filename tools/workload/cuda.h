@@ -57,6 +57,19 @@ inline constexpr Function<Pointer, size_t, int, Handle> kMemPrefetchAsync{"cuMem
 inline constexpr Function<Pointer, size_t, int, int> kMemAdvise{"cuMemAdvise"};
 inline constexpr Function<Handle*, const void*> kModuleLoadData{"cuModuleLoadData"};
 inline constexpr Function<Handle*, Handle, const char*> kModuleGetFunction{"cuModuleGetFunction"};
+inline constexpr Function<Handle*, const char*> kModuleLoad{"cuModuleLoad"};
+// After the image: two lists of options, each as names, values and their number.
+inline constexpr Function<Handle*, const void*, int*, void**, unsigned, int*, void**, unsigned>
+    kLibraryLoadData{"cuLibraryLoadData"};
+inline constexpr Function<Handle> kLibraryUnload{"cuLibraryUnload"};
+inline constexpr Function<unsigned, int*, void**, Handle*> kLinkCreate{"cuLinkCreate_v2"};
+inline constexpr Function<Handle, int, const void*, size_t, const char*, unsigned, int*, void**>
+    kLinkAddData{"cuLinkAddData_v2"};
+inline constexpr Function<Handle, void**, size_t*> kLinkComplete{"cuLinkComplete"};
+inline constexpr Function<Handle> kLinkDestroy{"cuLinkDestroy"};
+inline constexpr Function<Pointer, const void*, size_t> kMemcpyHtoD{"cuMemcpyHtoD_v2"};
+inline constexpr Function<void*, Pointer, size_t> kMemcpyDtoH{"cuMemcpyDtoH_v2"};
+inline constexpr Function<Handle, void (*)(void*), void*> kLaunchHostFunc{"cuLaunchHostFunc"};
 inline constexpr Function<Handle> kModuleUnload{"cuModuleUnload"};
 // The function; grid and block in three dimensions; shared bytes; stream; parameters; extras.
 inline constexpr Function<Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,

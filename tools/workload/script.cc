@@ -32,7 +32,17 @@ constexpr Syntax kSyntax[] = {
     {Action::kPeer, "peer", ":N", "let the current context reach the memory of context N"},
     {Action::kUnpeer, "unpeer", ":N", "undo that"},
     {Action::kModule, "module", "", "load a PTX module with one empty kernel"},
-    {Action::kLaunch, "launch", "", "launch that kernel and wait for it"},
+    {Action::kLaunch, "launch", "[:N]", "launch that kernel, N times, and wait for it"},
+    {Action::kLoad, "load", ":FILE", "load a module from a buffer, and wipe that at once"},
+    {Action::kLoadMapped, "load-mapped", ":FILE", "load it from a mapping of the file"},
+    {Action::kLoadPatched, "load-patched", ":FILE", "the same, with its fourth byte made an X"},
+    {Action::kLoadPath, "load-path", ":FILE", "let libcuda read the file"},
+    {Action::kLoadWrapped, "load-wrapped", ":FILE", "load a fatbin as the CUDA runtime does"},
+    {Action::kLoadSlowly, "load-slowly", ":FILE", "its second page arrives when FILE.go exists"},
+    {Action::kLink, "link", ":FILE", "link PTX with libcuda's linker, and load the result"},
+    {Action::kUnload, "unload", "", "unload the newest module"},
+    {Action::kCopy, "copy", ":SIZE", "copy to the GPU and back"},
+    {Action::kStall, "stall", ":FILE", "synchronise with work that ends when FILE exists"},
     {Action::kWait, "wait", "[:FILE]", "pause until FILE exists, or for a line of standard input"},
     {Action::kExit, "exit", "", "end at once, with no clean-up"},
 };
@@ -61,7 +71,7 @@ absl::StatusOr<Step> ParseStep(std::string_view word) {
   for (const Syntax& syntax : kSyntax) {
     if (syntax.name != name) continue;
     if (word == name && !syntax.argument.starts_with(':')) return Step{syntax.action};
-    if (syntax.action == Action::kWait && !argument.empty()) {
+    if (syntax.argument.find(":FILE") != std::string_view::npos && !argument.empty()) {
       return Step{.action = syntax.action, .path = std::string(argument)};
     }
     const std::optional<int64_t> number = ParseArgument(syntax.argument, argument);

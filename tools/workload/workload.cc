@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "tools/workload/cuda.h"
+#include "tools/workload/images.h"
 
 namespace nvtap {
 namespace {
@@ -86,6 +87,15 @@ absl::Status Wait(const std::string& path) {
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
   return absl::OkStatus();
+}
+
+absl::Status CopyBothWays(size_t size) {
+  std::string host(size, 0);
+  cuda::Pointer device = 0;
+  RETURN_IF_ERROR(cuda::kMemAlloc(&device, size));
+  RETURN_IF_ERROR(cuda::kMemcpyHtoD(device, host.data(), size));
+  RETURN_IF_ERROR(cuda::kMemcpyDtoH(host.data(), device, size));
+  return cuda::kMemFree(device);
 }
 
 // Contexts and allocations are each numbered from 0 in the order in which they were made.
@@ -179,9 +189,36 @@ absl::Status Workload::RunInContext(const Step& step, Context& context) {
       if (context.module == nullptr) return Error("launch needs a module step in its context");
       cuda::Handle kernel = nullptr;
       RETURN_IF_ERROR(cuda::kModuleGetFunction(&kernel, context.module, "nothing"));
-      RETURN_IF_ERROR(cuda::kLaunchKernel(kernel, 1, 1, 1, 32, 1, 1, 0, nullptr, nullptr, nullptr));
+      for (int64_t i = 0; i < step.number.value_or(1); ++i) {
+        RETURN_IF_ERROR(
+            cuda::kLaunchKernel(kernel, 1, 1, 1, 32, 1, 1, 0, nullptr, nullptr, nullptr));
+      }
       RETURN_IF_ERROR(cuda::kCtxSynchronize());
       return line.Print();
+    }
+    case Action::kUnload:
+      if (context.module == nullptr) return Error("there is no module to unload");
+      RETURN_IF_ERROR(cuda::kModuleUnload(std::exchange(context.module, nullptr)));
+      return line.Print();
+    case Action::kCopy:
+      RETURN_IF_ERROR(CopyBothWays(number));
+      return line.Print();
+    case Action::kStall:
+      RETURN_IF_ERROR(cuda::kLaunchHostFunc(
+          nullptr, [](void* path) { Wait(static_cast<const char*>(path)).IgnoreError(); },
+          const_cast<char*>(step.path.c_str())));
+      RETURN_IF_ERROR(cuda::kCtxSynchronize());
+      return line.Print();
+    case Action::kLoad:
+    case Action::kLoadMapped:
+    case Action::kLoadPatched:
+    case Action::kLoadPath:
+    case Action::kLoadWrapped:
+    case Action::kLoadSlowly:
+    case Action::kLink: {
+      const auto pause = [&] { Wait(step.path + ".go").IgnoreError(); };
+      ASSIGN_OR_RETURN(context.module, LoadImage(step.action, step.path, pause));
+      return line.Text("file", step.path).Print();
     }
     default:
       return Steer(step.action, number);
