@@ -50,10 +50,11 @@ endfunction()
 
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt tools/*/CMakeLists.txt)
 list(TRANSFORM folders REPLACE "/CMakeLists.txt$" "")
-list(REMOVE_ITEM folders ${PROJECT_SOURCE_DIR}/tests)
+list(REMOVE_ITEM folders ${PROJECT_SOURCE_DIR}/bench ${PROJECT_SOURCE_DIR}/tests)
 foreach(folder IN LISTS folders)
   add_subdirectory(${folder})
 endforeach()
+add_subdirectory(bench)
 
 include(CTest)
 if(BUILD_TESTING)

@@ -3,10 +3,29 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include <cstdlib>
+
 namespace nvtap {
+namespace {
+
+// Looks where execvp will, so that a mistyped command fails before the output is overwritten.
+absl::Status CheckRunnable(const std::string& name) {
+  const char* path = std::getenv("PATH");
+  std::string_view folders = path != nullptr ? path : "/bin:/usr/bin";
+  if (name.find('/') != std::string::npos) folders = "";
+  do {
+    const std::string_view folder = TakeUntil(folders, ':');
+    if (access(Cat(folder, folder.empty() ? "" : "/", name).c_str(), X_OK) == 0)
+      return absl::OkStatus();
+  } while (!folders.empty());
+  return SystemError("cannot run ", Printable(name));
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<TracedChild>> TracedChild::Fork(
     const std::vector<std::string>& command, const sigset_t& signal_mask, bool output_to_stderr) {
+  RETURN_IF_ERROR(CheckRunnable(command[0]));
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
   for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));

@@ -17,7 +17,9 @@ Mapping Part(Mapping mapping, uint64_t start, uint64_t end) {
 }  // namespace
 
 uint64_t RangeEnd(uint64_t start, uint64_t length) {
-  const uint64_t end = start + RoundUp(length, 4096);
+  constexpr uint64_t kPageSize = 4096;
+  if (start % kPageSize != 0) return start;
+  const uint64_t end = start + RoundUp(length, kPageSize);
   return end < start || end - start < length ? UINT64_MAX : end;
 }
 

@@ -35,6 +35,7 @@ class Mappings {
 };
 
 // Where a range that a syscall names ends: at a whole page, and at most at the end of memory.
+// One that does not start at a page is refused by the kernel, and is empty here.
 uint64_t RangeEnd(uint64_t start, uint64_t length);
 
 }  // namespace nvtap
