@@ -1,2 +1,2 @@
 nvtap_library(nvtap_decoder nvtap_trace absl::time absl::flat_hash_map OpenSSL::Crypto
-  PkgConfig::libelf PkgConfig::lz4 PkgConfig::zstd)
+  PkgConfig::capstone PkgConfig::libelf PkgConfig::lz4 PkgConfig::zstd)

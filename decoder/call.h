@@ -10,6 +10,8 @@
 
 namespace nvtap {
 
+struct CallSite;
+
 // The outer struct of an ioctl, or the struct that it points to.
 struct Payload {
   bool present = false;  // The record has it in at least one direction, if only as a mark.
@@ -58,6 +60,8 @@ struct Call {
   std::optional<uint32_t> status;
   Payload args;
   Payload params;
+  // What is known so far of `body.site`, or null. Valid until the decoder is next used.
+  const CallSite* site = nullptr;
 
   // All three are empty if unknown.
   std::string_view request_name() const { return request != nullptr ? request->name : ""; }

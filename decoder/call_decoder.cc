@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "decoder/call_sites.h"
 #include "decoder/call_tables.h"
 #include "decoder/opaque_objects.h"
 
@@ -61,6 +62,7 @@ struct CallDecoder::State {
 
   CallTables tables;
   OpaqueObjects opaque_objects;
+  CallSites sites;
   bool warned_of_no_payloads = false;
 };
 
@@ -169,6 +171,8 @@ CallDecoder::CallDecoder(const Catalog& catalog, std::function<void(const std::s
 
 CallDecoder::~CallDecoder() = default;
 
+void CallDecoder::Observe(const Record& record) { state_->sites.Observe(record); }
+
 Call CallDecoder::Decode(const Record& record) {
   if (record.Has(kNoPayload) && !std::exchange(state_->warned_of_no_payloads, true)) {
     state_->tables.Warn(
@@ -180,6 +184,7 @@ Call CallDecoder::Decode(const Record& record) {
             .body = record.body<IoctlBody>(),
             .marks = version.marks,
             .abi = version.abi};
+  call.site = state_->sites.Find(record.header().trace_id, call.body.site);
   state_->DecodeRequest(version, call);
   if (call.shape == nullptr) return call;
 

@@ -21,6 +21,8 @@ class CallDecoder {
 
   // `record` must be an ioctl, and must outlive the result.
   Call Decode(const Record& record);
+  // For the other records, some of which describe the calls that follow.
+  void Observe(const Record& record);
 
  private:
   struct State;

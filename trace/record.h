@@ -89,7 +89,7 @@ struct IoctlBody {
   uint64_t argument = 0;
   uint64_t linked_file_id = 0;  // The GPU file behind a descriptor inside the payload, or 0.
   uint32_t request = 0;
-  uint32_t reserved = 0;
+  uint32_t site = 0;  // The `call_site` fact that says who made the call, or 0.
 };
 
 struct OpenBody {
