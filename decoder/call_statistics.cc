@@ -122,8 +122,9 @@ std::vector<CallNote> CallStatistics::InFlight() const {
   std::vector<CallNote> notes;
   notes.reserve(in_flight_.size());
   for (const auto& [thread, note] : in_flight_) notes.push_back(note);
-  std::stable_sort(notes.begin(), notes.end(), [](const CallNote& a, const CallNote& b) {
-    return a.header.time_ns < b.header.time_ns;
+  std::sort(notes.begin(), notes.end(), [](const CallNote& a, const CallNote& b) {
+    return std::tie(a.header.time_ns, a.header.sequence) <
+           std::tie(b.header.time_ns, b.header.sequence);
   });
   return notes;
 }

@@ -1,6 +1,7 @@
 #include "decoder/summary.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "absl/container/flat_hash_set.h"
 
@@ -15,9 +16,9 @@ Summary::Summary(const CallStatistics& statistics, std::span<const uint64_t> ope
       ignored_records(graph.ignored_records()),
       partial(cuts != 0 || ignored_records != 0 || statistics.lost() != 0) {
   for (const Command& command : statistics.commands()) commands.push_back(&command);
-  std::stable_sort(commands.begin(), commands.end(), [](const Command* a, const Command* b) {
-    return std::pair(a->second.latency.total(), a->second.calls) >
-           std::pair(b->second.latency.total(), b->second.calls);
+  std::sort(commands.begin(), commands.end(), [](const Command* a, const Command* b) {
+    return std::tuple(a->second.latency.total(), a->second.calls, b->first) >
+           std::tuple(b->second.latency.total(), b->second.calls, a->first);
   });
 
   graph.VisitLedgers([this](const graph::Ledger& ledger) {
