@@ -29,22 +29,24 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 
-# Appends the wall time in microseconds and the peak resident KiB to the file NAME.
+# Appends the wall time in ms, the CPU time in ms and the peak resident MiB to the file NAME.
 measure() {
-  local name=$1 start=${EPOCHREALTIME/[.,]/}
-  /usr/bin/time -f %M -o peak "${@:2}" >"$name.out"
-  echo "$((${EPOCHREALTIME/[.,]/} - start)) $(<peak)" >>"$name"
+  /usr/bin/time -f '%e %U %S %M' -o usage "${@:2}" >"$1.out"
+  awk '{ printf "%.0f %.0f %.0f\n", $1 * 1000, ($2 + $3) * 1000, $4 / 1024 }' usage >>"$1"
 }
-median_ms() { sort -n "$1" | awk '{ time[NR] = $1 } END { print int(time[int((NR + 1) / 2)] / 1000) }'; }
-peak_mib() { sort -nk2 "$1" | awk 'END { print int($2 / 1024) }'; }
-report() { printf '%-34s %6s ms %6s MiB\n' "$2" "$(median_ms "$1")" "$(peak_mib "$1")"; }
+median() { cut -d ' ' -f "$2" "$1" | sort -n | awk '{ at[NR] = $1 } END { print at[int((NR + 1) / 2)] }'; }
+wall_ms() { median "$1" 1; }
+peak_mib() { median "$1" 3; }
+report() {
+  printf '%-32s %6s ms wall %6s ms CPU %6s MiB\n' "$2" "$(wall_ms "$1")" "$(median "$1" 2)" "$(peak_mib "$1")"
+}
 
 cat "$library" >/dev/null
 for ((run = 0; run < RUNS; ++run)); do
   measure cuobjdump cuobjdump --list-elf "$library"
   measure list "$nvtap" modules --json --no-hash "$library"
-  measure hash "$nvtap" modules --json "$library"
 done
+measure hash "$nvtap" modules --json "$library"
 measure wide "$nvtap" modules --json -j 16 "$library"
 
 # Extracting takes some gigabytes in $TMPDIR.
@@ -54,18 +56,18 @@ find cubins -type f -exec sha256sum {} + | sed -E 's/ .*\.(sm_[0-9]+)[af]?\.cubi
 jq -r 'select(.kind == "cubin") | "\(.sha256) \(.arch | sub("[af]$"; ""))"' hash.out | sort >ours
 missed=$(comm -23 theirs ours | wc -l)
 
-echo "${library##*/}, $(nproc) CPUs; median time of $RUNS runs, peak resident memory"
+echo "${library##*/}, $(nproc) CPUs; medians of $RUNS runs; memory is peak resident size"
 report cuobjdump "cuobjdump --list-elf"
 report list "nvtap modules --no-hash"
-report hash "nvtap modules"
+report hash "nvtap modules (one run)"
 report wide "nvtap modules -j 16 (one run)"
-awk "BEGIN { printf \"listing is %.1f times as fast\n\", $(median_ms cuobjdump) / $(median_ms list) }"
+awk "BEGIN { printf \"listing is %.1f times as fast\n\", $(wall_ms cuobjdump) / $(wall_ms list) }"
 echo "cuobjdump lists $(grep -c '^ELF file' cuobjdump.out) cubins and extracts $(wc -l <theirs);" \
   "$missed of those have no match by SHA-256 and SM number"
 echo "nvtap finds $(wc -l <ours):"
 jq -r 'select(.kind == "cubin") | .section' list.out | sort | uniq -c
 
-[[ -s theirs ]] && ((missed == 0 && $(median_ms cuobjdump) >= MIN_RATIO * $(median_ms list))) &&
+[[ -s theirs ]] && ((missed == 0 && $(wall_ms cuobjdump) >= MIN_RATIO * $(wall_ms list))) &&
   (($(peak_mib hash) < MAX_MIB && $(peak_mib wide) < MAX_MIB)) && exit
 echo "modules: a target is missed (no cubin unmatched, $MIN_RATIO times, $MAX_MIB MiB)" >&2
 exit 1

@@ -290,7 +290,7 @@ TEST(DamagedImageTest, KeepsOnlySoManyNames) {
 
 TEST(DamagedImageTest, RandomDamageNeverGivesADigestOfOtherBytes) {
   GuardedBuffer buffer;
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
   for (const char* name : {"sm100.cubin", "relocatable.cubin", "moved.ptx", "plain.fatbin",
                            "lz4.fatbin", "zstd.fatbin"}) {
     const std::string clean = Fixture(name);
