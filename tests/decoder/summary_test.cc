@@ -16,8 +16,8 @@ using testing::HasSubstr;
 using testing::Not;
 
 TEST(LatencyHistogram, IsWithinTwoPercentOfTheSortedValues) {
-  std::mt19937_64 random(1);
   for (const size_t count : {1, 2, 7, 100, 5000}) {
+    std::mt19937_64 random(count);
     LatencyHistogram histogram;
     std::vector<uint64_t> values(count);
     for (uint64_t& value : values) {
