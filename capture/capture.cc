@@ -52,7 +52,7 @@ class Capture::State {
       ASSIGN_OR_RETURN(ProcessHandle process, ProcessHandle::Open(pid));
       processes_.push_back(std::move(process));
     }
-    ASSIGN_OR_RETURN(waiter_, Waiter::Create());
+    ASSIGN_OR_RETURN(waiter_, Waiter::Create(options_.on_hangup != nullptr));
     if (!options_.command.empty()) {
       ASSIGN_OR_RETURN(child_, TracedChild::Fork(options_.command, waiter_.original_mask(),
                                                  options_.command_output_to_stderr));
@@ -123,7 +123,8 @@ class Capture::State {
   std::string Description() const {
     utsname system{};
     uname(&system);
-    return Cat("kernel=", system.release, "\nrings=", tracer_->reader().rings().size(), "\n");
+    return Cat("kernel=", system.release, "\nrings=", tracer_->reader().rings().size(),
+               "\nnode=", system.nodename, "\nsources=", SourceNames(options_), "\n");
   }
 
   absl::Status Begin() {
@@ -160,7 +161,10 @@ class Capture::State {
     bool signalled = false;
     for (bool drained = false;
          now_ns < deadline_ns && !sink_->failed() && !TracedProcessesEnded();) {
-      if (const std::optional<StopSignal> signal = waiter_.Wait(drained ? kPollMs : 0)) {
+      const std::optional<StopSignal> signal = waiter_.Wait(drained ? kPollMs : 0);
+      if (signal && signal->number == SIGHUP && options_.on_hangup) {
+        options_.on_hangup();
+      } else if (signal) {
         if (child_ == nullptr || std::exchange(signalled, true)) break;
         if (!signal->from_terminal) child_->Signal(signal->number);
         deadline_ns = std::min(deadline_ns, now_ns + kGraceNs);

@@ -1,5 +1,6 @@
 #include "capture/extension.h"
 
+#include "capture/clock_facts.h"
 #include "capture/module_watch.h"
 #include "capture/xid_watch.h"
 
@@ -11,7 +12,15 @@ absl::StatusOr<Extensions> MakeExtensions(const CaptureOptions& options) {
   if (options.modules) {
     ASSIGN_OR_RETURN(extensions.emplace_back(), MakeModuleWatch(options));
   }
+  if (options.clock_facts) extensions.push_back(MakeClockFacts());
   return extensions;
+}
+
+std::string SourceNames(const CaptureOptions& options) {
+  std::string names = "calls";
+  if (options.xids != "off") names += ",xids";
+  if (options.modules) names += ",modules";
+  return names;
 }
 
 }  // namespace nvtap

@@ -45,6 +45,9 @@ using Extensions = std::vector<std::unique_ptr<Extension>>;
 
 // Those that the options ask for.
 absl::StatusOr<Extensions> MakeExtensions(const CaptureOptions& options);
+// What such a capture watches, as in "calls,xids", so that a reader can tell silence from
+// blindness.
+std::string SourceNames(const CaptureOptions& options);
 
 }  // namespace nvtap
 

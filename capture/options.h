@@ -30,8 +30,10 @@ struct CaptureOptions {
   std::string save_modules;  // A folder, or empty.
   bool api = false;
   bool api_launches = false;
+  bool clock_facts = false;
   bool command_output_to_stderr = false;
   std::function<void(const std::string&)> warn;  // Called on the capture's own thread.
+  std::function<void()> on_hangup;  // Likewise. If it is set, SIGHUP does not end the capture.
 };
 
 }  // namespace nvtap

@@ -5,14 +5,14 @@
 
 namespace nvtap {
 
-absl::StatusOr<Waiter> Waiter::Create() {
+absl::StatusOr<Waiter> Waiter::Create(bool wants_hangup) {
   sigset_t caught;
   sigemptyset(&caught);
   // A closed pipe is then an error from write, and the capture still ends in order.
   for (const int number : {SIGINT, SIGTERM, SIGCHLD, SIGPIPE}) sigaddset(&caught, number);
   struct sigaction hangup {};
   sigaction(SIGHUP, nullptr, &hangup);
-  if (hangup.sa_handler != SIG_IGN) sigaddset(&caught, SIGHUP);  // Unless under nohup.
+  if (wants_hangup || hangup.sa_handler != SIG_IGN) sigaddset(&caught, SIGHUP);
   // If it is ignored, the kernel throws the command's exit status away.
   signal(SIGCHLD, SIG_DFL);
 

@@ -18,7 +18,8 @@ struct StopSignal {
 // good, so it must be made before any thread is.
 class Waiter {
  public:
-  static absl::StatusOr<Waiter> Create();
+  // `wants_hangup`: report SIGHUP even under nohup.
+  static absl::StatusOr<Waiter> Create(bool wants_hangup);
 
   const sigset_t& original_mask() const { return original_mask_; }
   absl::Status AddRing(int fd);

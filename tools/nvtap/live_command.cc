@@ -1,7 +1,6 @@
 #include "tools/nvtap/live_command.h"
 
 #include "absl/time/time.h"
-#include "capture/capture.h"
 #include "tools/nvtap/analysis.h"
 #include "tools/nvtap/console.h"
 #include "tools/nvtap/tables.h"
@@ -20,23 +19,6 @@ absl::StatusOr<uint64_t> ParseDurationNs(const std::string& text) {
   return absl::ToInt64Nanoseconds(duration);
 }
 
-absl::StatusOr<CaptureOptions> MakeCaptureOptions(const LiveCommand& command) {
-  if (command.file == "-" && !command.output.quiet) {
-    return Error("-w - takes standard output, so nothing else can be printed; use nvtap record");
-  }
-  if (command.file == "-" && isatty(STDOUT_FILENO) != 0) {
-    return Error("-w - writes binary data, and standard output is a terminal; pipe or redirect it");
-  }
-  CaptureOptions options = command.capture;
-  options.driver = command.tables.driver;
-  options.command_output_to_stderr = command.file == "-" || command.output.json;
-  options.warn = [](const std::string& message) { Say(Cat("warning: ", message)); };
-  if (!command.duration.empty()) {
-    ASSIGN_OR_RETURN(options.duration_ns, ParseDurationNs(command.duration));
-  }
-  return options;
-}
-
 // Where nothing is decoded, no decoder gives these warnings.
 void WarnOfVersion(const std::string& version, const Catalog& catalog) {
   if (version.empty()) {
@@ -51,20 +33,6 @@ void WarnOfVersion(const std::string& version, const Catalog& catalog) {
   } else if (tables.match == Match::kUnsupported) {
     Say(Cat("warning: driver ", version, " is unsupported, so its calls are recorded as bytes; ",
             "decoding needs ", catalog.versions().front(), " or later"));
-  }
-}
-
-void Report(const CaptureResult& result) {
-  const EndBody& events = result.events;
-  std::string report = Cat(result.ioctls, result.ioctls == 1 ? " ioctl" : " ioctls", " captured, ",
-                           events.lost, " events lost");
-  if (result.lost_exits != 0) report += Cat(", ", result.lost_exits, " results lost");
-  if (result.missed != 0) report += Cat(", ", result.missed, " hooks missed");
-  if (events.lost + result.lost_exits != 0) report += "; try a larger --ring-size or a --filter";
-  Say(report);
-  if (events.produced != events.delivered + events.lost) {
-    Say(Cat("warning: the kernel produced ", events.produced, " events, but ", events.delivered,
-            " arrived and ", events.lost, " are known lost"));
   }
 }
 
@@ -90,22 +58,56 @@ absl::StatusOr<int> Run(const LiveCommand& command) {
     ASSIGN_OR_RETURN(analysis, Analysis::Create(catalog, output, writer.get()));
   }
   RecordSink& sink = analysis != nullptr ? static_cast<RecordSink&>(*analysis) : *writer;
-  const absl::StatusOr<CaptureResult> result = capture->Run(sink, [&] {
-    if (!options.command.empty()) return;
-    const std::string& version = capture->driver_version();
-    Say(Cat("capturing calls to ", capture->on_stand_in() ? "the stand-in for " : "", "driver ",
-            version.empty() ? "unknown" : version, "; Ctrl-C stops"));
-  });
+  const absl::StatusOr<CaptureResult> result =
+      capture->Run(sink, [&] { SayCapturing(options, *capture); });
 
   absl::Status status = result.status();
   if (analysis != nullptr) status.Update(analysis->Finish());
   if (writer != nullptr) status.Update(writer->Close());
   RETURN_IF_ERROR(status);
-  Report(*result);
+  SayCaptured(*result);
   return result->command_status;
 }
 
 }  // namespace
+
+absl::StatusOr<CaptureOptions> MakeCaptureOptions(const LiveCommand& command) {
+  if (command.file == "-" && !command.output.quiet) {
+    return Error("-w - takes standard output, so nothing else can be printed; use nvtap record");
+  }
+  if (command.file == "-" && isatty(STDOUT_FILENO) != 0) {
+    return Error("-w - writes binary data, and standard output is a terminal; pipe or redirect it");
+  }
+  CaptureOptions options = command.capture;
+  options.driver = command.tables.driver;
+  options.command_output_to_stderr = command.file == "-" || command.output.json;
+  options.warn = [](const std::string& message) { Say(Cat("warning: ", message)); };
+  if (!command.duration.empty()) {
+    ASSIGN_OR_RETURN(options.duration_ns, ParseDurationNs(command.duration));
+  }
+  return options;
+}
+
+void SayCapturing(const CaptureOptions& options, const Capture& capture) {
+  if (!options.command.empty()) return;
+  const std::string& version = capture.driver_version();
+  Say(Cat("capturing calls to ", capture.on_stand_in() ? "the stand-in for " : "", "driver ",
+          version.empty() ? "unknown" : version, "; Ctrl-C stops"));
+}
+
+void SayCaptured(const CaptureResult& result) {
+  const EndBody& events = result.events;
+  std::string report = Cat(result.ioctls, result.ioctls == 1 ? " ioctl" : " ioctls", " captured, ",
+                           events.lost, " events lost");
+  if (result.lost_exits != 0) report += Cat(", ", result.lost_exits, " results lost");
+  if (result.missed != 0) report += Cat(", ", result.missed, " hooks missed");
+  if (events.lost + result.lost_exits != 0) report += "; try a larger --ring-size or a --filter";
+  Say(report);
+  if (events.produced != events.delivered + events.lost) {
+    Say(Cat("warning: the kernel produced ", events.produced, " events, but ", events.delivered,
+            " arrived and ", events.lost, " are known lost"));
+  }
+}
 
 int RunLive(const LiveCommand& command) {
   const absl::StatusOr<int> status = Run(command);

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "capture/options.h"
+#include "capture/capture.h"
 #include "tools/nvtap/options.h"
 
 namespace nvtap {
@@ -19,6 +19,11 @@ struct LiveCommand {
 
 // Returns the exit status.
 int RunLive(const LiveCommand& command);
+
+// For every command that captures.
+absl::StatusOr<CaptureOptions> MakeCaptureOptions(const LiveCommand& command);
+void SayCapturing(const CaptureOptions& options, const Capture& capture);
+void SayCaptured(const CaptureResult& result);
 
 }  // namespace nvtap
 

@@ -1,11 +1,15 @@
 // The command line. No other file includes CLI11, which is slow to compile.
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <functional>
 #include <memory>
+#include <span>
 
 #include "tools/nvtap/abi_command.h"
 #include "tools/nvtap/console.h"
+#include "tools/nvtap/detect_command.h"
+#include "tools/nvtap/learn_command.h"
 #include "tools/nvtap/live_command.h"
 #include "tools/nvtap/modules_command.h"
 #include "tools/nvtap/read_command.h"
@@ -21,9 +25,10 @@ constexpr char kExamples[] = R"(Examples:
   nvtap record -w run.pcapng             capture the whole node until Ctrl-C
   nvtap read run.pcapng                  one line for each call
   nvtap read run.pcapng --summary        counts, errors, latencies and memory
+  nvtap detect                           raise alerts for the whole node
   nvtap abi show 580.126.09 NVOS54_PARAMETERS
 
-`nvtap COMMAND --help` has more. Exit status: 0 fine, 2 error.)";
+`nvtap COMMAND --help` has more. Exit status: 0 fine, 1 alerts, 2 error.)";
 
 constexpr char kTraceExamples[] = R"(Examples:
   nvtap trace -- ./app                   a program and all that it starts
@@ -47,6 +52,19 @@ constexpr char kModulesExamples[] = R"(Examples:
   nvtap modules -v kernels.fatbin        digests and kernel names of each entry
   nvtap modules --no-hash libcublasLt.so.13
   nvtap modules --json rootfs/ >baseline.jsonl)";
+
+constexpr char kDetectExamples[] = R"(Examples:
+  nvtap detect                           the whole node, with the default policy
+  nvtap detect --policy policy.yaml --json          SIGHUP reads the policy again
+  nvtap detect -- ./app
+  nvtap detect run.pcapng --policy policy.yaml
+
+Exit status: 0 nothing above informational, 1 alerts, 2 error.)";
+
+constexpr char kLearnExamples[] = R"(Examples:
+  nvtap learn -o policy.yaml -- ./train
+  nvtap learn monday.pcapng tuesday.pcapng -o policy.yaml
+  nvtap modules --json rootfs/ | nvtap learn - --image 'ml/train:*' -o policy.yaml)";
 
 constexpr char kAbiExamples[] = R"(Examples:
   nvtap abi list
@@ -90,12 +108,9 @@ void AddOutputOptions(CLI::App& command, OutputOptions& options) {
       ->check(CLI::IsMember({"auto", "always", "never"}));
 }
 
-void AddCaptureOptions(CLI::App& command, const std::shared_ptr<LiveCommand>& options,
-                       Action& action) {
+void AddCaptureOptions(CLI::App& command, LiveCommand* options) {
   CaptureOptions& capture = options->capture;
   const CLI::AsSizeValue size(false);
-  command.add_option("CMD", capture.command, "Run this, after --, and follow all that it starts")
-      ->type_name("");
   command.add_option("-p,--pid", capture.pids, "Follow this process and its future children")
       ->type_name("PID")
       ->delimiter(',')
@@ -125,8 +140,40 @@ void AddCaptureOptions(CLI::App& command, const std::shared_ptr<LiveCommand>& op
   command.add_option("--ring-size", capture.ring_size, "Of each ring (default 16MiB to 64MiB)")
       ->transform(CLI::Validator(size).description(""))
       ->type_name("SIZE");
+}
+
+void AddLiveOptions(CLI::App& command, const std::shared_ptr<LiveCommand>& options,
+                    Action& action) {
+  command
+      .add_option("CMD", options->capture.command,
+                  "Run this, after --, and follow all that it starts")
+      ->type_name("");
+  AddCaptureOptions(command, options.get());
   AddTableOptions(command, options->tables);
   command.callback([options, &action] { action = [options] { return RunLive(*options); }; });
+}
+
+// For a command that takes files or captures. The parser puts the files and CMD, which has
+// `command_words` words, into one list.
+void AddFilesOrCapture(CLI::App& command, const char* description, size_t command_words,
+                       std::vector<std::string>& files, LiveCommand& live) {
+  command.add_option("FILE", files, description)->type_name("");
+  AddTableOptions(command, live.tables);
+  const std::string group = "Live options";
+  command.option_defaults()->group(group);
+  AddCaptureOptions(command, &live);
+  command.parse_complete_callback([&, command_words, group] {
+    const auto first_word = files.end() - std::min(command_words, files.size());
+    live.capture.command.assign(first_word, files.end());
+    files.erase(first_word, files.end());
+    if (files.empty()) return;
+    if (command_words != 0) throw CLI::ValidationError("give either a file or a command");
+    for (const CLI::Option* option : command.get_options()) {
+      if (option->get_group() == group && option->count() != 0) {
+        throw CLI::ValidationError(Cat(option->get_name(), " is for a live run, and not a file"));
+      }
+    }
+  });
 }
 
 void AddTrace(CLI::App& app, Action& action) {
@@ -136,7 +183,7 @@ void AddTrace(CLI::App& app, Action& action) {
   AddOutputOptions(trace, options->output);
   trace.add_option("-w,--write", options->file, "Also write pcapng; .zst compresses")
       ->type_name("FILE");
-  AddCaptureOptions(trace, options, action);
+  AddLiveOptions(trace, options, action);
 }
 
 void AddRecord(CLI::App& app, Action& action) {
@@ -150,7 +197,7 @@ void AddRecord(CLI::App& app, Action& action) {
       ->required();
   record.add_option("--filter", options->output.filter, "Keep only what matches")
       ->type_name("EXPRESSION");
-  AddCaptureOptions(record, options, action);
+  AddLiveOptions(record, options, action);
 }
 
 void AddRead(CLI::App& app, Action& action) {
@@ -184,6 +231,42 @@ void AddModules(CLI::App& app, Action& action) {
       ->type_name("N")
       ->check(CLI::Range(1, 256).description(""));
   modules.callback([options, &action] { action = [options] { return RunModules(*options); }; });
+}
+
+void AddDetect(CLI::App& app, Action& action, size_t command_words) {
+  const auto options = std::make_shared<DetectCommand>();
+  CLI::App& detect = *app.add_subcommand("detect", "Raise alerts, live or from a file");
+  detect.footer(kDetectExamples);
+  detect.add_option("--policy", options->policy, "Profiles, thresholds and rules, in YAML")
+      ->type_name("FILE")
+      ->check([](const std::string& name) { return name.empty() ? "the name is empty" : ""; });
+  detect.add_flag("--check", options->check, "Only check the policy");
+  detect.add_flag("--json", options->live.output.json, "Print one JSON object per line");
+  detect.add_option("--node", options->node, "Name the node so (default: the trace's host name)")
+      ->type_name("NAME");
+  detect.add_option("--shards", options->shards, "Threads for the rules (default: 1 to 4)")
+      ->type_name("N")
+      ->check(CLI::Range(1, 64).description(""));
+  AddFilesOrCapture(detect, "A trace; or, after --, a command to run and follow", command_words,
+                    options->inputs, options->live);
+  detect.add_option("-w,--write", options->live.file, "Also write pcapng; .zst compresses")
+      ->type_name("FILE");
+  detect.callback([options, &action] { action = [options] { return RunDetect(*options); }; });
+}
+
+void AddLearn(CLI::App& app, Action& action, size_t command_words) {
+  const auto options = std::make_shared<LearnCommand>();
+  CLI::App& learn = *app.add_subcommand("learn", "Write a policy from known-good runs");
+  learn.footer(kLearnExamples);
+  learn.add_option("-o,--output", options->output, "- is standard output")
+      ->type_name("POLICY")
+      ->check([](const std::string& name) { return name.empty() ? "the name is empty" : ""; })
+      ->required();
+  learn.add_option("--image", options->image, "Write one profile, for the images that match this")
+      ->type_name("PATTERN");
+  AddFilesOrCapture(learn, "Traces and lists from `nvtap modules`; or, after --, a command",
+                    command_words, options->inputs, options->live);
+  learn.callback([options, &action] { action = [options] { return RunLearn(*options); }; });
 }
 
 void AddAbi(CLI::App& app, Action& action) {
@@ -227,6 +310,11 @@ int Main(int argc, char** argv) {
   AddTrace(app, action);
   AddRecord(app, action);
   AddRead(app, action);
+  const std::span arguments(argv, argc);
+  const auto dashes = std::ranges::find(arguments, std::string_view("--"));
+  const size_t command_words = dashes == arguments.end() ? 0 : arguments.end() - dashes - 1;
+  AddDetect(app, action, command_words);
+  AddLearn(app, action, command_words);
   AddModules(app, action);
   AddAbi(app, action);
   app.footer(kExamples);  // Last, or the sub-commands would inherit it.

@@ -7,6 +7,7 @@
 namespace nvtap {
 
 inline constexpr int kExitFine = 0;
+inline constexpr int kExitFindings = 1;  // Alerts, or failed audit checks.
 inline constexpr int kExitError = 2;
 
 struct TableOptions {

@@ -1,0 +1,73 @@
+# The profiles that are built into nvtap. They come after a policy's own, and they have not been
+# tried on a real cluster. Each needs both the namespace and the image: a tenant can run any image,
+# and give a process any name.
+version: 1
+profiles:
+  - name: gpu-operator-dcgm
+    match:
+      namespace: &namespaces [gpu-operator, nvidia-gpu-operator, gpu-operator-resources]
+      image:
+        - nvcr.io/nvidia/k8s/dcgm-exporter[:@]*
+        - nvcr.io/nvidia/cloud-native/dcgm[:@]*
+    rules: &node-service
+      device-mknod: off
+      late-context: off
+      privileged-control: off
+      unassigned-gpu: off
+    exceptions: &watch-mig
+      - rule: mig-violation
+        evidence: {action: use-*}
+        reason: It looks at every MIG instance.
+
+  # The image also holds GPU feature discovery and the MPS daemon.
+  - name: gpu-operator-device-plugin
+    match:
+      namespace: *namespaces
+      image: &device-plugin nvcr.io/nvidia/k8s-device-plugin[:@]*
+    serves_others: true
+    rules: &mps
+      <<: *node-service
+      context-burst: off
+      multiple-contexts: off
+    exceptions: &serve-clients
+      - rule: mig-violation
+        evidence: {action: use-*}
+        reason: It looks at every MIG instance.
+      - rule: cross-process-access
+        evidence: {access: object.*}
+        reason: The MPS server exchanges objects with its clients.
+
+  - name: mps
+    match:
+      namespace: [nvidia-device-plugin, nvidia, kube-system]
+      image: *device-plugin
+    serves_others: true
+    rules: *mps
+    exceptions: *serve-clients
+
+  - name: gpu-operator-validator
+    match:
+      namespace: *namespaces
+      image:
+        - nvcr.io/nvidia/cloud-native/gpu-operator-validator[:@]*
+        - nvcr.io/nvidia/gpu-operator[:@]*
+    rules: *node-service
+    exceptions: *watch-mig
+
+  - name: gpu-operator-mig-manager
+    match:
+      namespace: *namespaces
+      image: nvcr.io/nvidia/cloud-native/k8s-mig-manager[:@]*
+    rules:
+      <<: *node-service
+      mig-violation: off
+
+  - name: gpu-operator-driver
+    match:
+      namespace: *namespaces
+      image:
+        - nvcr.io/nvidia/driver[:@]*
+        - nvcr.io/nvidia/k8s/container-toolkit[:@]*
+        - nvcr.io/nvidia/cloud-native/k8s-driver-manager[:@]*
+    rules: *node-service
+    exceptions: *watch-mig

@@ -1,0 +1,45 @@
+#ifndef NVTAP_DETECT_FRONT_H_
+#define NVTAP_DETECT_FRONT_H_
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "decoder/call_decoder.h"
+#include "decoder/object_graph.h"
+#include "detect/router.h"
+
+namespace nvtap::detect {
+
+// All that comes before the shards: records in, events out, on the caller's thread.
+class Front {
+ public:
+  Front(const Catalog& catalog, std::shared_ptr<const Policy> policy, EventSink& sink,
+        Router::Options options = {}, std::function<void(const std::string&)> warn = nullptr)
+      : decoder_(catalog, std::move(warn)),
+        router_(std::move(policy), sink, std::move(options)),
+        graph_([this](const Operation& operation, graph::Process&) { router_.Take(operation); }) {}
+
+  void Write(const Record& record) {
+    if (record.type() != RecordType::kIoctl) return Take(record, nullptr);
+    const Call call = decoder_.Decode(record);
+    Take(record, &call);
+  }
+
+  Router& router() { return router_; }
+  uint64_t ignored_records() const { return graph_.ignored_records(); }
+
+ private:
+  void Take(const Record& record, const Call* call) {
+    router_.Take(record, call);
+    graph_.Observe(record, call);
+  }
+
+  CallDecoder decoder_;
+  Router router_;
+  ObjectGraph graph_;
+};
+
+}  // namespace nvtap::detect
+
+#endif  // NVTAP_DETECT_FRONT_H_

@@ -1,0 +1,198 @@
+#include "tools/nvtap/detect_command.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "detect/front.h"
+#include "detect/inactive_rules.h"
+#include "detect/stage.h"
+#include "tools/nvtap/console.h"
+#include "tools/nvtap/tables.h"
+#include "trace/pcapng_writer.h"
+#include "trace/read_trace.h"
+
+namespace nvtap {
+namespace {
+
+using detect::Policy;
+
+constexpr size_t kCpusPerShard = 16;
+constexpr size_t kMaxDefaultShards = 4;
+
+class PrintedAlerts : public AlertSink {
+ public:
+  explicit PrintedAlerts(bool json) : json_(json) {}
+
+  void Write(const Alert& alert) override {
+    if (!status_.ok()) return;
+    std::string line;
+    json_ ? AppendJsonLine(line, alert) : AppendTextLine(line, alert);
+    status_ = Print(line);
+    failed_ = !status_.ok();
+  }
+  absl::Status Finish() override { return status_; }
+  // For any thread.
+  bool failed() const { return failed_; }
+
+ private:
+  const bool json_;
+  absl::Status status_;
+  std::atomic<bool> failed_ = false;
+};
+
+detect::Stage::Options StageOptions(const DetectCommand& command) {
+  const bool live = command.inputs.empty();
+  // With one shard, a file's alerts come in the order of its records.
+  const size_t cpus = live ? std::thread::hardware_concurrency() : 0;
+  return {.shards = command.shards != 0
+                        ? command.shards
+                        : std::clamp<size_t>(cpus / kCpusPerShard, 1, kMaxDefaultShards),
+          .live = live};
+}
+
+void SayTotals(const detect::AlertTotals& totals) {
+  std::string counts;
+  for (size_t i = totals.alerts.size(); i-- > 0;) {
+    if (totals.alerts[i] == 0) continue;
+    counts += Cat(counts.empty() ? "" : ", ", totals.alerts[i], " ", kSeverityNames[i]);
+  }
+  if (totals.dropped != 0) counts += Cat("; ", totals.dropped, " dropped by a slow output");
+  Say(counts.empty() ? "no alerts" : Cat("alerts: ", counts));
+}
+
+// Records in, alerts out. Making one starts threads.
+class Detection : public RecordSink {
+ public:
+  Detection(const DetectCommand& command, const Catalog& catalog,
+            std::shared_ptr<const Policy> policy)
+      : command_(command),
+        catalog_(catalog),
+        policy_(std::move(policy)),
+        printed_(command.live.output.json),
+        sinks_{&printed_},
+        stage_(StageOptions(command), sinks_),
+        front_(catalog, policy_, stage_, {.node = command.node},
+               [](const std::string& warning) { Say(Cat("warning: ", warning)); }) {}
+
+  // `copy` gets every record too.
+  void AddCopy(RecordSink& copy) { copies_.push_back(&copy); }
+
+  void Write(const Record& record) override {
+    for (RecordSink* copy : copies_) copy->Write(record);
+    front_.Write(record);
+    took_records_ = true;
+  }
+  void Flush() override {
+    for (RecordSink* copy : copies_) copy->Flush();
+    stage_.Flush();
+  }
+  bool failed() const override {
+    return printed_.failed() || std::ranges::any_of(copies_, &RecordSink::failed);
+  }
+
+  void SayInactiveRules() {
+    for (const std::string& line : ExplainInactiveRules(*policy_, front_.router().inputs())) {
+      Say(line);
+    }
+  }
+
+  void ReloadPolicy() {
+    if (command_.policy.empty()) return Say("there is no --policy to read again");
+    absl::StatusOr<std::shared_ptr<const Policy>> policy =
+        detect::LoadPolicy(command_.policy, catalog_);
+    if (!policy.ok()) return Say(Cat("the old policy stays in force: ", Message(policy.status())));
+    policy_ = *std::move(policy);
+    front_.router().SetPolicy(policy_);
+    Say(Cat("reloaded ", Printable(command_.policy)));
+    SayInactiveRules();
+  }
+
+  // `source` is how the input ended. Returns the exit status.
+  absl::StatusOr<int> Finish(const absl::Status& source) {
+    const detect::AlertTotals totals = stage_.Stop();
+    absl::Status status;
+    for (AlertSink* sink : sinks_) status.Update(sink->Finish());
+    status.Update(source);
+    if (front_.ignored_records() != 0) {
+      status.Update(Error(front_.ignored_records(), " records went unjudged: at most ",
+                          ObjectGraph::kMaxTraces, " traces may be joined in one file"));
+    }
+    // An input that could not be read at all gets its error, and no all-clear.
+    if (took_records_ || source.ok()) {
+      if (!command_.inputs.empty()) SayInactiveRules();
+      SayTotals(totals);
+    }
+    RETURN_IF_ERROR(status);
+    return totals.above_informational() != 0 || totals.dropped != 0 ? kExitFindings : kExitFine;
+  }
+
+ private:
+  const DetectCommand& command_;
+  const Catalog& catalog_;
+  std::shared_ptr<const Policy> policy_;
+  PrintedAlerts printed_;
+  std::vector<AlertSink*> sinks_;
+  std::vector<RecordSink*> copies_;
+  detect::Stage stage_;
+  detect::Front front_;
+  bool took_records_ = false;
+};
+
+absl::StatusOr<int> DetectInFile(const DetectCommand& command, const Catalog& catalog,
+                                 std::shared_ptr<const Policy> policy) {
+  Detection detection(command, catalog, std::move(policy));
+  const ReadOptions options{.driver = command.live.tables.driver, .on_damage = Say};
+  return detection.Finish(ReadTrace(command.inputs[0], catalog, options, detection));
+}
+
+absl::StatusOr<int> DetectLive(const DetectCommand& command, const Catalog& catalog,
+                               std::shared_ptr<const Policy> policy) {
+  std::optional<Detection> detection;
+  ASSIGN_OR_RETURN(CaptureOptions options, MakeCaptureOptions(command.live));
+  options.clock_facts = true;
+  options.on_hangup = [&detection] { detection->ReloadPolicy(); };
+  ASSIGN_OR_RETURN(const std::unique_ptr<Capture> capture,
+                   Capture::Prepare(options, catalog, nullptr));
+  std::unique_ptr<PcapngWriter> writer;
+  if (!command.live.file.empty()) {
+    ASSIGN_OR_RETURN(writer, PcapngWriter::Open(command.live.file));
+  }
+  detection.emplace(command, catalog, std::move(policy));
+  if (writer != nullptr) detection->AddCopy(*writer);
+  const absl::StatusOr<CaptureResult> result = capture->Run(*detection, [&] {
+    detection->SayInactiveRules();
+    SayCapturing(options, *capture);
+  });
+
+  absl::Status status = result.status();
+  if (writer != nullptr) status.Update(writer->Close());
+  ASSIGN_OR_RETURN(const int verdict, detection->Finish(status));
+  SayCaptured(*result);
+  return result->command_status != 0 ? result->command_status : verdict;
+}
+
+absl::StatusOr<int> Run(const DetectCommand& command) {
+  if (command.inputs.size() > 1) {
+    return Error("detect reads one file; to run a command, put -- before it");
+  }
+  Catalog catalog;
+  RETURN_IF_ERROR(ApplyTableOptions(command.live.tables, catalog));
+  ASSIGN_OR_RETURN(std::shared_ptr<const Policy> policy,
+                   detect::LoadPolicy(command.policy, catalog));
+  if (command.check) {
+    for (const std::string& line : ExplainInactiveRules(*policy, UINT32_MAX)) Say(line);
+    Say("the policy is valid");
+    return kExitFine;
+  }
+  return command.inputs.empty() ? DetectLive(command, catalog, std::move(policy))
+                                : DetectInFile(command, catalog, std::move(policy));
+}
+
+}  // namespace
+
+int RunDetect(const DetectCommand& command) {
+  const absl::StatusOr<int> status = Run(command);
+  return status.ok() ? *status : ExitStatusOf(status.status());
+}
+
+}  // namespace nvtap

@@ -1,0 +1,26 @@
+#ifndef NVTAP_TOOLS_NVTAP_DETECT_COMMAND_H_
+#define NVTAP_TOOLS_NVTAP_DETECT_COMMAND_H_
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "tools/nvtap/live_command.h"
+
+namespace nvtap {
+
+struct DetectCommand {
+  std::vector<std::string> inputs;  // At most one. Empty: live.
+  LiveCommand live;                 // Its `tables` and `output.json` hold for a file too.
+  std::string policy;
+  std::string node;
+  size_t shards = 0;  // 0: by the number of CPUs.
+  bool check = false;
+};
+
+// Returns the exit status.
+int RunDetect(const DetectCommand& command);
+
+}  // namespace nvtap
+
+#endif  // NVTAP_TOOLS_NVTAP_DETECT_COMMAND_H_
