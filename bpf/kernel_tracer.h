@@ -62,6 +62,8 @@ class KernelTracer {
   RingReader& reader() { return reader_; }
   // The clock of the events. It is never ahead of the kernel's.
   uint64_t NowNs() const;
+  // From this process's CLOCK_MONOTONIC to the clock of NowNs.
+  int64_t clock_offset_ns() const { return clock_offset_ns_; }
   KernelCounts Counts() const;
   uint64_t Produced() const;
   bool ExitWasLost(uint32_t tid, uint64_t began_ns) const;

@@ -2,6 +2,7 @@
 
 #include "capture/clock_facts.h"
 #include "capture/module_watch.h"
+#include "capture/uvm_watch.h"
 #include "capture/xid_watch.h"
 
 namespace nvtap {
@@ -13,6 +14,9 @@ absl::StatusOr<Extensions> MakeExtensions(const CaptureOptions& options) {
     ASSIGN_OR_RETURN(extensions.emplace_back(), MakeModuleWatch(options));
   }
   if (options.clock_facts) extensions.push_back(MakeClockFacts());
+  if (options.uvm_events) {
+    ASSIGN_OR_RETURN(extensions.emplace_back(), MakeUvmWatch(options));
+  }
   return extensions;
 }
 

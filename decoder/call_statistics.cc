@@ -42,7 +42,9 @@ void CallStatistics::Add(const Record& record, const Call* call, bool selected) 
   if (record.is_call()) {
     AddCall(record, call, selected);
   } else if (record.type() == RecordType::kLoss) {
-    lost_ += record.body<LossBody>().count;
+    // The UVM summary counts its own, which say nothing of the calls.
+    const auto loss = record.body<LossBody>();
+    if (loss.cause != LossCause::kUvmDropped) lost_ += loss.count;
   } else if (record.type() == RecordType::kStart) {
     from_call_log_ |= record.body<StartBody>().source == Source::kCallLog;
   } else if (record.type() == RecordType::kExit) {

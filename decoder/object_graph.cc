@@ -46,6 +46,7 @@ class Trace {
       : id_(id), tables_(tables), shared_{Ledger(limits), Reporter(sink)} {}
 
   Process* Observe(const Record& record, const Call* call);
+  GpuName GpuOf(const Call& call);
 
   uint64_t id() const { return id_; }
   uint64_t cuts() const { return cuts_; }
@@ -86,7 +87,10 @@ Process* Trace::Observe(const Record& record, const Call* call) {
       return nullptr;
     case RecordType::kLoss:
       // A call that lost only its exit is in the trace, so it taints no other process.
-      if (record.body<LossBody>().cause != LossCause::kExitLost) shared_.ledger.NoteGap();
+      if (const LossCause cause = record.body<LossBody>().cause;
+          cause != LossCause::kExitLost && cause != LossCause::kUvmDropped) {
+        shared_.ledger.NoteGap();
+      }
       return nullptr;
     case RecordType::kClose:
       if (const uint64_t file = record.body<CallBody>().file_id; file != 0) {
@@ -107,6 +111,27 @@ Process* Trace::Observe(const Record& record, const Call* call) {
   // If the call ever returns, another record follows.
   if (!record.Has(kInFlight)) ObserveCall(record, call, caller);
   return &caller;
+}
+
+GpuName Trace::GpuOf(const Call& call) {
+  const NamedFields args = NamedFields(tables_.slots, call.args).AtEntry();
+  if (const Process* caller = shared_.ledger.FindProcess(*call.record)) {
+    for (const Bytes uuid :
+         {args.View("gpu_uuid"), args.View("gpuUuid"), args.View("destinationUuid")}) {
+      for (const Gpu& gpu : caller->gpus.gpus()) {
+        if (!gpu.uuid.empty() && gpu.uuid == UuidText(uuid)) return NameOf(&gpu);
+      }
+    }
+  }
+  for (const NamedFields& fields : {args, args.Struct("params")}) {
+    const std::optional<uint32_t> client = fields.Handle("hClient");
+    for (const std::optional<uint32_t> handle :
+         {fields.Handle("hObject"), fields.Handle("hObjectOld"), fields.Handle("hObjectParent"),
+          fields.Handle("hDevice")}) {
+      if (handle) return objects_.Describe(client ? client : fields.Handle("hRoot"), handle).gpu;
+    }
+  }
+  return {};
 }
 
 void Trace::ObserveEnding(const Record& record) {
@@ -208,6 +233,13 @@ graph::Process* ObjectGraph::Observe(const Record& record, const Call* call) {
   if (graph::Trace* trace = state_->TraceOf(record)) return trace->Observe(record, call);
   ++state_->ignored_records;
   return nullptr;
+}
+
+GpuName ObjectGraph::GpuOf(const Call& call) const {
+  for (auto trace = state_->traces.rbegin(); trace != state_->traces.rend(); ++trace) {
+    if ((*trace)->id() == call.record->header().trace_id) return (*trace)->GpuOf(call);
+  }
+  return {};
 }
 
 void ObjectGraph::VisitTree(const graph::TreeVisitor& visitor) const {

@@ -24,6 +24,8 @@ class ObjectGraph {
   // Takes every record, in order; `call` is null unless the record is an ioctl. Returns the
   // process that made a call, valid until the next record; null for a close and for other records.
   graph::Process* Observe(const Record& record, const Call* call);
+  // The GPU of the object that an ioctl names, before the call is observed. Empty if unknown.
+  GpuName GpuOf(const Call& call) const;
 
   // Everything that is alive now, parents first.
   void VisitTree(const graph::TreeVisitor& visitor) const;

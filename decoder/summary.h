@@ -9,6 +9,7 @@
 #include "decoder/call_statistics.h"
 #include "decoder/object_graph.h"
 #include "decoder/text_printer.h"
+#include "decoder/uvm_summary.h"
 
 namespace nvtap {
 
@@ -30,6 +31,7 @@ struct Summary {
   std::vector<const Command*> commands;  // Those that took longest first, then the most frequent.
   std::vector<const graph::Process*> processes;
   std::vector<const graph::Cgroup*> cgroups;
+  const UvmSummary* uvm = nullptr;
 };
 
 // The GPUs on which something was ever used.

@@ -142,6 +142,7 @@ void AppendSummaryJson(std::string& out, const Summary& summary) {
   AddList(members, "processes", summary.processes, AddProcess);
   members.Number("forgotten_processes", summary.forgotten_processes);
   AddList(members, "cgroups", summary.cgroups, AddCgroup);
+  if (summary.uvm != nullptr) summary.uvm->AddJson(members);
   out += "}\n";
 }
 

@@ -184,6 +184,7 @@ void AppendSummaryText(std::string& out, const Summary& summary, TextStyle style
   AppendBlocked(out, summary, style);
   AppendNotes(out, "Last failures", summary.calls.LastFailures(), style);
   AppendOperations(out, summary, style);
+  if (summary.uvm != nullptr) summary.uvm->AppendText(out, style);
   for (const graph::Process* process : summary.processes) {
     AppendTotals(out, HeadingOf(*process), *process, style);
   }

@@ -64,7 +64,7 @@ std::string_view NameAt(std::span<const std::string_view> names, Enum value) {
 std::string_view RecordTypeName(RecordType type) {
   static constexpr std::string_view kNames[] = {"start", "end",  "loss",   "ioctl", "open",
                                                 "close", "mmap", "munmap", "exit",  "exec"};
-  return NameAt(kNames, type);
+  return type == RecordType::kUvmEvents ? "uvm" : NameAt(kNames, type);
 }
 
 std::string_view LossCauseName(LossCause cause) {

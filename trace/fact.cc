@@ -95,6 +95,17 @@ size_t FactBuilder::Room() const {
   return kMaxFieldsSize - std::min(kMaxFieldsSize, fields_.size());
 }
 
+void FactBuilder::Restart(std::string_view kind) {
+  kind_ = kind;
+  fields_.clear();
+  cut_ = false;
+}
+
+FactBuilder& FactBuilder::Fields(const Fact& other) {
+  fields_ += AsText(other.fields());
+  return *this;
+}
+
 FactBuilder& FactBuilder::Number(std::string_view name, std::optional<uint64_t> value) {
   return AddNumber(name, FactType::kNumber, value);
 }
@@ -134,7 +145,8 @@ FactBuilder& FactBuilder::Unknown(std::string_view name) {
 
 void FactBuilder::AddTo(RecordBuilder& record) const {
   record.AddText(kind_);
-  const std::string mark = cut_ ? FactBuilder(type_, "").Bool("cut", true).fields_ : "";
+  if (!cut_) return record.AddBuffer({.role = Role::kFields}, AsBytes(fields_));
+  const std::string mark = FactBuilder(type_, "").Bool("cut", true).fields_;
   record.AddBuffer({.role = Role::kFields}, AsBytes(fields_ + mark));
 }
 

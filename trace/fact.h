@@ -63,6 +63,10 @@ class FactBuilder {
   // `type` is kFact, or kOperation for what --ops shows.
   FactBuilder(RecordType type, std::string_view kind) : type_(type), kind_(kind) {}
 
+  // Begins another fact in the same storage.
+  void Restart(std::string_view kind);
+
+  FactBuilder& Fields(const Fact& other);
   FactBuilder& Number(std::string_view name, std::optional<uint64_t> value);
   FactBuilder& Signed(std::string_view name, std::optional<int64_t> value);
   FactBuilder& Wide(std::string_view name, std::optional<uint64_t> value);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 #include "absl/time/time.h"
 #include "base/text.h"
 #include "trace/xid.h"
@@ -20,15 +21,16 @@ constexpr size_t kEpochDigits = 10;
 bool IsDigit(char c) { return absl::ascii_isdigit(c); }
 bool Contains(std::string_view text, std::string_view part) { return text.find(part) != kNowhere; }
 
-// dmesg --color and journalctl put colours even between "NVRM: " and the rest.
-std::string WithoutColors(std::string_view line) {
+// dmesg --color and journalctl put colours even between "NVRM: " and the rest. A log that was
+// copied from a web page has no-break spaces.
+std::string PlainText(std::string_view line) {
   std::string plain;
   for (size_t at = 0; (at = line.find("\x1b[")) != kNowhere;) {
     plain += line.substr(0, at);
     const size_t end = line.find_first_not_of("0123456789;:", at + 2);
     line.remove_prefix(end == kNowhere ? line.size() : end + 1);
   }
-  return plain += line;
+  return absl::StrReplaceAll(plain += line, {{"\u00a0", " "}, {"\t", " "}});
 }
 
 bool HasTimeOfDay(std::string_view word) {
@@ -156,7 +158,7 @@ std::optional<DriverLine> ParseJournalObject(std::string_view line) {
 }  // namespace
 
 bool IsKernelLogLine(std::string_view line) {
-  const std::string plain = WithoutColors(line);
+  const std::string plain = PlainText(line);
   if (IsJournalObject(plain) || StartsWithDmesgTime(plain) || ParseTextLine(plain)) return true;
   const std::vector<std::string_view> words = Split(plain);
   // dmesg --time-format iso is alone in its decimal comma.
@@ -168,7 +170,7 @@ bool IsKernelLogLine(std::string_view line) {
 
 std::optional<DriverLine> ParseDriverLine(std::string_view line) {
   if (!Contains(line, "NVRM:")) return std::nullopt;
-  return IsJournalObject(line) ? ParseJournalObject(line) : ParseTextLine(WithoutColors(line));
+  return IsJournalObject(line) ? ParseJournalObject(line) : ParseTextLine(PlainText(line));
 }
 
 }  // namespace nvtap

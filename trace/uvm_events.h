@@ -31,7 +31,7 @@ enum class UvmEventKind : uint8_t {
 inline constexpr uint8_t kUvmCpu = 0;
 inline constexpr uint8_t kUnknownProcessor = 255;
 inline constexpr uint16_t kNoUvmRange = 0xffff;
-inline constexpr size_t kMaxUvmBatch = 4096;
+inline constexpr size_t kMaxUvmBatch = 2048;
 
 struct UvmBody {
   uint64_t file_id = 0;

@@ -74,6 +74,12 @@ std::optional<FirmwareCall> FindFirmwareCall(std::string_view text) {
   return call;
 }
 
+std::string_view NameIn(const Abi& abi, bool is_control, uint32_t id) {
+  const Control* control = is_control ? abi.FindControl(id) : nullptr;
+  const Class* made = is_control ? nullptr : abi.FindClass(id);
+  return control != nullptr ? control->name : made != nullptr ? made->name : "";
+}
+
 }  // namespace
 
 std::optional<Xid> ParseXid(std::string_view text) {
@@ -122,16 +128,24 @@ void XidDescriber::AddFirmwareCall(FactBuilder& fact, std::string_view message,
   const bool is_control = call->function == "GSP_RM_CONTROL";
   if (!call->first_word || (!is_control && call->function != "GSP_RM_ALLOC")) return;
 
-  const Resolution tables =
-      catalog_.Resolve(driver.empty() ? catalog_.versions().back() : driver).value_or(Resolution());
+  const uint32_t id = *call->first_word;
+  const Resolution tables = catalog_.Resolve(driver).value_or(Resolution());
   std::string_view name;
-  if (tables.abi != nullptr && tables.match != Match::kUnsupported) {
-    const Control* control = is_control ? tables.abi->FindControl(*call->first_word) : nullptr;
-    const Class* made = is_control ? nullptr : tables.abi->FindClass(*call->first_word);
-    name = control != nullptr ? control->name : made != nullptr ? made->name : "";
+  if (tables.abi != nullptr) {
+    if (tables.match != Match::kUnsupported) name = NameIn(*tables.abi, is_control, id);
+  } else {
+    // Numbers go out of use, so the newest branch that has this one names it.
+    const std::vector<std::string>& versions = catalog_.versions();
+    std::string_view branch;
+    for (auto version = versions.rbegin(); version != versions.rend() && name.empty(); ++version) {
+      if (!branch.empty() && version->starts_with(branch)) continue;
+      branch = std::string_view(*version).substr(0, version->find('.'));
+      const Abi* abi = catalog_.Load(*version).value_or(nullptr);
+      if (abi != nullptr) name = NameIn(*abi, is_control, id);
+    }
   }
-  fact.Wide("rpc_id", call->first_word).Text("rpc_name", name);
-  if (!name.empty() && (driver.empty() || tables.match != Match::kExact)) {
+  fact.Wide("rpc_id", id).Text("rpc_name", name);
+  if (!name.empty() && (tables.abi == nullptr || tables.match != Match::kExact)) {
     fact.Bool("rpc_name_inferred", true);
   }
 }

@@ -49,6 +49,7 @@ Analysis::Analysis(const Catalog& catalog, OutputOptions options, RecordSink* co
                  PrintPending();
                  Say(Cat("warning: ", warning));
                }),
+      uvm_lines_(catalog),
       operation_counts_(OperationNames().size()) {
   if (options_.ops || options_.summary || options_.objects) {
     graph_.emplace(
@@ -78,18 +79,25 @@ void Analysis::Write(const Record& record) {
 }
 
 void Analysis::Take(const Record& record, const Call* call) {
+  if (record.type() == RecordType::kUvmEvents) return TakeUvmEvents(record);
+  xid_calls_.Note(record, call, graph_ ? &*graph_ : nullptr);
   const bool selected =
       call != nullptr ? filter_.Matches(*call) : IsAboutTrace(record) || filter_.Matches(record);
   // With --ops the filter is one on operations, and they can be read only from a whole trace.
   if (copy_ != nullptr && (selected || options_.ops)) copy_->Write(record);
   if (!graph_) {
-    if (selected && !options_.quiet) call != nullptr ? AppendLine(*call) : AppendLine(record);
+    if (selected && !options_.quiet)
+      call != nullptr ? AppendLine(*call) : AppendLine(xid_calls_.Annotate(record));
     return;
   }
 
   took_records_ = true;
   if (tree_moment_ && !tree_printed_ && tree_moment_->IsBefore(record)) AppendTree();
+  if (record.type() == RecordType::kLoss) uvm_summary_.AddLoss(record);
   if (options_.ops && record.type() == RecordType::kLoss) AppendLine(record);
+  if (options_.ops && record.type() == RecordType::kOperation && selected) {
+    AppendLine(xid_calls_.Annotate(record));
+  }
   graph::Process* process = graph_->Observe(record, call);
   if (process != nullptr && selected) process->selected = true;
   if (options_.summary) statistics_.Add(record, call, selected);
@@ -100,6 +108,25 @@ void Analysis::Take(const Operation& operation, graph::Process& owner) {
   owner.selected = true;
   ++operation_counts_[static_cast<size_t>(operation.kind)];
   if (options_.ops) AppendLine(operation);
+}
+
+// The filter is one on single events, and a batch is copied whole if any of them matches.
+void Analysis::TakeUvmEvents(const Record& record) {
+  if (graph_) graph_->Observe(record, nullptr);
+  took_records_ |= graph_.has_value();
+  const bool prints = graph_ ? options_.ops : !options_.quiet;
+  const bool filters = !options_.filter.empty();
+  bool any_selected = !filters;
+  if (!filters && options_.summary) uvm_summary_.AddBatch(record);
+  if (prints || filters) {
+    uvm_lines_.Expand(record, [&](const UvmEvent& event, const Record& line) {
+      if (!filter_.Matches(line)) return;
+      any_selected = true;
+      if (prints) AppendLine(line);
+      if (filters && options_.summary) uvm_summary_.AddEvent(record, event);
+    });
+  }
+  if (copy_ != nullptr && (any_selected || options_.ops)) copy_->Write(record);
 }
 
 void Analysis::AppendTree() {
@@ -116,7 +143,8 @@ void Analysis::AppendTree() {
 }
 
 void Analysis::AppendSummary() {
-  const Summary summary(statistics_, operation_counts_, *graph_, !options_.filter.empty());
+  Summary summary(statistics_, operation_counts_, *graph_, !options_.filter.empty());
+  summary.uvm = &uvm_summary_;
   if (options_.json) return AppendSummaryJson(pending_, summary);
   if (options_.ops || options_.objects) pending_ += '\n';
   AppendSummaryText(pending_, summary, {.verbose = options_.verbose, .color = options_.color});

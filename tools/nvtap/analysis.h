@@ -11,6 +11,9 @@
 #include "decoder/filter.h"
 #include "decoder/moment.h"
 #include "decoder/object_graph.h"
+#include "decoder/uvm_lines.h"
+#include "decoder/uvm_summary.h"
+#include "decoder/xid_calls.h"
 #include "tools/nvtap/options.h"
 
 namespace nvtap {
@@ -35,6 +38,7 @@ class Analysis : public RecordSink {
 
   void Take(const Record& record, const Call* call);
   void Take(const Operation& operation, graph::Process& owner);
+  void TakeUvmEvents(const Record& record);
   template <typename Item>
   void AppendLine(const Item& item);
   void AppendTree();
@@ -44,6 +48,9 @@ class Analysis : public RecordSink {
   OutputOptions options_;
   RecordSink* copy_;
   CallDecoder decoder_;
+  UvmLines uvm_lines_;
+  UvmSummary uvm_summary_;
+  XidCalls xid_calls_;
   Filter filter_;
   std::optional<ObjectGraph> graph_;  // Only if an output needs it, and then calls are not printed.
   CallStatistics statistics_;

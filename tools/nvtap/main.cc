@@ -135,6 +135,11 @@ void AddCaptureOptions(CLI::App& command, LiveCommand* options) {
                  command.add_flag("--api", capture.api, "Record the CUDA calls that make ioctls"),
                  command.add_flag("--api-launches", capture.api_launches,
                                   "Also launches, copies and waits, which slows each of them"));
+  CLI::Option* uvm = command.add_flag("--uvm-events", capture.uvm_events,
+                                      "Also record UVM's faults and migrations, which slows them");
+  command.add_option("--uvm-queue", capture.uvm_queue, "Events that may wait (default 131072)")
+      ->type_name("N")
+      ->needs(uvm);
   command.add_option("--rings", capture.ring_count, "Kernel rings (default: one for 8 CPUs)")
       ->type_name("N");
   command.add_option("--ring-size", capture.ring_size, "Of each ring (default 16MiB to 64MiB)")

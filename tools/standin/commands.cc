@@ -51,6 +51,7 @@ class StandIn {
     }
     abi_ = resolution.abi;
     gpus_ = options.gpus;
+    ASSIGN_OR_RETURN(storm_, UvmStorm::Parse(options.uvm_storm));
     for (const std::string& text : options.failures) {
       RETURN_IF_ERROR(faults_.AddFailure(*abi_, text));
     }
@@ -60,7 +61,7 @@ class StandIn {
 
   int Host(const std::function<int()>& child) {
     if (recording_.calls().empty()) {
-      ModelDriver driver(version_, *abi_, gpus_);
+      ModelDriver driver(version_, *abi_, gpus_, storm_);
       return Host(driver, child);
     }
     RecordedDriver driver(*abi_, recording_);
@@ -90,6 +91,7 @@ class StandIn {
   std::string version_;
   const Abi* abi_ = nullptr;
   uint32_t gpus_ = 0;
+  UvmStorm storm_;
 };
 
 }  // namespace

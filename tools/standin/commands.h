@@ -15,6 +15,7 @@ struct Options {
   std::string log;
   std::vector<std::string> failures;
   std::vector<std::string> hangs;
+  std::string uvm_storm = "0";
   std::vector<std::string> command;
 };
 

@@ -36,6 +36,8 @@ int Main(int argc, char** argv) {
   run->add_option("--hang", options.hangs, "Hold calls, by default for 60 seconds")
       ->type_name("NAME[@N[+]][=SECONDS]")
       ->allow_extra_args(false);
+  run->add_option("--uvm-storm", options.uvm_storm, "Follow each UVM_MIGRATE with made-up events")
+      ->type_name("COUNT[@PER_SECOND]");
 
   CLI::App* play = app.add_subcommand("play", "Make a call log's calls as real syscalls");
   play->add_option("--driver", options.driver, "The log's version")->type_name("VERSION");

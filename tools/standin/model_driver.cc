@@ -44,6 +44,7 @@ std::vector<Device> ModelDriver::Devices() const {
 }
 
 void ModelDriver::Release(uint64_t file) {
+  uvm_tools_.Release(file);
   control_files_.erase(file);
   std::erase_if(clients_, [&](const auto& entry) { return entry.second.file == file; });
 }
@@ -58,6 +59,7 @@ int ModelDriver::Answer(Ioctl& call) {
 }
 
 void ModelDriver::DoWork() {
+  uvm_tools_.DoWork();
   has_channels_ = false;
   for (auto& [client_handle, client] : clients_) {
     for (auto& [handle, object] : client.objects) {
@@ -114,7 +116,7 @@ ModelDriver::Status ModelDriver::AnswerUvm(Ioctl& call) {
     if (memory == nullptr) return "NV_ERR_OBJECT_NOT_FOUND";
     memory->gpu_address = args.Get("base") - args.Get("offset");
   }
-  return kOk;
+  return uvm_tools_.Answer(call);
 }
 
 ModelDriver::Status ModelDriver::AnswerRm(Ioctl& call) {

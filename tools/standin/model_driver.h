@@ -6,6 +6,7 @@
 
 #include "tools/standin/driver.h"
 #include "tools/standin/objects.h"
+#include "tools/standin/uvm_tools.h"
 
 namespace nvtap::standin {
 
@@ -13,14 +14,14 @@ namespace nvtap::standin {
 // accounting, and channels. What it does not know succeeds, with its parameters unchanged.
 class ModelDriver : public Driver {
  public:
-  ModelDriver(std::string version, const Abi& abi, uint32_t gpus)
-      : version_(std::move(version)), abi_(abi), gpus_(gpus) {}
+  ModelDriver(std::string version, const Abi& abi, uint32_t gpus, UvmStorm storm)
+      : version_(std::move(version)), abi_(abi), gpus_(gpus), uvm_tools_(abi, storm) {}
 
   std::vector<Device> Devices() const override;
   uint32_t ModelledGpus() const override { return gpus_; }
   void Release(uint64_t file) override;
   int Answer(Ioctl& call) override;
-  bool ExpectsWork() const override { return has_channels_; }
+  bool ExpectsWork() const override { return has_channels_ || uvm_tools_.ExpectsWork(); }
   void DoWork() override;
 
  private:
@@ -48,6 +49,7 @@ class ModelDriver : public Driver {
   const std::string version_;
   const Abi& abi_;
   const uint32_t gpus_;
+  UvmTools uvm_tools_;
   std::map<uint32_t, Client> clients_;
   std::map<uint64_t, uint64_t> control_files_;  // By the file that REGISTER_FD linked to each.
   uint32_t next_client_ = 0xc1d00001;           // The driver's own ranges.

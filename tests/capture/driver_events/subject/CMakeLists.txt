@@ -1,0 +1,4 @@
+add_executable(uvm_subject main.cc)
+set_target_properties(uvm_subject PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+target_link_libraries(uvm_subject nvtap_defs)
+add_dependencies(driver_events_test uvm_subject)
