@@ -50,6 +50,7 @@ RecordHeader Script::NextHeader(RecordType type) {
 uint64_t Script::Finish() {
   next = {};
   const Record record = builder_.Finish();
+  if (copy != nullptr) copy->Write(record);
   std::optional<Call> call;
   if (record.type() == RecordType::kIoctl) call = decoder_.Decode(record);
   graph_.Observe(record, call ? &*call : nullptr);
@@ -59,6 +60,12 @@ uint64_t Script::Finish() {
 
 uint64_t Script::Write(RecordType type, Bytes body) {
   builder_.Start(NextHeader(type), body);
+  return Finish();
+}
+
+uint64_t Script::Write(const FactBuilder& fact) {
+  builder_.Start(NextHeader(fact.type()), {});
+  fact.AddTo(builder_);
   return Finish();
 }
 
@@ -98,7 +105,8 @@ uint64_t Script::Send(std::string_view request_name, const Values& args,
   IoctlBody body{
       .call = CallOn(is_escape ? control_file : uvm_file),
       .linked_file_id = next.linked_file,
-      .request = is_escape ? EscapeRequest(request->number, shape.layout->size) : request->number};
+      .request = is_escape ? EscapeRequest(request->number, shape.layout->size) : request->number,
+      .site = site};
   body.call.device.node = is_escape ? Node::kControl : Node::kUvm;
   builder_.Start(NextHeader(RecordType::kIoctl), BytesOf(body));
 

@@ -12,6 +12,7 @@
 #include "decoder/call_statistics.h"
 #include "decoder/object_graph.h"
 #include "tests/support/json.h"
+#include "trace/fact.h"
 
 namespace nvtap::script {
 
@@ -49,6 +50,8 @@ class Script {
   uint64_t uvm_file = 0;
   uint32_t client = kClient;
   bool with_params = true;
+  uint32_t site = 0;
+  RecordSink* copy = nullptr;  // Gets them too.
   // These hold for the next record only.
   struct Once {
     uint32_t flags = 0;
@@ -65,6 +68,7 @@ class Script {
   uint64_t Mmap(uint64_t file, uint64_t address, uint64_t length);
   uint64_t Munmap(uint64_t file, uint64_t address, uint64_t length);
   uint64_t Write(RecordType type, Bytes body = {});
+  uint64_t Write(const FactBuilder& fact);
   uint64_t Loss(LossCause cause, uint64_t count);
   // An escape on `control_file`, or a UVM command on `uvm_file`.
   uint64_t Ioctl(std::string_view request, const Values& args);
