@@ -64,7 +64,24 @@ bool HoldsForValue(const Test& test, const Value& value) {
   return Holds(test, [&](Visitor visitor) { return visitor(value); });
 }
 
-bool HoldsForRecord(const Test& test, const Record& record, const Call* call) {
+bool HoldsForMaker(const Test& test, const ProcessFacts* who) {
+  return who != nullptr && Holds(test, [&](Visitor visitor) {
+           const auto text = [&](std::string_view value) {
+             return !value.empty() && visitor({.text = value});
+           };
+           if (test.of_maker->text == nullptr) {
+             const std::optional<uint64_t> number = test.of_maker->number(*who);
+             return number && visitor({.number = *number});
+           }
+           return text(test.of_maker->text(*who)) ||
+                  (test.is_container() && who->container != nullptr &&
+                   (text(who->container->short_id()) || text(who->container->name)));
+         });
+}
+
+bool HoldsForRecord(const Test& test, const Record& record, const Call* call,
+                    const ProcessFacts* who) {
+  if (test.of_maker != nullptr) return HoldsForMaker(test, who);
   return Holds(test, [&](Visitor visitor) {
     if (test.path) return call != nullptr && VisitStructField(*test.path, *call, visitor);
     return test.of_record != nullptr && test.of_record->visit(record, call, visitor);
@@ -72,6 +89,7 @@ bool HoldsForRecord(const Test& test, const Record& record, const Call* call) {
 }
 
 bool HoldsForOperation(const Test& test, const Operation& operation) {
+  if (test.of_maker != nullptr) return HoldsForMaker(test, operation.who);
   const OperationField* field = test.of_operation;
   if (field == nullptr) return test.is_type() && HoldsForValue(test, {.text = kOperationType});
   const OperationValue value = field->read(operation);
@@ -109,6 +127,7 @@ bool MayMatch(const Expression& root, std::string_view field,
               absl::FunctionRef<Answer(const Test&)> judge) {
   return kNo != Evaluate(root, [&](const Test& test) {
            if (test.field == field) return judge(test);
+           if (test.of_maker != nullptr) return kMaybe;
            if (!test.is_type()) return test.of_record == nullptr && !test.path ? kNo : kMaybe;
            return AnswerOf(HoldsForValue(test, {.text = RecordTypeName(RecordType::kIoctl)}));
          });
@@ -187,9 +206,9 @@ std::optional<std::vector<Device>> Devices(const Expression& root) {
 }  // namespace filter
 
 struct Filter::Program {
-  bool Matches(const Record& record, const Call* call) const {
+  bool Matches(const Record& record, const Call* call, const ProcessFacts* who) const {
     return filter::kYes == filter::Evaluate(root, [&](const filter::Test& test) {
-             return filter::AnswerOf(filter::HoldsForRecord(test, record, call));
+             return filter::AnswerOf(filter::HoldsForRecord(test, record, call, who));
            });
   }
 
@@ -204,6 +223,7 @@ absl::StatusOr<Filter> Filter::Compile(std::string_view text, const Catalog& cat
   const auto program = std::make_shared<Program>();
   ASSIGN_OR_RETURN(program->root, filter::Compile(syntax, text, catalog));
   filter::ForEachTest(program->root, [&](const filter::Test& test) {
+    if (test.of_maker != nullptr) return;
     const bool of_calls = test.of_record != nullptr || test.path;
     const bool of_operations = test.of_operation != nullptr || test.is_type();
     if (!of_operations && program->call_only_field.empty()) program->call_only_field = test.field;
@@ -215,12 +235,12 @@ absl::StatusOr<Filter> Filter::Compile(std::string_view text, const Catalog& cat
   return Filter(program);
 }
 
-bool Filter::Matches(const Call& call) const {
-  return program_ == nullptr || program_->Matches(*call.record, &call);
+bool Filter::Matches(const Call& call, const ProcessFacts* who) const {
+  return program_ == nullptr || program_->Matches(*call.record, &call, who);
 }
 
-bool Filter::Matches(const Record& record) const {
-  return program_ == nullptr || program_->Matches(record, nullptr);
+bool Filter::Matches(const Record& record, const ProcessFacts* who) const {
+  return program_ == nullptr || program_->Matches(record, nullptr, who);
 }
 
 bool Filter::Matches(const Operation& operation) const {

@@ -36,10 +36,10 @@ class Filter {
   // everything.
   static absl::StatusOr<Filter> Compile(std::string_view text, const Catalog& catalog);
 
-  bool Matches(const Call& call) const;
+  bool Matches(const Call& call, const ProcessFacts* who = nullptr) const;
   // For records other than ioctls. Whether to show starts, losses and ends regardless is up to the
   // caller.
-  bool Matches(const Record& record) const;
+  bool Matches(const Record& record, const ProcessFacts* who = nullptr) const;
   bool Matches(const Operation& operation) const;
 
   // The first field that operations lack, or that only they have; empty if there is none. A test

@@ -135,9 +135,14 @@ absl::Status Compiler::BindField(const Syntax& syntax, Test& test) const {
   const auto of_record = std::ranges::find(RecordFields(), name, &RecordField::name);
   if (of_record != RecordFields().end()) test.of_record = &*of_record;
   test.of_operation = FindOperationField(name);
-  if (test.of_record == nullptr && test.of_operation == nullptr) return UnknownField(syntax.field);
+  const auto of_maker = std::ranges::find(
+      AttributionFields(), test.is_container() ? "container.id" : name, &AttributionField::name);
+  if (of_maker != AttributionFields().end()) test.of_maker = &*of_maker;
+  if (test.of_record == nullptr && test.of_operation == nullptr && test.of_maker == nullptr)
+    return UnknownField(syntax.field);
 
-  const bool is_text = test.of_record != nullptr
+  const bool is_text = test.of_maker != nullptr ? test.of_maker->text != nullptr
+                       : test.of_record != nullptr
                            ? test.of_record->type == FieldType::kText
                            : test.of_operation->type == OperationField::Type::kText;
   if (is_text ? IsNumberRelation(test.relation) : IsTextRelation(test.relation)) {
@@ -157,7 +162,9 @@ absl::Status Compiler::BindField(const Syntax& syntax, Test& test) const {
 
 absl::Status Compiler::UnknownField(const Word& word) const {
   const std::string_view text = word.text;
-  Words fields = {"args", "params"};
+  Words of_maker;
+  for (const AttributionField& field : AttributionFields()) of_maker.push_back(field.name);
+  Words fields = {"args", "params", "container"};
   for (const RecordField& field : RecordFields()) fields.push_back(field.name);
   for (const OperationField& field : OperationFields()) fields.push_back(field.name);
   for (const Pair& alias : kAliases) fields.push_back(alias.first);
@@ -168,6 +175,10 @@ absl::Status Compiler::UnknownField(const Word& word) const {
     if (Has(ValuesOf(field, newest_), text)) meant = Cat(field, " == ", text);
   }
   const std::string_view root = text.substr(0, text.find('.'));
+  if (root == "process" || root == "container") meant = NearestName(text, of_maker);
+  for (const std::string_view field : of_maker) {
+    if (field.substr(field.find('.') + 1) == text) meant = field;
+  }
   if (const std::string_view near = NearestName(root, fields); meant.empty() && !near.empty()) {
     meant = Cat(near, near == "args" || near == "params" ? text.substr(root.size()) : "");
   }

@@ -3,6 +3,7 @@
 
 // A filter's tree with its fields bound and its values checked against the tables.
 
+#include "decoder/attribution.h"
 #include "decoder/filter_fields.h"
 #include "decoder/operation.h"
 #include "ioctl-defs/catalog.h"
@@ -21,12 +22,15 @@ struct Test {
   // A name may belong to both records and operations, as "pid" does.
   const RecordField* of_record = nullptr;
   const OperationField* of_operation = nullptr;
+  const AttributionField* of_maker = nullptr;  // Records and operations both have these.
   std::optional<StructPath> path;
   Relation relation = Relation::kPresent;
   std::vector<Literal> literals;
 
   // Operations have no such field of their own, but their JSON has the key.
   bool is_type() const { return field == "type"; }
+  // It has the container's id, its short id and its name.
+  bool is_container() const { return field == "container"; }
 };
 
 inline constexpr std::string_view kOperationType = "op";

@@ -42,6 +42,13 @@ void Charge::RemoveMemory(MemoryKind kind, std::optional<uint64_t> size) const {
   for (Usage* usage : totals_) usage->memory[static_cast<size_t>(kind)].Remove(size);
 }
 
+void Ledger::Attribute(const Record& record) {
+  if (record.type() != RecordType::kFact && record.type() != RecordType::kExit) return;
+  const std::shared_ptr<const ProcessFacts>& who = attribution_.Observe(record);
+  if (Process* process = FindProcess(record); process != nullptr && who != nullptr)
+    process->who = who;
+}
+
 Process* Ledger::FindProcess(const Record& record) {
   const auto found = running_.find(KeyOf(record));
   return found == running_.end() ? nullptr : &*found->second;
@@ -65,9 +72,11 @@ Process& Ledger::Add(const Record& record) {
     if (Cgroup* cgroup = CgroupOf(record)) cgroup->partial = true;
     return *crowd_;
   }
-  const auto place = processes_.insert(
-      processes_.end(), Process{.comm = std::string(record.comm()), .cgroup = CgroupOf(record)});
+  const auto place = processes_.insert(processes_.end(), Process{.comm = std::string(record.comm()),
+                                                                 .who = attribution_.Find(record),
+                                                                 .cgroup = CgroupOf(record)});
   if (record.header().pid != 0) place->pid = record.header().pid;
+  if (record.header().cgroup_id != 0) place->cgroup_id = record.header().cgroup_id;
   if (place->cgroup != nullptr) ++place->cgroup->processes;
   if (gaps_ != 0) place->MarkPartial();
   running_.emplace(KeyOf(record), place);
@@ -92,8 +101,13 @@ bool Ledger::ForgetAnEndedProcess() {
 
 Cgroup* Ledger::CgroupOf(const Record& record) {
   const uint64_t id = record.header().cgroup_id;
-  if (id == 0 || (cgroups_.size() >= limits_.processes && !cgroups_.contains(id))) return nullptr;
-  return &cgroups_.try_emplace(id, Cgroup{.id = id}).first->second;
+  const ProcessFacts* who = WhoMade(record);
+  const Cgroup cgroup{id, who != nullptr ? who->container : nullptr};
+  if (id == 0 && cgroup.container == nullptr) return nullptr;
+  const Cgroups::key_type key(cgroup.container ? cgroup.container->id : "",
+                              cgroup.container ? 0 : id);
+  if (cgroups_.size() >= limits_.processes && !cgroups_.contains(key)) return nullptr;
+  return &cgroups_.try_emplace(key, cgroup).first->second;
 }
 
 void Ledger::NoteExit(const Record& record) {

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "decoder/attribution.h"
 #include "decoder/graph_gpus.h"
 #include "decoder/usage.h"
 #include "trace/record.h"
@@ -26,8 +27,10 @@ struct Limits {
   size_t processes = 1 << 15;
 };
 
+// A container with all its cgroups, or one cgroup outside any.
 struct Cgroup {
-  uint64_t id = 0;
+  uint64_t id = 0;  // Of its first process.
+  std::shared_ptr<const ContainerFacts> container;
   uint64_t processes = 0;
   bool partial = false;
   Usage usage;
@@ -37,7 +40,9 @@ struct Cgroup {
 struct Process {
   std::optional<uint32_t> pid;
   std::string comm;
-  Cgroup* cgroup = nullptr;  // Null if unknown.
+  std::optional<uint64_t> cgroup_id;
+  std::shared_ptr<const ProcessFacts> who;  // Null if unknown, as is `cgroup`.
+  Cgroup* cgroup = nullptr;
   bool stand_in = false;
   bool exited = false;
   bool partial = false;  // `usage` holds what the trace shows, which need not be the truth.
@@ -101,8 +106,17 @@ class Ticket {
 // The processes of one trace, what they use, and how much of the graph they may take up.
 class Ledger {
  public:
+  // By the container's id, or else the cgroup's.
+  using Cgroups = std::map<std::pair<std::string, uint64_t>, Cgroup>;
+
   explicit Ledger(const Limits& limits) : limits_(limits) {}
   Ledger(const Ledger&) = delete;
+
+  // Takes every record, before anything else here does.
+  void Attribute(const Record& record);
+  const ProcessFacts* WhoMade(const Record& record) const {
+    return attribution_.Find(record).get();
+  }
 
   // The running process that made the record.
   Process& ProcessOf(const Record& record);
@@ -121,7 +135,7 @@ class Ledger {
 
   // In order of appearance.
   const std::list<Process>& processes() const { return processes_; }
-  const std::map<uint64_t, Cgroup>& cgroups() const { return cgroups_; }
+  const Cgroups& cgroups() const { return cgroups_; }
   // Processes that had ended and gave up their place.
   uint64_t forgotten_processes() const { return forgotten_processes_; }
 
@@ -137,7 +151,8 @@ class Ledger {
   absl::flat_hash_map<uint64_t, Place> running_;
   std::deque<Place> ended_;
   Process* crowd_ = nullptr;  // Stands for all the processes that found no place.
-  std::map<uint64_t, Cgroup> cgroups_;
+  Cgroups cgroups_;
+  Attribution attribution_;
   size_t entries_ = 0;
   uint64_t gaps_ = 0;
   uint64_t forgotten_processes_ = 0;

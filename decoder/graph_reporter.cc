@@ -13,7 +13,8 @@ constexpr std::string_view kCauseNames[] = {"",     "call", "cascade",  "close",
 void NameProcess(const Process& process, Operation& operation) {
   operation.pid = process.pid;
   operation.comm = process.comm;
-  if (process.cgroup != nullptr) operation.cgroup_id = process.cgroup->id;
+  operation.cgroup_id = process.cgroup_id;
+  operation.who = process.who.get();
   operation.stand_in = process.stand_in;
 }
 
@@ -33,6 +34,7 @@ void Reporter::Emit(OperationKind kind, Operation operation, Process& owner, Cau
     if (header.tid != 0) operation.tid = header.tid;
     if (header.cgroup_id != 0) operation.cgroup_id = header.cgroup_id;
     operation.comm = record_->comm();
+    operation.who = who_;
     operation.stand_in = owner.stand_in || record_->Has(kStandIn);
   }
 

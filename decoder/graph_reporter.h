@@ -34,6 +34,9 @@ class Reporter {
  public:
   explicit Reporter(OperationSink sink) : sink_(std::move(sink)) {}
 
+  // Who made the current record; null if that is unknown.
+  void SetMaker(const ProcessFacts* who) { who_ = who; }
+
   // `record` stays valid until its operations are out. `doubtful` makes them all partial.
   void Begin(const Record& record, bool doubtful) {
     record_ = &record;
@@ -49,6 +52,7 @@ class Reporter {
  private:
   OperationSink sink_;
   const Record* record_ = nullptr;
+  const ProcessFacts* who_ = nullptr;
   bool doubtful_ = false;
 };
 

@@ -2,6 +2,7 @@
 
 #include <sys/wait.h>
 
+#include "decoder/attribution.h"
 #include "decoder/fact_printer.h"
 #include "decoder/json_members.h"
 #include "decoder/marks.h"
@@ -30,17 +31,17 @@ void EndLine(std::string& out, const Record& record, uint32_t marks) {
   out += "}\n";
 }
 
-void AddProcess(Members members, const Record& record) {
+void AddProcess(std::string& out, const Record& record, const ProcessFacts* who) {
   const RecordHeader& header = record.header();
+  Members members(out);
   members.Number("pid", header.pid, header.pid != 0);
   members.Number("tid", header.tid, header.tid != 0);
   members.Text("comm", record.comm());
   members.Number("cgroup_id", header.cgroup_id, header.cgroup_id != 0);
-  members.Null("container");
+  AddAttribution(members, who);
 }
 
 void AddCall(Members members, const Record& record, const CallBody& call) {
-  AddProcess(members, record);
   if (call.device.node == Node::kUnknown) {
     members.Null("dev");
   } else {
@@ -85,8 +86,9 @@ void AddMapping(Members members, const Record& record) {
 
 }  // namespace
 
-void AppendJsonLine(std::string& out, const Call& call) {
+void AppendJsonLine(std::string& out, const Call& call, const ProcessFacts* who) {
   Members members = BeginLine(out, *call.record);
+  AddProcess(out, *call.record, who);
   AddCall(members, *call.record, call.body.call);
   members.Name("request", call.request_name());
   members.Number("request_code", call.body.request);
@@ -101,15 +103,18 @@ void AppendJsonLine(std::string& out, const Call& call) {
   EndLine(out, *call.record, call.marks);
 }
 
-void AppendJsonLine(std::string& out, const Record& record) {
+void AppendJsonLine(std::string& out, const Record& record, const ProcessFacts* who) {
   if (const std::optional<Fact> fact = Fact::Of(record)) {
     const Members members = BeginLine(out, record, &*fact);
-    AddProcess(members, record);
+    AddProcess(out, record, who);
     AddFactFields(members, *fact);
     return EndLine(out, record, 0);
   }
   Members members = BeginLine(out, record);
-  if (record.is_call()) AddCall(members, record, record.body<CallBody>());
+  if (record.is_call()) {
+    AddProcess(out, record, who);
+    AddCall(members, record, record.body<CallBody>());
+  }
   switch (record.type()) {
     case RecordType::kStart:
       AddStart(members, record);
@@ -137,13 +142,13 @@ void AppendJsonLine(std::string& out, const Record& record) {
       break;
     case RecordType::kExit: {
       const auto status = static_cast<int>(record.body<ExitBody>().wait_status);
-      AddProcess(members, record);
+      AddProcess(out, record, who);
       members.Number("code", WEXITSTATUS(status), WIFEXITED(status));
       members.Number("signal", WTERMSIG(status), !WIFEXITED(status));
       break;
     }
     case RecordType::kExec:
-      AddProcess(members, record);
+      AddProcess(out, record, who);
       break;
     case RecordType::kIoctl:
     case RecordType::kClose:

@@ -7,10 +7,12 @@
 
 namespace nvtap {
 
+struct ProcessFacts;
+
 // Each appends one object and a newline. docs/output.md lists the keys.
-void AppendJsonLine(std::string& out, const Call& call);
+void AppendJsonLine(std::string& out, const Call& call, const ProcessFacts* who = nullptr);
 // For every record but an ioctl.
-void AppendJsonLine(std::string& out, const Record& record);
+void AppendJsonLine(std::string& out, const Record& record, const ProcessFacts* who = nullptr);
 
 }  // namespace nvtap
 

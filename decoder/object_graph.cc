@@ -80,6 +80,8 @@ void Trace::CheckSequence(uint64_t sequence) {
 
 Process* Trace::Observe(const Record& record, const Call* call) {
   CheckSequence(record.header().sequence);
+  shared_.ledger.Attribute(record);
+  shared_.reporter.SetMaker(shared_.ledger.WhoMade(record));
   shared_.reporter.Begin(record, false);
   switch (record.type()) {
     case RecordType::kStart:

@@ -10,6 +10,8 @@
 
 namespace nvtap {
 
+struct ProcessFacts;
+
 enum class OperationKind : uint8_t {
   kContextCreate,
   kContextDestroy,
@@ -56,6 +58,7 @@ struct Operation {
   std::optional<uint32_t> tid;
   std::string_view comm;
   std::optional<uint64_t> cgroup_id;
+  const ProcessFacts* who = nullptr;
   absl::InlinedVector<uint64_t, 4> calls;  // Sequence numbers of records, ascending.
   bool partial = false;                    // Calls that bear on it may be missing from the trace.
   bool stand_in = false;

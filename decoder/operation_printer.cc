@@ -35,7 +35,7 @@ void AppendCalls(std::string& out, const Operation& operation) {
 
 void EndJsonLine(std::string& out, const Operation& operation) {
   Members members(out);
-  members.Null("container");
+  AddAttribution(members, operation.who);
   AppendCalls(members.Key("calls") += '[', operation);
   out += "]}\n";
 }
@@ -101,6 +101,7 @@ void AppendTextLine(std::string& out, const Operation& operation, TextStyle styl
   }
   if (operation.pid || !operation.comm.empty()) {
     AppendProcess(out, operation.comm, operation.pid.value_or(0), operation.tid.value_or(0));
+    AppendContainerLabel(out, operation.who);
     out += ' ';
   }
   style.Paint(out, Color::kName, OperationName(operation.kind));
@@ -129,6 +130,7 @@ void AppendTextLine(std::string& out, const graph::TreeNode& node, TextStyle sty
   if (is_object) AppendHex(out += ' ', facts.handle.value_or(0));
   if (node.depth == 0) {
     AppendProcess(out += ' ', facts.comm, facts.pid.value_or(0), 0);
+    AppendContainerLabel(out, facts.who);
     if (node.owner->exited) out += " (exited)";
   }
   if (node.what == "file") {

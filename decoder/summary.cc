@@ -31,7 +31,8 @@ Summary::Summary(const CallStatistics& statistics, std::span<const uint64_t> ope
       partial |= process.partial;
     }
     for (const auto& [id, cgroup] : ledger.cgroups()) {
-      if (!is_filtered || listed.contains(&cgroup)) cgroups.push_back(&cgroup);
+      if (is_filtered && !listed.contains(&cgroup)) continue;
+      (cgroup.container != nullptr ? containers : cgroups).push_back(&cgroup);
     }
   });
 }

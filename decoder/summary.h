@@ -30,7 +30,8 @@ struct Summary {
   bool partial = false;
   std::vector<const Command*> commands;  // Those that took longest first, then the most frequent.
   std::vector<const graph::Process*> processes;
-  std::vector<const graph::Cgroup*> cgroups;
+  std::vector<const graph::Cgroup*> containers;
+  std::vector<const graph::Cgroup*> cgroups;  // Those outside containers.
   const UvmSummary* uvm = nullptr;
 };
 

@@ -86,7 +86,6 @@ void AddUsage(Members members, const Usage& usage, bool partial, bool of_one_gpu
 
 template <typename ProcessOrCgroup>
 void AddTotals(Members members, const ProcessOrCgroup& user) {
-  members.Null("container");
   members.Bool("partial", user.partial);
   AddUsage(members, user.usage, user.partial, false);
   AddList(members, "gpus", UsedGpus(user), [&](Members inner, const graph::Gpu* gpu) {
@@ -101,13 +100,14 @@ void AddProcess(Members members, const graph::Process* process) {
   members.Text("comm", process->comm);
   members.Bool("exited", process->exited);
   members.Bool("over_limit", process->over_limit);
-  members.Number("cgroup_id", process->cgroup != nullptr ? process->cgroup->id : 0,
-                 process->cgroup != nullptr);
+  members.Number("cgroup_id", process->cgroup_id);
+  AddAttribution(members, process->who.get());
   AddTotals(members, *process);
 }
 
 void AddCgroup(Members members, const graph::Cgroup* cgroup) {
   members.Number("cgroup_id", cgroup->id);
+  members.Key("container") += cgroup->container != nullptr ? cgroup->container->json : "null";
   members.Number("processes", cgroup->processes);
   AddTotals(members, *cgroup);
 }
@@ -141,6 +141,7 @@ void AppendSummaryJson(std::string& out, const Summary& summary) {
   });
   AddList(members, "processes", summary.processes, AddProcess);
   members.Number("forgotten_processes", summary.forgotten_processes);
+  AddList(members, "containers", summary.containers, AddCgroup);
   AddList(members, "cgroups", summary.cgroups, AddCgroup);
   if (summary.uvm != nullptr) summary.uvm->AddJson(members);
   out += "}\n";

@@ -169,7 +169,10 @@ void AppendTotals(std::string& out, std::string_view heading, const ProcessOrCgr
 std::string HeadingOf(const graph::Process& process) {
   std::string heading = "Process ";
   AppendProcess(heading, process.comm, process.pid.value_or(0), 0);
-  if (process.cgroup != nullptr) heading += Cat(" in cgroup ", process.cgroup->id);
+  AppendContainerLabel(heading, process.who.get());
+  if (process.cgroup != nullptr && process.cgroup->container == nullptr) {
+    heading += Cat(" in cgroup ", process.cgroup->id);
+  }
   if (process.exited) heading += ", exited";
   if (process.over_limit) heading += ", more than nvtap can follow";
   return heading;
@@ -194,6 +197,13 @@ void AppendSummaryText(std::string& out, const Summary& summary, TextStyle style
   if (summary.ignored_records != 0) {
     out += Cat("\nNot listed: the processes of the traces after the first ",
                ObjectGraph::kMaxTraces, ".\n");
+  }
+  for (const graph::Cgroup* group : summary.containers) {
+    const ContainerFacts& container = *group->container;
+    AppendTotals(out,
+                 Cat("Container ", container.label, container.image.empty() ? "" : " of ",
+                     Printable(container.image), ", ", Counted(group->processes, "process")),
+                 *group, style);
   }
   for (const graph::Cgroup* cgroup : summary.cgroups) {
     // A cgroup of one process would only repeat it.

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <ctime>
 
+#include "decoder/attribution.h"
 #include "decoder/fact_printer.h"
 #include "decoder/marks.h"
 #include "decoder/struct_text.h"
@@ -33,11 +34,12 @@ void AppendTime(std::string& out, const Record& record, TextStyle style) {
   out += ' ';
 }
 
-void BeginLine(std::string& out, const Record& record, TextStyle style) {
+void BeginLine(std::string& out, const Record& record, TextStyle style, const ProcessFacts* who) {
   AppendTime(out, record, style);
   const RecordHeader& header = record.header();
   if (header.pid != 0 || header.tid != 0 || header.comm[0] != '\0') {
     AppendProcess(out, record.comm(), header.pid, header.tid);
+    AppendContainerLabel(out, who);
     out += ' ';
   }
   if (!record.is_call()) return;
@@ -236,24 +238,25 @@ void TextStyle::Paint(std::string& out, Color which, std::string_view text) cons
   End(out);
 }
 
-void AppendTextLine(std::string& out, const Call& call, TextStyle style) {
-  BeginLine(out, *call.record, style);
+void AppendTextLine(std::string& out, const Call& call, TextStyle style, const ProcessFacts* who) {
+  BeginLine(out, *call.record, style, who);
   AppendCommand(out, call, style);
   AppendPayloadText(out, call, style.verbose);
   AppendVerdict(out, call, style);
   EndLine(out, *call.record, call.marks, style);
 }
 
-void AppendTextLine(std::string& out, const Record& record, TextStyle style) {
+void AppendTextLine(std::string& out, const Record& record, TextStyle style,
+                    const ProcessFacts* who) {
   const RecordType type = record.type();
   if (record.is_call() || type == RecordType::kExit || type == RecordType::kExec) {
-    BeginLine(out, record, style);
+    BeginLine(out, record, style, who);
     style.Paint(out, Color::kName, RecordTypeName(type));
     if (type == RecordType::kOpen) AppendOpen(out, record, style);
     if (type == RecordType::kMmap || type == RecordType::kMunmap) AppendMapping(out, record, style);
     if (type == RecordType::kExit) AppendExit(out, record);
   } else if (const std::optional<Fact> fact = Fact::Of(record)) {
-    BeginLine(out, record, style);
+    BeginLine(out, record, style, who);
     style.Paint(out, Color::kName, fact->kind());
     AppendFactFields(out, *fact, style);
   } else {

@@ -9,6 +9,8 @@
 
 namespace nvtap {
 
+struct ProcessFacts;
+
 enum class Color : uint8_t { kFaint, kName, kGood, kBad, kDoubt };
 
 struct TextStyle {
@@ -22,9 +24,11 @@ struct TextStyle {
 };
 
 // Each appends one line. docs/output.md explains them.
-void AppendTextLine(std::string& out, const Call& call, TextStyle style);
+void AppendTextLine(std::string& out, const Call& call, TextStyle style,
+                    const ProcessFacts* who = nullptr);
 // For every record but an ioctl.
-void AppendTextLine(std::string& out, const Record& record, TextStyle style);
+void AppendTextLine(std::string& out, const Record& record, TextStyle style,
+                    const ProcessFacts* who = nullptr);
 
 // "08:25:22.123456", in UTC, so that a trace reads the same on every machine.
 void AppendTimeOfDay(std::string& out, uint64_t time_ns, bool nanoseconds = false);

@@ -57,12 +57,12 @@ Analysis::Analysis(const Catalog& catalog, OutputOptions options, RecordSink* co
   }
 }
 
-template <typename Item>
-void Analysis::AppendLine(const Item& item) {
+template <typename Item, typename... Maker>
+void Analysis::AppendLine(const Item& item, Maker... who) {
   if (options_.json) {
-    AppendJsonLine(pending_, item);
+    AppendJsonLine(pending_, item, who...);
   } else {
-    AppendTextLine(pending_, item, {.verbose = options_.verbose, .color = options_.color});
+    AppendTextLine(pending_, item, {.verbose = options_.verbose, .color = options_.color}, who...);
   }
   if (pending_.size() >= kPrintSize) PrintPending();
 }
@@ -81,13 +81,15 @@ void Analysis::Write(const Record& record) {
 void Analysis::Take(const Record& record, const Call* call) {
   if (record.type() == RecordType::kUvmEvents) return TakeUvmEvents(record);
   xid_calls_.Note(record, call, graph_ ? &*graph_ : nullptr);
-  const bool selected =
-      call != nullptr ? filter_.Matches(*call) : IsAboutTrace(record) || filter_.Matches(record);
+  const ProcessFacts* who = attribution_.Observe(record).get();
+  const bool selected = call != nullptr ? filter_.Matches(*call, who)
+                                        : IsAboutTrace(record) || filter_.Matches(record, who);
   // With --ops the filter is one on operations, and they can be read only from a whole trace.
-  if (copy_ != nullptr && (selected || options_.ops)) copy_->Write(record);
+  if (copy_ != nullptr && (selected || options_.ops || IsAttributionFact(record)))
+    copy_->Write(record);
   if (!graph_) {
     if (selected && !options_.quiet)
-      call != nullptr ? AppendLine(*call) : AppendLine(xid_calls_.Annotate(record));
+      call != nullptr ? AppendLine(*call, who) : AppendLine(xid_calls_.Annotate(record), who);
     return;
   }
 
@@ -96,7 +98,7 @@ void Analysis::Take(const Record& record, const Call* call) {
   if (record.type() == RecordType::kLoss) uvm_summary_.AddLoss(record);
   if (options_.ops && record.type() == RecordType::kLoss) AppendLine(record);
   if (options_.ops && record.type() == RecordType::kOperation && selected) {
-    AppendLine(xid_calls_.Annotate(record));
+    AppendLine(xid_calls_.Annotate(record), who);
   }
   graph::Process* process = graph_->Observe(record, call);
   if (process != nullptr && selected) process->selected = true;
@@ -114,15 +116,16 @@ void Analysis::Take(const Operation& operation, graph::Process& owner) {
 void Analysis::TakeUvmEvents(const Record& record) {
   if (graph_) graph_->Observe(record, nullptr);
   took_records_ |= graph_.has_value();
+  const ProcessFacts* who = attribution_.Find(record).get();
   const bool prints = graph_ ? options_.ops : !options_.quiet;
   const bool filters = !options_.filter.empty();
   bool any_selected = !filters;
   if (!filters && options_.summary) uvm_summary_.AddBatch(record);
   if (prints || filters) {
     uvm_lines_.Expand(record, [&](const UvmEvent& event, const Record& line) {
-      if (!filter_.Matches(line)) return;
+      if (!filter_.Matches(line, who)) return;
       any_selected = true;
-      if (prints) AppendLine(line);
+      if (prints) AppendLine(line, who);
       if (filters && options_.summary) uvm_summary_.AddEvent(record, event);
     });
   }

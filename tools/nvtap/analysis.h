@@ -39,8 +39,9 @@ class Analysis : public RecordSink {
   void Take(const Record& record, const Call* call);
   void Take(const Operation& operation, graph::Process& owner);
   void TakeUvmEvents(const Record& record);
-  template <typename Item>
-  void AppendLine(const Item& item);
+  // Calls and records take their maker; operations and tree nodes have theirs.
+  template <typename Item, typename... Maker>
+  void AppendLine(const Item& item, Maker... who);
   void AppendTree();
   void AppendSummary();
   void PrintPending();
@@ -51,6 +52,7 @@ class Analysis : public RecordSink {
   UvmLines uvm_lines_;
   UvmSummary uvm_summary_;
   XidCalls xid_calls_;
+  Attribution attribution_;
   Filter filter_;
   std::optional<ObjectGraph> graph_;  // Only if an output needs it, and then calls are not printed.
   CallStatistics statistics_;

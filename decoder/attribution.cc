@@ -1,0 +1,214 @@
+#include "decoder/attribution.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace nvtap {
+namespace {
+
+// More than a capture writes; it bounds what a forged trace can make the table hold.
+constexpr size_t kMaxTextSize = 1536;
+
+std::string TextOf(const Fact& fact, std::string_view name) {
+  return std::string(fact.Text(name).substr(0, kMaxTextSize));
+}
+
+// Members writes a comma before each key; the first becomes the opening brace.
+void CloseObject(std::string& json) {
+  json[0] = '{';
+  json += '}';
+}
+
+void Render(ContainerFacts& container) {
+  container.json.clear();
+  Members members(container.json);
+  members.Text("id", container.id);
+  members.Text("engine", container.engine);
+  members.Text("name", container.name);
+  members.Text("image", container.image);
+  members.Text("pod", container.pod);
+  members.Text("namespace", container.pod_namespace);
+  members.Text("pod_uid", container.pod_uid);
+  members.Text("slurm_job", container.slurm_job);
+  CloseObject(container.json);
+  const std::string_view name = container.name.empty() ? container.short_id() : container.name;
+  container.label = Printable(container.pod.empty()
+                                  ? Cat(name)
+                                  : Cat(container.pod_namespace, "/", container.pod, "/", name));
+}
+
+void Render(ProcessFacts& process) {
+  Members members(process.json);
+  members.Text("exe", process.exe);
+  members.Text("exe_origin", process.exe_origin);
+  members.Text("script", process.script);
+  members.Number("ppid", process.ppid);
+  members.Number("uid", process.uid);
+  members.Number("start_ns", process.start_ns);
+  CloseObject(process.json);
+}
+
+template <auto kMember>
+std::string_view ProcessText(const ProcessFacts& process) {
+  return process.*kMember;
+}
+template <auto kMember>
+std::optional<uint64_t> ProcessNumber(const ProcessFacts& process) {
+  return process.*kMember;
+}
+template <auto kMember>
+std::string_view ContainerText(const ProcessFacts& process) {
+  return process.container != nullptr ? *process.container.*kMember : std::string_view();
+}
+
+constexpr AttributionField kFields[] = {
+    {"process.exe", ProcessText<&ProcessFacts::exe>},
+    {"process.exe_origin", ProcessText<&ProcessFacts::exe_origin>},
+    {"process.script", ProcessText<&ProcessFacts::script>},
+    {"process.ppid", nullptr, ProcessNumber<&ProcessFacts::ppid>},
+    {"process.uid", nullptr, ProcessNumber<&ProcessFacts::uid>},
+    {"process.start_ns", nullptr, ProcessNumber<&ProcessFacts::start_ns>},
+    {"container.id", ContainerText<&ContainerFacts::id>},
+    {"container.engine", ContainerText<&ContainerFacts::engine>},
+    {"container.name", ContainerText<&ContainerFacts::name>},
+    {"container.image", ContainerText<&ContainerFacts::image>},
+    {"container.pod", ContainerText<&ContainerFacts::pod>},
+    {"container.namespace", ContainerText<&ContainerFacts::pod_namespace>},
+    {"container.pod_uid", ContainerText<&ContainerFacts::pod_uid>},
+    {"container.slurm_job", ContainerText<&ContainerFacts::slurm_job>},
+};
+
+// Erases the older half of the entries that `chosen` picks.
+template <typename Map, typename Chosen>
+void EraseOlderHalf(Map& map, const Chosen& chosen) {
+  std::vector<uint64_t> ages;
+  for (const auto& [key, known] : map) {
+    if (chosen(known)) ages.push_back(known.age);
+  }
+  if (ages.empty()) return;
+  const auto middle = ages.begin() + (ages.size() - 1) / 2;
+  std::ranges::nth_element(ages, middle);
+  absl::erase_if(
+      map, [&](const auto& entry) { return entry.second.age <= *middle && chosen(entry.second); });
+}
+
+}  // namespace
+
+std::string_view ContainerFacts::short_id() const {
+  constexpr size_t kDigestSize = 64;
+  return std::string_view(id).substr(0, id.size() == kDigestSize ? 12 : id.size());
+}
+
+void AddAttribution(Members members, const ProcessFacts* who) {
+  constexpr std::string_view kNull = "null";
+  members.Key("process") += who != nullptr ? who->json : kNull;
+  members.Key("container") += who != nullptr && who->container ? who->container->json : kNull;
+}
+
+void AppendContainerLabel(std::string& out, const ProcessFacts* who) {
+  if (who != nullptr && who->container != nullptr) (out += '@') += who->container->label;
+}
+
+bool IsAttributionFact(const Record& record) {
+  if (record.type() != RecordType::kFact) return false;
+  const std::string_view kind = record.text();
+  return kind == "process" || kind == "container" || kind == "gpu";
+}
+
+std::span<const AttributionField> AttributionFields() { return kFields; }
+
+Attribution::ProcessKey Attribution::KeyOf(const Record& record) {
+  return {record.header().trace_id, uint64_t{record.Has(kHostPid)} << 32 | record.header().pid};
+}
+
+const std::shared_ptr<const ProcessFacts>& Attribution::Observe(const Record& record) {
+  if (record.type() == RecordType::kFact) {
+    const std::optional<Fact> fact = Fact::Of(record);
+    if (fact && fact->kind() == "process" && record.header().pid != 0) TakeProcess(record, *fact);
+    if (fact && fact->kind() == "container" && !fact->Text("id").empty())
+      TakeContainer(record, *fact);
+  } else if (record.type() == RecordType::kExit) {
+    const auto found = processes_.find(KeyOf(record));
+    if (found != processes_.end() && !found->second.ended) {
+      found->second = {found->second.facts, ++clock_, found->second.cgroup_id, true};
+      return found->second.facts;
+    }
+  }
+  return Find(record);
+}
+
+const std::shared_ptr<const ProcessFacts>& Attribution::Find(const Record& record) const {
+  static const std::shared_ptr<const ProcessFacts> unknown;
+  if (processes_.empty()) return unknown;
+  const auto found = processes_.find(KeyOf(record));
+  if (found == processes_.end()) return unknown;
+  const KnownProcess& known = found->second;
+  // Inferred closes and late facts follow an exit. Anything else is a new process with the same
+  // pid.
+  const bool is_other = known.ended && (known.cgroup_id != record.header().cgroup_id ||
+                                        (record.is_call() && !record.Has(kInferred)));
+  return is_other ? unknown : known.facts;
+}
+
+void Attribution::TakeProcess(const Record& record, const Fact& fact) {
+  if (processes_.size() >= kMaxProcesses) MakeRoomForProcesses();
+  auto process = std::make_shared<ProcessFacts>(
+      ProcessFacts{TextOf(fact, "exe"), TextOf(fact, "exe_origin"), TextOf(fact, "script"),
+                   fact.Number("ppid"), fact.Number("uid"), fact.Number("start_ns")});
+  if (const std::string id = TextOf(fact, "container_id"); !id.empty()) {
+    process->container = ContainerWithId(record, id).facts;
+  }
+  Render(*process);
+  processes_[KeyOf(record)] = {std::move(process), ++clock_, record.header().cgroup_id};
+}
+
+void Attribution::TakeContainer(const Record& record, const Fact& fact) {
+  ContainerFacts facts{
+      TextOf(fact, "id"),      TextOf(fact, "engine"),    TextOf(fact, "name"),
+      TextOf(fact, "image"),   TextOf(fact, "pod"),       TextOf(fact, "namespace"),
+      TextOf(fact, "pod_uid"), TextOf(fact, "slurm_job"), fact.Number("start_ns")};
+  Render(facts);
+  KnownContainer& known = ContainerWithId(record, facts.id);
+  // After a restart, the earlier processes keep what was true of theirs.
+  if (known.facts->start_ns && known.facts->start_ns != facts.start_ns) {
+    known.facts = std::make_shared<ContainerFacts>();
+  }
+  *known.facts = std::move(facts);
+}
+
+// A sliced trace may lack the container's fact; its id is then all that is known.
+Attribution::KnownContainer& Attribution::ContainerWithId(const Record& record,
+                                                          std::string_view id) {
+  if (containers_.size() >= container_limit_) MakeRoomForContainers();
+  KnownContainer& known = containers_[ContainerKey(record.header().trace_id, id)];
+  known.age = ++clock_;
+  if (known.facts == nullptr) {
+    known.facts = std::make_shared<ContainerFacts>(ContainerFacts{std::string(id)});
+    Render(*known.facts);
+  }
+  return known;
+}
+
+void Attribution::MakeRoomForProcesses() {
+  constexpr size_t kEnough = kMaxProcesses / 8 * 7;
+  EraseOlderHalf(processes_, [](const KnownProcess& known) { return known.ended; });
+  while (processes_.size() > kEnough) {
+    absl::flat_hash_map<const ContainerFacts*, size_t> counts;
+    size_t most = 0;
+    for (const auto& [key, known] : processes_)
+      most = std::max(most, ++counts[known.facts->container.get()]);
+    EraseOlderHalf(processes_, [&](const KnownProcess& known) {
+      return counts[known.facts->container.get()] > most / 2;
+    });
+  }
+}
+
+void Attribution::MakeRoomForContainers() {
+  EraseOlderHalf(containers_,
+                 [](const KnownContainer& known) { return known.facts.use_count() == 1; });
+  const size_t in_use = std::ranges::count_if(
+      containers_, [](const auto& entry) { return entry.second.facts.use_count() > 1; });
+  container_limit_ = in_use + kMaxIdleContainers;
+}
+
+}  // namespace nvtap
