@@ -29,14 +29,14 @@ sleep "$seconds.5"
 touch "$scratch/stop"
 wait "$recording"
 
-milliseconds_of() {
+milliseconds_to_read() {
   local began
   began=$(date +%s%N)
-  "$@" >"$output"
+  "$bin/nvtap" read "$trace" "${@:2}" >"$1"
   echo $((($(date +%s%N) - began) / 1000000))
 }
-summary_ms=$(output=$scratch/summary milliseconds_of "$bin/nvtap" read "$trace" --summary --json)
-text_ms=$(output=/dev/null milliseconds_of "$bin/nvtap" read "$trace")
+summary_ms=$(milliseconds_to_read "$scratch/summary" --summary --json)
+text_ms=$(milliseconds_to_read /dev/null)
 [[ $(<"$scratch/summary") =~ \"dropped\":([0-9]+),\"events\":([0-9]+) ]]
 dropped=${BASH_REMATCH[1]}
 recorded=${BASH_REMATCH[2]}

@@ -96,8 +96,8 @@ auto UvmSummary::Ranked(const Process& process)
   std::vector<const std::pair<const Range, Counts>*> ranked;
   ranked.reserve(process.ranges.size());
   for (const auto& range : process.ranges) ranked.push_back(&range);
-  std::ranges::stable_sort(ranked, std::greater(), [](const auto* range) {
-    return std::pair(range->second.thrashing, range->second.events);
+  std::ranges::sort(ranked, std::greater(), [](const auto* range) {
+    return std::tuple(range->second.thrashing, range->second.events, range->first);
   });
   return ranked;
 }
