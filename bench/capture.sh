@@ -24,7 +24,7 @@ BPFTRACE_PROGRAM='
 
 record() {
   build/bin/nvtap record --device /dev/zero=nvidiactl --driver 595.45.04 \
-    -w "$scratch/storm.pcapng.zst" -- "$STORM" "$@"
+    -w "$scratch/storm.pcapng.zst" ${RECORD_FLAG:+"$RECORD_FLAG"} -- "$STORM" "$@"
 }
 
 observe() {
@@ -32,6 +32,7 @@ observe() {
     bare) "$STORM" $CALLS ;;
     empty-hooks) build/bench/nvtap-empty-hooks "$STORM" $CALLS ;;
     nvtap) record $CALLS ;;
+    nvtap-no-call-sites) RECORD_FLAG=--no-call-sites record $CALLS ;;
     nvtap-other-device) record $CALLS /dev/full ;;
     bpftrace)
       BPFTRACE_STRLEN=128 unshare --mount sh -c 'mount -t tracefs tracefs /sys/kernel/tracing
@@ -42,7 +43,7 @@ observe() {
   esac
 }
 
-OBSERVERS=(bare empty-hooks nvtap-other-device nvtap bpftrace strace)
+OBSERVERS=(bare empty-hooks nvtap-other-device nvtap-no-call-sites nvtap bpftrace strace)
 for ((round = 0; round < ROUNDS; ++round)); do
   for observer in "${OBSERVERS[@]}"; do
     if ! observe "$observer" 2>"$scratch/errors" | grep '^storm ' >>"$scratch/$observer"; then

@@ -4,6 +4,7 @@
 // What each syscall adds to the rings at its entry and its exit.
 
 #include "bpf/payload.bpf.h"
+#include "bpf/sites.bpf.h"
 #include "bpf/syscalls.bpf.h"
 
 enum { kMapFixed = 0x10, kMapAnonymous = 0x20 };
@@ -112,6 +113,7 @@ static __always_inline void StartIoctl(const struct Call* call, __u32 writer, __
   if (!CopyIoctl(scratch, thread, event->ioctl.request, event->ioctl.argument)) return;
   if (UNLIKELY(scratch->descriptor != kNoDescriptor)) LinkDescriptor(scratch);
   if (writer == kWriterEntry) {
+    event->ioctl.site = FindSite(thread, call->regs);
     EmitEntry(scratch, thread);
   } else {
     event->head.flags |= kEventNoEntry;

@@ -83,6 +83,7 @@ struct Event {
       __u64 argument;
       __u64 linked_file_id;
       __u32 request;
+      __u32 site;
     } ioctl;
     struct {
       __u64 address;

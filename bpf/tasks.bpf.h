@@ -13,6 +13,16 @@ __u32 pid_level = 0;
 // Processes and files that their maps had no room for.
 __u64 untracked = 0;
 
+enum { kRecentSites = 8 };
+
+// The call sites that a thread has lately used with one syscall instruction.
+struct RecentSites {
+  __u64 syscall;
+  __s32 slot;
+  __u32 numbers[kRecentSites];
+  __u64 callers[kRecentSites];
+};
+
 struct Thread {
   __u64 began_ns;   // Of the call that it is in; 0 if none, or if its entry is not in a ring.
   __u64 cgroup_id;  // The one for which `selected` holds.
@@ -24,6 +34,7 @@ struct Thread {
   bool selected;
   bool used_gpu;
   bool open_lost;  // Already counted, so its exit is not sent.
+  struct RecentSites sites;
 };
 
 struct {

@@ -45,8 +45,8 @@ void EventRecords::Write(const Event& event, Bytes buffers, const CallEnd& end) 
   const auto& map = event.map;
   switch (event.head.kind) {
     case kEventIoctl:
-      start(RecordType::kIoctl,
-            IoctlBody{call, event.ioctl.argument, event.ioctl.linked_file_id, event.ioctl.request});
+      start(RecordType::kIoctl, IoctlBody{call, event.ioctl.argument, event.ioctl.linked_file_id,
+                                          event.ioctl.request, event.ioctl.site});
       ioctls_ += (header.flags & kWasInFlight) == 0 ? 1 : 0;
       break;
     case kEventOpen:

@@ -2,6 +2,7 @@
 
 #include "capture/clock_facts.h"
 #include "capture/module_watch.h"
+#include "capture/site_watch.h"
 #include "capture/uvm_watch.h"
 #include "capture/xid_watch.h"
 
@@ -17,6 +18,7 @@ absl::StatusOr<Extensions> MakeExtensions(const CaptureOptions& options) {
   if (options.uvm_events) {
     ASSIGN_OR_RETURN(extensions.emplace_back(), MakeUvmWatch(options));
   }
+  if (options.call_sites) extensions.push_back(MakeSiteWatch());
   return extensions;
 }
 

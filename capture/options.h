@@ -25,6 +25,7 @@ struct CaptureOptions {
   uint32_t ring_size = 0;
   std::string xids = "auto";  // Or "off", "tracepoint", or the path of a kernel log.
   bool uvm_events = false;
+  bool call_sites = true;
   uint32_t uvm_queue = 1 << 17;  // Entries, for each UVM file.
   bool modules = true;
   std::string save_modules;  // A folder, or empty.

@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include "decoder/attribution.h"
+#include "decoder/call_sites.h"
 #include "decoder/fact_printer.h"
 #include "decoder/json_members.h"
 #include "decoder/marks.h"
@@ -98,6 +99,7 @@ void AppendJsonLine(std::string& out, const Call& call, const ProcessFacts* who)
   members.Number("status_code", call.status.value_or(0), call.status.has_value());
   members.Wide("argument", call.body.argument, call.body.argument != 0);
   members.Number("linked_file", call.body.linked_file_id, call.body.linked_file_id != 0);
+  AppendSiteJson(members.Key("call_site"), call.body.site, call.site);
   AppendJsonArgs(members.Key("args"), call);
   AppendJsonParams(members.Key("params"), call);
   EndLine(out, *call.record, call.marks);

@@ -6,6 +6,7 @@
 #include <ctime>
 
 #include "decoder/attribution.h"
+#include "decoder/call_sites.h"
 #include "decoder/fact_printer.h"
 #include "decoder/marks.h"
 #include "decoder/struct_text.h"
@@ -243,6 +244,7 @@ void AppendTextLine(std::string& out, const Call& call, TextStyle style, const P
   AppendCommand(out, call, style);
   AppendPayloadText(out, call, style.verbose);
   AppendVerdict(out, call, style);
+  if (style.verbose) AppendSiteText(out, call.body.site, call.site);
   EndLine(out, *call.record, call.marks, style);
 }
 

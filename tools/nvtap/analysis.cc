@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "decoder/call_sites.h"
 #include "decoder/json_printer.h"
 #include "decoder/operation_printer.h"
 #include "decoder/summary.h"
@@ -74,6 +75,7 @@ void Analysis::Write(const Record& record) {
     const Call call = decoder_.Decode(record);
     Take(record, &call);
   } else {
+    decoder_.Observe(record);
     Take(record, nullptr);
   }
 }
@@ -85,8 +87,8 @@ void Analysis::Take(const Record& record, const Call* call) {
   const bool selected = call != nullptr ? filter_.Matches(*call, who)
                                         : IsAboutTrace(record) || filter_.Matches(record, who);
   // With --ops the filter is one on operations, and they can be read only from a whole trace.
-  if (copy_ != nullptr && (selected || options_.ops || IsAttributionFact(record)))
-    copy_->Write(record);
+  const bool describes_calls = IsAttributionFact(record) || IsCallSiteFact(record);
+  if (copy_ != nullptr && (selected || options_.ops || describes_calls)) copy_->Write(record);
   if (!graph_) {
     if (selected && !options_.quiet)
       call != nullptr ? AppendLine(*call, who) : AppendLine(xid_calls_.Annotate(record), who);

@@ -140,6 +140,8 @@ void AddCaptureOptions(CLI::App& command, LiveCommand* options) {
   command.add_option("--uvm-queue", capture.uvm_queue, "Events that may wait (default 131072)")
       ->type_name("N")
       ->needs(uvm);
+  command.add_flag("!--no-call-sites", capture.call_sites,
+                   "Do not find out which code made each ioctl");
   command.add_option("--rings", capture.ring_count, "Kernel rings (default: one for 8 CPUs)")
       ->type_name("N");
   command.add_option("--ring-size", capture.ring_size, "Of each ring (default 16MiB to 64MiB)")

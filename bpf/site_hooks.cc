@@ -1,0 +1,10 @@
+#include "bpf/site_hooks.h"
+
+#include "bpf/site_events.h"
+#include "tracer.skel.h"
+
+namespace nvtap {
+
+void EnableCallSites(tracer_bpf& programs) { programs.rodata->find_sites = true; }
+
+}  // namespace nvtap

@@ -1,0 +1,41 @@
+#ifndef NVTAP_CAPTURE_SITE_REPORT_H_
+#define NVTAP_CAPTURE_SITE_REPORT_H_
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "bpf/site_events.h"
+#include "capture/site_file.h"
+#include "trace/fact.h"
+
+namespace nvtap {
+
+// Judges one call site from what the kernel took, without looking at the live system.
+class SiteReport {
+ public:
+  explicit SiteReport(const SiteEvent& event);
+
+  // The code that made the call: the wrapper's caller, or else the syscall instruction.
+  const CodePlace& place() const { return place_; }
+  // Whether the file of place() has more to tell.
+  bool wants_file() const { return !memory_.empty() && memory_ != "anonymous"; }
+  // `file` is null while it has not been read.
+  FactBuilder ToFact(const absl::StatusOr<SiteFile>* file) const;
+
+ private:
+  std::string_view ClientOf(Maker maker) const;
+
+  uint32_t number_;
+  CodePlace place_;
+  std::string_view memory_;  // Empty if the site is not known; `doubt_` then says why.
+  std::string_view via_;
+  std::string_view doubt_;
+  std::optional<bool> follows_call_;
+  std::vector<std::string> instructions_;
+};
+
+}  // namespace nvtap
+
+#endif  // NVTAP_CAPTURE_SITE_REPORT_H_

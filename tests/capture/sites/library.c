@@ -1,0 +1,3 @@
+#include <sys/ioctl.h>
+
+int cuInit(int fd) { return ioctl(fd, 1); }
