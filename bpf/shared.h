@@ -186,6 +186,7 @@ struct Settings {
   __u32 can_cast;  // The kernel has bpf_rdonly_cast.
   __u32 stand_in_file_system;
   __u32 stand_in_uvm_major;
+  __u32 own_pid;  // Never traced. 0 unless nvtap itself makes calls to the driver.
   __u32 alias_count;
   struct DeviceAlias aliases[kMaxDeviceAliases];
 

@@ -100,6 +100,7 @@ static __noinline void AddProcessFlags(__u32 pid, __u32 added) {
 }
 
 static __noinline bool IsSelected(struct task_struct* task, __u32 pid) {
+  if (settings.own_pid != 0 && pid == settings.own_pid) return false;
   if (settings.only_listed_processes && !(ProcessFlags(pid) & kProcessSelected)) return false;
   if (settings.cgroup_id == 0) return true;
   struct cgroup* cgroup = task->cgroups->dfl_cgrp;

@@ -219,6 +219,27 @@ TEST_F(UvmEventsTest, SumsUpEachRangeAndNamesThoseThatThrash) {
   EXPECT_THAT(UvmEventsIn(JsonLines(Read({"--json", "--filter", "comm == other"}))), IsEmpty());
 }
 
+// The shell becomes nvtap, which so selects itself, as it does when it watches the node.
+TEST_F(UvmEventsTest, JoinsARunningProcessAndLeavesItsOwnCallsOut) {
+  std::string script;
+  for (const std::string& word :
+       Subject(kNewest, {"open", "init", "map", "@go", "migrate", "@end"})) {
+    script += Cat("'", word, "' ");
+  }
+  script += R"(2>"$0" & until grep -qs waiting "$0"; do sleep 0.01; done; exec "$@" --pid $$,$!)";
+  run_.emplace(UnderStandIn({"--driver", kNewest, "--gpus", "2"}) +
+               Command{"sh", "-c", script, scratch_.Path("said")} + Trace());
+  ASSERT_TRUE(Shows("uvm.attach"));
+  Resume("@go");
+  ASSERT_TRUE(Shows("uvm.migration"));
+  kill(run_->pid(), SIGTERM);
+  const std::vector<Json> lines = Finish();
+  EXPECT_THAT(Column(UvmEventsIn(lines), "range"), ElementsAre(Hex(kFirstRange)));
+  EXPECT_THAT(Column(Where(lines, "type", "ioctl"), "request"), Each("UVM_MIGRATE"));
+  EXPECT_THAT(Where(lines, "dev", "/dev/nvidia-uvm-tools"), IsEmpty());
+  EXPECT_THAT(Column(Where(lines, "op", "uvm.detach"), "cause"), ElementsAre("stopped"));
+}
+
 TEST_F(UvmEventsTest, JoinsLibcudasPrefetchToItsAllocationAndNeverTouchesItsMemory) {
   run_.emplace(UnderLibcuda(LibcudaVersions().front(),
                             {"--gpus", "2", "--fail", "UVM_TOOLS_READ_PROCESS_MEMORY=EIO", "--fail",
