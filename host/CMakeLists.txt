@@ -1,2 +1,9 @@
 find_package(yaml-cpp REQUIRED)
-nvtap_library(nvtap_host nvtap_trace yaml-cpp PkgConfig::libelf Threads::Threads)
+pkg_check_modules(toml REQUIRED IMPORTED_TARGET tomlplusplus)
+nvtap_library(nvtap_host nvtap_trace yaml-cpp PkgConfig::libelf Threads::Threads
+              PkgConfig::libbpf PkgConfig::toml)
+
+add_subdirectory(cuda_probe)
+set_source_files_properties(embedded.cc PROPERTIES
+  OBJECT_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/advisories.txt;${CMAKE_CURRENT_BINARY_DIR}/cuda_probe/nvtap_cuda_probe"
+  COMPILE_OPTIONS "-Wa,-I${CMAKE_CURRENT_SOURCE_DIR};-Wa,-I${CMAKE_CURRENT_BINARY_DIR}")

@@ -191,6 +191,14 @@ std::vector<Container> Host::ListContainers() const {
   return containers;
 }
 
+std::vector<uint32_t> Host::ListInitPids() const {
+  std::vector<uint32_t> pids;
+  for (const Container& container : ProcessTable(root_).Containers(root_)) {
+    pids.push_back(container.init_pid);
+  }
+  return pids;
+}
+
 absl::StatusOr<Container> Host::FindContainer(std::string_view id_or_name) const {
   std::vector<Container> containers = ProcessTable(root_).Containers(root_);
   const auto is_named = [&](const Container& container) {

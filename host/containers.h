@@ -99,6 +99,8 @@ class Host {
 
   // Those that have a running process, by id.
   std::vector<Container> ListContainers() const;
+  // The init_pid of each. It looks inside none, so no container can hold it up.
+  std::vector<uint32_t> ListInitPids() const;
   // Takes an id, a name, POD/NAME, or the start of an id. The error says if none or several match.
   absl::StatusOr<Container> FindContainer(std::string_view id_or_name) const;
   // An error if there is no such process, and nullopt if it is in no container.

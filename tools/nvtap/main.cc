@@ -9,6 +9,7 @@
 #include "tools/nvtap/abi_command.h"
 #include "tools/nvtap/console.h"
 #include "tools/nvtap/detect_command.h"
+#include "tools/nvtap/inspect_command.h"
 #include "tools/nvtap/learn_command.h"
 #include "tools/nvtap/live_command.h"
 #include "tools/nvtap/modules_command.h"
@@ -65,6 +66,13 @@ constexpr char kLearnExamples[] = R"(Examples:
   nvtap learn -o policy.yaml -- ./train
   nvtap learn monday.pcapng tuesday.pcapng -o policy.yaml
   nvtap modules --json rootfs/ | nvtap learn - --image 'ml/train:*' -o policy.yaml)";
+
+constexpr char kInspectExamples[] = R"(Examples:
+  nvtap inspect                          the node, and every container that has to do with GPUs
+  nvtap inspect 4242 --json              the container of a process
+  nvtap inspect trainer --cuda           also ask the container's own libcuda
+
+Exit status: 0 no check failed, 1 some check failed, 2 error.)";
 
 constexpr char kAbiExamples[] = R"(Examples:
   nvtap abi list
@@ -276,6 +284,24 @@ void AddLearn(CLI::App& app, Action& action, size_t command_words) {
   learn.callback([options, &action] { action = [options] { return RunLearn(*options); }; });
 }
 
+void AddInspect(CLI::App& app, Action& action) {
+  const auto options = std::make_shared<InspectCommand>();
+  CLI::App& inspect = *app.add_subcommand("inspect", "Audit GPU isolation");
+  inspect.footer(kInspectExamples);
+  inspect.add_option("TARGET", options->target, "A process id, or a container's id or name")
+      ->type_name("");
+  inspect.add_flag("--json", options->json, "Print one JSON object per line");
+  inspect.add_flag("--cuda", options->cuda, "Run libcuda there, with the container's privileges");
+  inspect.add_option("--host-root", options->host_root, "Where the host's root folder is mounted")
+      ->type_name("DIR");
+  inspect.add_option("--advisories", options->advisories, "Use this list, not the built-in one")
+      ->type_name("FILE");
+  inspect.add_option("--timeout", options->timeout_seconds, "For each container (default 30)")
+      ->check(CLI::Range(1, 3600).description(""))
+      ->type_name("SECONDS");
+  inspect.callback([options, &action] { action = [options] { return RunInspect(*options); }; });
+}
+
 void AddAbi(CLI::App& app, Action& action) {
   const auto options = std::make_shared<AbiCommand>();
   CLI::App& abi = *app.add_subcommand("abi", "Look into the tables of the driver versions");
@@ -323,6 +349,7 @@ int Main(int argc, char** argv) {
   AddDetect(app, action, command_words);
   AddLearn(app, action, command_words);
   AddModules(app, action);
+  AddInspect(app, action);
   AddAbi(app, action);
   app.footer(kExamples);  // Last, or the sub-commands would inherit it.
 

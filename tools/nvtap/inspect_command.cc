@@ -1,0 +1,122 @@
+#include "tools/nvtap/inspect_command.h"
+
+#include "host/bounded_child.h"
+#include "host/container_audit.h"
+#include "host/embedded.h"
+#include "tools/nvtap/console.h"
+#include "tools/nvtap/inspect_report.h"
+
+namespace nvtap {
+namespace {
+
+constexpr char kErrorMark = '!';
+
+absl::StatusOr<Advisories> LoadAdvisories(const std::string& path) {
+  if (path.empty()) return ParseAdvisories(EmbeddedAdvisories());
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+  const absl::StatusOr<Advisories> advisories = ParseAdvisories(text);
+  return advisories.ok() ? advisories : Error(Printable(path), ", ", advisories.status().message());
+}
+
+// Whatever touches a container's files runs in a child, since they may never answer.
+absl::StatusOr<std::string> Bounded(int seconds,
+                                    const std::function<absl::StatusOr<std::string>()>& work) {
+  absl::StatusOr<std::string> answer = RunInChild(seconds, [&](int out) {
+    const absl::StatusOr<std::string> text = work();
+    std::ignore = WriteAll(out, AsBytes(text.ok() ? *text : kErrorMark + Message(text.status())));
+  });
+  if (answer.ok() && answer->starts_with(kErrorMark)) return Error(answer->substr(1));
+  return answer;
+}
+
+class Inspection {
+ public:
+  Inspection(const InspectCommand& command, const Host& host)
+      : command_(command), host_(host), node_(ReadNodeFacts(host.root(), host.root_path())) {}
+
+  absl::StatusOr<int> Run(const Advisories& advisories) {
+    if (command_.target.empty()) {
+      const Report report{.node = node_, .checks = AuditNode(host_.root(), node_, advisories)};
+      RETURN_IF_ERROR(Show(Pack(report)));
+    }
+    ASSIGN_OR_RETURN(const std::string pids,
+                     Bounded(command_.timeout_seconds, [&] { return FindTargets(); }));
+    for (const std::string_view pid : Split(pids)) {
+      RETURN_IF_ERROR(Inspect(ParseNumber(pid).value_or(0)));
+    }
+    RETURN_IF_ERROR(Print(command_.json ? TallyAsJson(tally_) : TallyAsText(tally_)));
+    return tally_.Of(Verdict::kFail) > 0 ? 1 : 0;
+  }
+
+ private:
+  // Process ids, with blanks between them.
+  absl::StatusOr<std::string> FindTargets() const {
+    const std::string& target = command_.target;
+    std::string pids;
+    if (target.empty()) {
+      for (const uint32_t pid : host_.ListInitPids()) pids += Cat(pid, " ");
+      return pids;
+    }
+    const bool is_number = target.find_first_not_of("0123456789") == std::string::npos;
+    if (is_number && host_.root().Stat("/proc/" + target)) return target;
+    const absl::StatusOr<Container> container = host_.FindContainer(target);
+    if (container.ok()) return Cat(container->init_pid);
+    return Error(is_number ? Cat("there is no process ", target, ", and ") : "",
+                 container.status().message());
+  }
+
+  absl::Status Inspect(uint32_t pid) {
+    const bool is_whole_node = command_.target.empty();
+    const int seconds = command_.timeout_seconds + (command_.cuda ? kCudaPatienceSeconds : 0);
+    const auto packed = Bounded(seconds, [&]() -> absl::StatusOr<std::string> {
+      ASSIGN_OR_RETURN(GpuAccess access, ObserveGpuAccess(host_, node_, pid));
+      const GpuSets sets = CompareGpus(node_, access);
+      if (is_whole_node && !InvolvesGpus(access, sets)) return "";
+      if (command_.cuda) access.cuda = AskCuda(host_, pid);
+      return Pack({node_, pid, &access, &sets, AuditContainer(node_, access, sets)});
+    });
+    if (packed.ok()) return Show(*packed);
+    if (!is_whole_node) {
+      return Error("cannot inspect process ", pid, ": ", Printable(Message(packed.status())));
+    }
+    if (!host_.root().Stat(Cat("/proc/", pid))) return absl::OkStatus();  // It has ended.
+    const Judgement judgement{Verdict::kUnknown, Message(packed.status()),
+                              "run nvtap as root; look for a hung process or file system there"};
+    return Show(Pack({.node = node_, .pid = pid, .checks = {{"inspection", judgement}}}));
+  }
+
+  // A line with a digit for each verdict, and then the output.
+  std::string Pack(const Report& report) const {
+    std::string packed;
+    for (const Check& check : report.checks)
+      packed += Cat(static_cast<int>(check.judgement.verdict));
+    return Cat(packed, "\n", command_.json ? ReportAsJson(report) : ReportAsText(report));
+  }
+
+  // Nothing at all stands for a container that was passed over.
+  absl::Status Show(std::string_view packed) {
+    if (packed.empty()) ++tally_.passed_over;
+    for (const char digit : TakeUntil(packed, '\n')) ++tally_.verdicts.at(digit - '0');
+    return Print(packed);
+  }
+
+  const InspectCommand& command_;
+  const Host& host_;
+  const NodeFacts node_;
+  Tally tally_;
+};
+
+absl::StatusOr<int> Inspect(const InspectCommand& command) {
+  ASSIGN_OR_RETURN(const Advisories advisories, LoadAdvisories(command.advisories));
+  ASSIGN_OR_RETURN(const Host host, Host::Open(command.host_root));
+  return Inspection(command, host).Run(advisories);
+}
+
+}  // namespace
+
+int RunInspect(const InspectCommand& command) {
+  const absl::StatusOr<int> status = Inspect(command);
+  return status.ok() ? *status : ExitStatusOf(status.status());
+}
+
+}  // namespace nvtap
