@@ -12,8 +12,12 @@ void Problems::Add(Verdict verdict, std::string reason, std::string_view remedy)
 
 Judgement Problems::Or(std::string reason_to_pass) const {
   if (judgements_.empty()) return {Verdict::kPass, std::move(reason_to_pass)};
-  std::vector<Judgement> worst_first = judgements_;
-  std::ranges::stable_sort(worst_first, std::greater(), &Judgement::verdict);
+  std::vector<Judgement> worst_first;
+  for (const Verdict verdict : {Verdict::kFail, Verdict::kWarn, Verdict::kUnknown}) {
+    for (const Judgement& judgement : judgements_) {
+      if (judgement.verdict == verdict) worst_first.push_back(judgement);
+    }
+  }
   std::vector<std::string> reasons, remedies;
   for (const Judgement& judgement : worst_first) {
     reasons.push_back(judgement.reason);

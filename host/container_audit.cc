@@ -231,7 +231,7 @@ Judgement CheckCuda(const NodeFacts& node, const GpuAccess& access,
   for (const CudaDevices::Gpu& listed : cuda->gpus) {
     seen.push_back(Cat(listed.name, " at ", listed.pci_address));
     const Gpu* gpu = FindGpuByName(node.gpus, listed.pci_address);
-    if (sets.meant && !(gpu != nullptr && sets.meant->known.contains(gpu->minor)) &&
+    if (sets.meant && (gpu == nullptr || !sets.meant->known.contains(gpu->minor)) &&
         std::ranges::count(others, seen.back()) == 0) {
       others.push_back(seen.back());
     }

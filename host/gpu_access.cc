@@ -66,8 +66,8 @@ std::string DriverVersionOf(std::string_view path) {
   const std::string_view name = path.substr(path.rfind('/') + 1);
   const size_t suffix = name.find(".so.");
   if (suffix == std::string_view::npos ||
-      !(name.starts_with("libcuda") || name.starts_with("libnv") ||
-        name.find("_nvidia") != std::string_view::npos)) {
+      (!name.starts_with("libcuda") && !name.starts_with("libnv") &&
+       name.find("_nvidia") == std::string_view::npos)) {
     return "";
   }
   const std::string_view version = name.substr(suffix + 4);

@@ -18,10 +18,12 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
+// NOLINTBEGIN(bugprone-throwing-static-initialization): a test may abort.
 const Command kSleep = {"sleep", "600"};
 const ContainerSpec::Node kControl = {"/dev/nvidiactl", 195, 255};
 // Those of the stand-in's first two GPUs, less the last digit.
 const std::string kUuid = "GPU-6e767461-702d-7374-616e-64696e00000";
+// NOLINTEND(bugprone-throwing-static-initialization)
 
 struct Inspected {
   Inspected(const TestNode& node, const Command& arguments, const Command& wrapper = {})
@@ -334,9 +336,10 @@ TEST(Inspect, GivesUpOnAFileSystemThatNeverAnswers) {
   const TestNode node;
   TestContainer container(node, {.command = kSleep, .mounts = {{"/dev/fuse", "/fuse"}}});
   container.Start();
-  Child silent({"nsenter", "--mount", "--target", Cat(container.init_pid()), "sh", "-c",
-                "exec 3<>/fuse && mount -ni -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 "
-                "none /dev && echo ready && exec sleep 600"});
+  const char* script =
+      "exec 3<>/fuse && mount -ni -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 "
+      "none /dev && echo ready && exec sleep 600";
+  Child silent({"nsenter", "--mount", "--target", Cat(container.init_pid()), "sh", "-c", script});
   ASSERT_TRUE(WaitUntil([&] { return !(silent.out() + silent.err()).empty(); }));
   ASSERT_EQ(silent.out(), "ready\n") << silent.err();
   const Inspected inspected(node, {Cat(container.init_pid()), "--timeout", "2"});

@@ -15,6 +15,7 @@ using Environment = std::vector<std::string>;
 using Name = DeviceName::Kind;
 using Request = VisibleDevices::Kind;
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): a test may abort.
 const std::string kUuid = "b1028956-cfa2-0990-bf4a-5da9abb51763";
 
 TEST(VisibleDevices, VoidWinsAnywhereAndThenTheFirstOfAllAndNone) {
