@@ -4,6 +4,7 @@
 // What each syscall adds to the rings at its entry and its exit.
 
 #include "bpf/payload.bpf.h"
+#include "bpf/processes.bpf.h"
 #include "bpf/sites.bpf.h"
 #include "bpf/syscalls.bpf.h"
 
@@ -212,6 +213,7 @@ static __always_inline struct Scratch* StartOpen(const struct Call* call, __u32 
   if (!scratch || (!CopyPath(scratch, PathArgument(call)) && !certain)) return NULL;
   *thread = SelectedThread(call->task);
   if (!*thread) return NULL;
+  if (!(*thread)->used_gpu) AnnounceProcess();  // The open may fail, or hang.
   const __u32 path_size = scratch->used;
   scratch = StartCall(call, *thread, writer);
   if (!scratch) return NULL;

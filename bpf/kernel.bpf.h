@@ -20,6 +20,8 @@ struct upid {
   void* ns;
 };
 
+enum cgroup_subsys_id { freezer_cgrp_id };
+
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
 typedef struct {
@@ -74,6 +76,7 @@ struct cgroup {
 };
 struct css_set {
   struct cgroup* dfl_cgrp;
+  struct cgroup_subsys_state* subsys[1];
 };
 struct signal_struct {
   atomic_t live;

@@ -177,7 +177,8 @@ struct DeviceAlias {
 
 // Fixed before loading, so that the verifier removes the code that is not needed.
 struct Settings {
-  __u64 cgroup_id;  // 0: any.
+  __u64 cgroup_id;     // 0: any.
+  __u32 cgroup_is_v1;  // It is in the freezer's hierarchy.
   __u32 only_listed_processes;
   __u32 snaplen;
   __u32 cpus_per_ring;

@@ -76,6 +76,29 @@ static __always_inline __u64 CgroupId(struct task_struct* task) {
   return task->cgroups->dfl_cgrp->kn->id;
 }
 
+// The root of its hierarchy, unless that is mounted as v1.
+static __always_inline struct cgroup* FreezerCgroup(struct css_set* cgroups) {
+  if (!bpf_core_enum_value_exists(enum cgroup_subsys_id, freezer_cgrp_id)) return NULL;
+  struct cgroup_subsys_state* state = NULL;
+  bpf_probe_read_kernel(
+      &state, sizeof state,
+      (void*)cgroups + bpf_core_field_offset(struct css_set, subsys) +
+          bpf_core_enum_value(enum cgroup_subsys_id, freezer_cgrp_id) * sizeof state);
+  return BPF_CORE_READ(state, cgroup);
+}
+
+// The task's cgroup in the hierarchy of settings.cgroup_id.
+static __always_inline struct cgroup* SelectingCgroup(struct task_struct* task) {
+  struct css_set* cgroups = BPF_CORE_READ(task, cgroups);
+  return settings.cgroup_is_v1 ? FreezerCgroup(cgroups) : BPF_CORE_READ(cgroups, dfl_cgrp);
+}
+
+static __always_inline __u64 SelectingCgroupId(struct task_struct* task) {
+  if (!settings.cgroup_is_v1) return CgroupId(task);
+  struct cgroup* cgroup = SelectingCgroup(task);
+  return BPF_CORE_READ(cgroup, kn, id);
+}
+
 static __always_inline void DescribeTask(struct task_struct* task, __u32 pid,
                                          struct EventTask* out) {
   out->cgroup_id = CgroupId(task);
@@ -103,11 +126,11 @@ static __noinline bool IsSelected(struct task_struct* task, __u32 pid) {
   if (settings.own_pid != 0 && pid == settings.own_pid) return false;
   if (settings.only_listed_processes && !(ProcessFlags(pid) & kProcessSelected)) return false;
   if (settings.cgroup_id == 0) return true;
-  struct cgroup* cgroup = task->cgroups->dfl_cgrp;
+  struct cgroup* cgroup = SelectingCgroup(task);
   for (int depth = 0; depth < kMaxCgroupDepth; ++depth) {
-    const __u64 id = cgroup->kn->id;  // 0 above the root.
+    const __u64 id = BPF_CORE_READ(cgroup, kn, id);  // 0 above the root.
     if (id == settings.cgroup_id || id == 0) return id != 0;
-    cgroup = cgroup->self.parent->cgroup;
+    cgroup = BPF_CORE_READ(cgroup, self.parent, cgroup);
   }
   return false;
 }
@@ -119,19 +142,14 @@ static __always_inline struct Thread* SelectedThread(struct task_struct* task) {
     __sync_fetch_and_add(&untracked, 1);
     return NULL;
   }
-  if (UNLIKELY(thread->pid == 0 || (settings.cgroup_id && thread->cgroup_id != CgroupId(task)))) {
+  if (UNLIKELY(thread->pid == 0 ||
+               (settings.cgroup_id && thread->cgroup_id != SelectingCgroupId(task)))) {
     thread->pid = ProcessId(task);
     thread->tid = ThreadId(task);
-    thread->cgroup_id = CgroupId(task);
+    thread->cgroup_id = SelectingCgroupId(task);
     thread->selected = IsSelected(task, thread->pid);
   }
   return thread->selected ? thread : NULL;
-}
-
-static __always_inline void NoteGpuUse(struct Thread* thread) {
-  if (LIKELY(thread->used_gpu)) return;
-  thread->used_gpu = true;
-  AddProcessFlags(thread->pid, kProcessUsedGpu);
 }
 
 #endif  // NVTAP_BPF_TASKS_BPF_H_

@@ -68,6 +68,7 @@ int nvtap_exec(__u64* arguments) {
   if (!flags || !(*flags & kProcessUsedGpu)) return 0;
   *flags &= ~kProcessHasMappings;
   ReportProcess(task, pid, kEventExec, 0);
+  AnnounceProcess();
   return 0;
 }
 
@@ -94,6 +95,7 @@ int nvtap_set_up(void* unused) {
   struct pid* pid = BPF_CORE_READ((struct task_struct*)bpf_get_current_task(), thread_pid);
   pid_level = BPF_CORE_READ(pid, level);
   pid_namespace = (__u64)ReadUpid(pid, pid_level).ns;
+  DescribeProcess((struct ProcessEvent*)own_process, bpf_get_current_task());
   clock_sample_ns = bpf_ktime_get_ns();
   return 0;
 }
@@ -122,6 +124,7 @@ static __always_inline __u64 FindHeldFile(struct task_struct* task, const struct
   bpf_probe_read_kernel(&address, sizeof address, &held);  // Makes it a plain number.
   if (!ClassifyFile(address, file) || !IsSelected(task, pid)) return 0;
   DescribeTask(task, pid, holder);
+  Announce(task, true);
   AddProcessFlags(pid, kProcessUsedGpu | kProcessHasMappings);
   const __u64 id = KnownFileId(file, holder);
   return id != 0 ? id : AddFile(file, holder);

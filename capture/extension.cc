@@ -1,5 +1,6 @@
 #include "capture/extension.h"
 
+#include "capture/attributor.h"
 #include "capture/clock_facts.h"
 #include "capture/module_watch.h"
 #include "capture/site_watch.h"
@@ -10,6 +11,7 @@ namespace nvtap {
 
 absl::StatusOr<Extensions> MakeExtensions(const CaptureOptions& options) {
   Extensions extensions;
+  ASSIGN_OR_RETURN(extensions.emplace_back(), MakeAttributor(options));
   if (options.xids != "off") extensions.push_back(MakeXidWatch(options));
   if (options.modules) {
     ASSIGN_OR_RETURN(extensions.emplace_back(), MakeModuleWatch(options));

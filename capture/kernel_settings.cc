@@ -4,6 +4,7 @@
 
 #include <bit>
 
+#include "host/containers.h"
 #include "host/processes.h"
 
 namespace nvtap {
@@ -45,6 +46,13 @@ absl::StatusOr<Settings> MakeSettings(const CaptureOptions& options,
   if (options.uvm_events) settings.own_pid = getpid();
   if (!options.cgroup.empty()) {
     ASSIGN_OR_RETURN(settings.cgroup_id, FindCgroupId(options.cgroup));
+  }
+  if (!options.container.empty()) {
+    if (!options.cgroup.empty()) return Error("give either --container or --cgroup");
+    ASSIGN_OR_RETURN(const Host host, Host::Open(options.host_root));
+    ASSIGN_OR_RETURN(const CgroupId cgroup, host.FindContainerCgroup(options.container));
+    settings.cgroup_id = cgroup.id;
+    settings.cgroup_is_v1 = cgroup.on_v1 ? 1 : 0;
   }
   for (const std::string& text : options.devices) {
     ASSIGN_OR_RETURN(const AliasedDevice alias, ResolveDeviceAlias(text));

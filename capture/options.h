@@ -12,10 +12,12 @@ inline constexpr uint32_t kMinSnaplen = 64;  // Every outer struct that points t
 inline constexpr uint32_t kMaxSnaplen = 120 * 1024;
 
 struct CaptureOptions {
-  // What to trace. With none of the three, the whole node.
+  // What to trace. With none of these, the whole node.
   std::vector<std::string> command;
   std::vector<uint32_t> pids;
   std::string cgroup;
+  std::string container;  // In place of `cgroup`.
+  std::string host_root;  // Empty: "/".
 
   std::string driver;                // Empty: the one that is loaded.
   std::vector<std::string> devices;  // Each is PATH=NODE.

@@ -200,6 +200,12 @@ std::vector<uint32_t> Host::ListInitPids() const {
 }
 
 absl::StatusOr<Container> Host::FindContainer(std::string_view id_or_name) const {
+  ASSIGN_OR_RETURN(Container container, Match(id_or_name));
+  LookInside(ListGpus(root_), container);
+  return container;
+}
+
+absl::StatusOr<Container> Host::Match(std::string_view id_or_name) const {
   std::vector<Container> containers = ProcessTable(root_).Containers(root_);
   const auto is_named = [&](const Container& container) {
     return container.id == id_or_name || container.name == id_or_name ||
@@ -220,7 +226,6 @@ absl::StatusOr<Container> Host::FindContainer(std::string_view id_or_name) const
                    AppendPrintable(*out, container.id);
                  }));
   }
-  LookInside(ListGpus(root_), containers.front());
   return containers.front();
 }
 
@@ -263,7 +268,8 @@ void Host::LookInside(const std::vector<Gpu>& gpus, Container& container) const 
   container.gpus = FindGivenGpus(root_, gpus, container, inside);
 }
 
-absl::StatusOr<CgroupId> Host::CgroupOf(const Container& container) const {
+absl::StatusOr<CgroupId> Host::FindContainerCgroup(std::string_view id_or_name) const {
+  ASSIGN_OR_RETURN(const Container container, Match(id_or_name));
   const CgroupPaths init =
       ParseCgroupPaths(root_.Read(Cat("/proc/", container.init_pid, "/cgroup")).value_or(""));
   const bool on_v1 = CgroupPaths{.v1 = init.v1}.IsWithin(container.cgroup);

@@ -111,9 +111,12 @@ class Host {
   bool IsProcess(uint32_t pid, uint64_t start_boot_ns) const;
   // Finds init_pid and start_ns if they are unknown, and then the GPUs, with what its init shows.
   void LookInside(const std::vector<Gpu>& gpus, Container& container) const;
-  absl::StatusOr<CgroupId> CgroupOf(const Container& container) const;
+  // As FindContainer, but it reads nothing that the container controls.
+  absl::StatusOr<CgroupId> FindContainerCgroup(std::string_view id_or_name) const;
 
  private:
+  absl::StatusOr<Container> Match(std::string_view id_or_name) const;
+
   Host(std::string root_path, RootFolder root)
       : root_path_(std::move(root_path)), root_(std::move(root)) {}
 

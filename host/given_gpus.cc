@@ -194,6 +194,13 @@ void FindRequest(const ContainerConfig& config, GivenGpus& given) {
   for (const DeviceName& name : visible.names) names.push_back(name.text);
 }
 
+// The stand-in's devices are regular files whose inode numbers hold the device numbers.
+bool IsStandInGpu(std::string_view name, const struct stat& facts) {
+  const std::optional<Device> device = ParseDevice(name);
+  return device && device->node == Node::kGpu &&
+         static_cast<uint32_t>(facts.st_ino) == (kFrontendMajor << 20 | device->minor);
+}
+
 Names MigInstances(const std::vector<Gpu>& gpus, const std::vector<DeviceNode>& nodes) {
   std::set<uint32_t> minors;
   for (const DeviceNode& node : nodes) {
@@ -223,6 +230,8 @@ std::optional<std::vector<DeviceNode>> ListNvidiaNodes(const RootFolder& contain
       const std::optional<struct stat> facts = container_root.Stat(path);
       if (facts && S_ISCHR(facts->st_mode)) {
         nodes.push_back({path, major(facts->st_rdev), minor(facts->st_rdev)});
+      } else if (facts && IsStandInGpu(name, *facts)) {
+        nodes.push_back({path, kFrontendMajor, static_cast<uint16_t>(facts->st_ino)});
       }
     }
   };

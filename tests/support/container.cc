@@ -68,7 +68,7 @@ const char* Boolean(bool value) { return value ? "true" : "false"; }
 
 std::string MountJson(const ContainerSpec::Mount& mount) {
   return Cat(R"({"type":"bind","source":)", Quoted(mount.source), R"(,"destination":)",
-             Quoted(mount.destination), R"(,"options":["bind",")", mount.read_only ? "ro" : "rw",
+             Quoted(mount.destination), R"(,"options":["rbind",")", mount.read_only ? "ro" : "rw",
              R"("]})");
 }
 

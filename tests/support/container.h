@@ -40,6 +40,7 @@ class TestNode {
   // All its containers' cgroups are below this one, which is removed at the end: "/nvtap-test-…".
   const std::string& cgroup() const { return cgroup_; }
   const std::string& driver() const { return driver_; }
+  pid_t stand_in_pid() const { return holder_.pid(); }
 
  private:
   const std::string driver_;
@@ -49,7 +50,7 @@ class TestNode {
 
 struct ContainerSpec {
   struct Mount {
-    std::string source;  // A bind mount.
+    std::string source;  // A recursive bind mount.
     std::string destination;
     bool read_only = true;
   };

@@ -125,6 +125,10 @@ void AddCaptureOptions(CLI::App& command, LiveCommand* options) {
       ->allow_extra_args(false);
   command.add_option("--cgroup", capture.cgroup, "Only processes in or below this cgroup")
       ->type_name("PATH");
+  command.add_option("--container", capture.container, "Only this running container")
+      ->type_name("ID|NAME|POD/NAME");
+  command.add_option("--host-root", capture.host_root, "Where the host's / is, inside a container")
+      ->type_name("PATH");
   command.add_option("--duration", options->duration, "Stop after this long: 30, 500ms, 2h")
       ->type_name("TIME");
   command.add_option("--device", capture.devices, "Treat another device as an NVIDIA node")

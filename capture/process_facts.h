@@ -1,0 +1,31 @@
+#ifndef NVTAP_CAPTURE_PROCESS_FACTS_H_
+#define NVTAP_CAPTURE_PROCESS_FACTS_H_
+
+// The facts `process`, `container` and `gpu`, as docs/containers.md lists their fields.
+
+#include <string>
+#include <string_view>
+
+#include "bpf/process_event.h"
+#include "host/container_id.h"
+#include "trace/fact.h"
+
+namespace nvtap {
+
+ProcessPlace PlaceOf(const ProcessEvent& event);
+// Empty unless it can be told.
+std::string ExecutableOf(const ProcessEvent& event);
+bool IsInterpreter(std::string_view executable);
+// Each of `arguments` ends in a NUL. Empty unless `executable` is an interpreter that was given a
+// file or a module: code on the command line is never returned.
+std::string ScriptOf(std::string_view executable, std::string_view arguments);
+
+// `container` is null outside one.
+FactBuilder ProcessFact(const ProcessEvent& event, std::string_view script,
+                        const Container* container);
+FactBuilder ContainerFact(const Container& container, bool complete);
+FactBuilder GpuFact(const Gpu& gpu);
+
+}  // namespace nvtap
+
+#endif  // NVTAP_CAPTURE_PROCESS_FACTS_H_

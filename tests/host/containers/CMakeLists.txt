@@ -1,0 +1,1 @@
+nvtap_tests(containers_test nvtap_host)
