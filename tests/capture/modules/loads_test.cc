@@ -1,0 +1,208 @@
+#include <sys/stat.h>
+
+#include <filesystem>
+
+#include "tests/capture/modules/traced.h"
+
+namespace nvtap {
+namespace {
+
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::SizeIs;
+
+// nvtap copies the image from a file that was changed within the last two seconds.
+void LetSettle(const std::string& path) {
+  struct stat file {};
+  ASSERT_EQ(stat(path.c_str(), &file), 0);
+  ASSERT_TRUE(WaitUntil([&] { return time(nullptr) > file.st_ctime + 2; }));
+}
+
+class EachLibcuda : public ::testing::TestWithParam<std::string> {};
+INSTANTIATE_TEST_SUITE_P(Modules, EachLibcuda, ::testing::ValuesIn(LibcudaVersions()));
+
+// The workload wipes each buffer as the call returns, and ends with _exit.
+TEST_P(EachLibcuda, HashesWhatWasPassed) {
+  std::vector<std::pair<std::string, std::string>> images = {{"cuda12.cubin", "cubin"},
+                                                             {"cuda12.ptx", "ptx"}};
+  if (GetParam().starts_with("595")) {
+    for (const char* name : {"plain.fatbin", "lz4.fatbin", "zstd.fatbin"}) {
+      images.emplace_back(name, "fatbin");
+    }
+  }
+  Command steps = {"context"};
+  for (const auto& [name, format] : images) steps.push_back("load:" + FixturePath(name));
+  const std::vector<Json> records =
+      RecordsOf(RunCommand(Traced(Workload(steps + Command{"exit"}), {}, {}, GetParam())));
+  const std::vector<Json> loads = Loads(records);
+  ASSERT_THAT(loads, SizeIs(images.size()));
+  for (size_t i = 0; i < images.size(); ++i) {
+    const std::string bytes = Fixture(images[i].first);
+    EXPECT_EQ(loads[i]["sha256"], Sha256Sum(bytes)) << loads[i];
+    EXPECT_EQ(loads[i].Number("size"), bytes.size());
+    EXPECT_EQ(loads[i]["format"], images[i].second);
+    EXPECT_EQ(loads[i]["result"], "0");
+    EXPECT_EQ(loads[i]["origin"], "anonymous");
+    EXPECT_EQ(loads[i]["archs.0"], "sm_89");
+    EXPECT_EQ(loads[i]["kernels.1"], "scale");
+  }
+  EXPECT_THAT(Column(Where(records, "type", "libcuda"), "probed"), ElementsAre("in-time"));
+  EXPECT_THAT(ModuleHealth(records), IsEmpty());
+}
+
+TEST(ModuleLoads, FollowsPathsWrappersAndTheLinker) {
+  const std::string ptx = FixturePath("cuda12.ptx");
+  const ScratchDir scratch;
+  const std::string wrapped = LibcudaVersions().size() > 1 ? "zstd.fatbin" : "cuda12.cubin";
+  const std::vector<Json> records = RecordsOf(
+      RunCommand(Traced(Workload({"context", "load-path:" + ptx, "unload", "link:" + ptx,
+                                  "load-wrapped:" + FixturePath(wrapped)}),
+                        {"-w", scratch.Path("trace")})));
+  const std::vector<Json> loads = Loads(records);
+  ASSERT_THAT(Column(loads, "function"),
+              ElementsAre("cuModuleLoad", "cuModuleLoadData", "cuLibraryLoadData"));
+  EXPECT_EQ(loads[0]["sha256"], Sha256Sum(Contents(ptx)));
+  EXPECT_EQ(loads[0]["file"], std::filesystem::canonical(ptx));
+  EXPECT_EQ(loads[2]["sha256"], Sha256Sum(Fixture(wrapped)));
+  EXPECT_THAT(Column(loads, "class"), ElementsAre("shipped", "jit", "shipped"));
+  EXPECT_THAT(Column(Where(records, "op", "module.link"), "sha256"),
+              ElementsAre(loads[0]["sha256"]));
+  EXPECT_THAT(Column(Where(records, "op", "module.compile"), "sha256"),
+              ElementsAre(loads[1]["sha256"]));
+  const std::vector<Json> unloads = Where(records, "op", "module.unload");
+  ASSERT_THAT(Column(unloads, "load"), ElementsAre("1", "3"));
+  EXPECT_EQ(unloads[0]["sha256"], loads[0]["sha256"]);
+
+  const std::vector<Json> saved =
+      RecordsOf(RunCommand({BuildPath("bin/nvtap"), "read", "--json", scratch.Path("trace")}));
+  EXPECT_EQ(Column(Loads(saved), "sha256"), Column(loads, "sha256"));
+}
+
+TEST(ModuleLoads, HashesAFileOnceUntilItOrItsMappingChanges) {
+  // In the build folder, since the temporary one may be a tmpfs, which is never cached.
+  const std::string path = BuildPath(Cat("tests/mapped-", getpid(), ".ptx"));
+  const std::string first = PtxOfSize(300'000);
+  std::string patched = first;
+  patched[3] = 'X';
+  std::string second = first;
+  second[3] = 'b';
+  ASSERT_TRUE(ReplaceFile(path, first).ok());
+  LetSettle(path);
+  const std::string script =
+      R"("$1" context load-mapped:"$0" && "$1" context load-mapped:"$0" load-patched:"$0" &&
+         printf '// b' 1<>"$0" && "$1" context load-mapped:"$0")";
+  const std::vector<Json> loads =
+      Loads(RecordsOf(RunCommand(Traced(Command{"sh", "-c", script, path} + Workload()))));
+  std::filesystem::remove(path);
+  EXPECT_THAT(Column(loads, "sha256"), ElementsAre(Sha256Sum(first), Sha256Sum(first),
+                                                   Sha256Sum(patched), Sha256Sum(second)));
+  ASSERT_THAT(Column(loads, "origin"), ElementsAre("file", "file", "modified-file", "file"));
+  EXPECT_THAT(Column(loads, "read_from"), ElementsAre("file", "cache", "memory", ::testing::_));
+  EXPECT_EQ(loads[2]["class"], "other");
+}
+
+TEST(ModuleLoads, ClassesByWhereTheBytesCameFrom) {
+  const ScratchDir scratch;
+  const std::string cubin = Fixture("cuda12.cubin");
+  const std::string cached = scratch.Write(".triton/cache/AB/scale.cubin", cubin);
+  const std::string fresh = scratch.Path("fresh.ptx");
+  Child run(Traced(Workload({"context", "module", "load:" + cached,
+                             "load:" + scratch.Write("download", PtxOfSize(200)),
+                             "wait:" + scratch.Path("go"), "load-path:" + fresh})));
+  ASSERT_TRUE(WaitUntil([&] { return Has(run.err(), R"("type":"wait")"); }));
+  scratch.Write("fresh.ptx", PtxOfSize(100));
+  scratch.Write("go", "");
+  const std::vector<Json> loads = Loads(RecordsOf(run.Wait()));
+  ASSERT_THAT(Column(loads, "class"), ElementsAre("shipped", "jit", "other", "other"));
+  EXPECT_EQ(loads[1]["file"], std::filesystem::canonical(cached));
+  EXPECT_EQ(loads[3]["sha256"], Sha256Sum(PtxOfSize(100)));
+  // The workload's own module, where the record says that it is.
+  EXPECT_EQ(loads[0]["sha256"], Sha256Sum(Contents(loads[0]["file"])
+                                              .substr(loads[0].Number("offset"),
+                                                      loads[0].Number("size"))));
+}
+
+TEST(ModuleLoads, CopiesALargeImageAndSavesIt) {
+  const ScratchDir scratch;
+  const std::string large = PtxOfSize(64 << 20);
+  const std::vector<Json> loads = Loads(
+      RecordsOf(RunCommand(Traced(Workload({"context", "load:" + scratch.Write("large", large), "exit"}),
+                                  {"--save-modules", scratch.Path("saved")}))));
+  const std::string digest = Sha256Sum(large);
+  EXPECT_THAT(Column(loads, "sha256"), ElementsAre(digest));
+  const std::string saved = scratch.Path(Cat("saved/", digest, ".ptx"));
+  EXPECT_TRUE(Contents(saved) == large);
+  EXPECT_EQ(std::filesystem::status(saved).permissions(), std::filesystem::perms{0600});
+}
+
+TEST(ModuleLoads, FindsTheEndOfTextAtAnyPlaceInAPage) {
+  const ScratchDir scratch;
+  Command steps = {"context"};
+  std::vector<std::string> digests;
+  for (const size_t size : {8192 + 4094, 8192 + 4095, 8192 + 4096, 8192 + 4097, 65536, 65537}) {
+    // This step's buffer starts a page.
+    steps.push_back("load-slowly:" + scratch.Write(Cat(size), PtxOfSize(size)));
+    scratch.Write(Cat(size, ".go"), "");
+    digests.push_back(Sha256Sum(PtxOfSize(size)));
+  }
+  EXPECT_EQ(Column(Loads(RecordsOf(RunCommand(Traced(Workload(steps))))), "sha256"), digests);
+}
+
+TEST(ModuleLoads, GivesNoDigestWithoutTheBytes) {
+  const ScratchDir scratch;
+  // A fatbin's header, with a length of 1 GiB; and no format at all.
+  scratch.Write("lying", std::string("\x50\xed\x55\xba\1\0\x10\0\0\0\0\x40\0\0\0\0", 16) +
+                             std::string(4096, 0));
+  scratch.Write("noise", std::string(4096, '\xfe'));
+  const std::string script = R"(for name in lying noise missing; do
+      "$1" context "load$([ $name = missing ] && echo -path):$0/$name"; done; true)";
+  const std::vector<Json> loads =
+      Loads(RecordsOf(RunCommand(Traced(Command{"sh", "-c", script, scratch.Path()} + Workload()))));
+  EXPECT_THAT(Column(loads, "reason"), ElementsAre("too-large", "unknown-format", "no-file"));
+  EXPECT_THAT(Column(loads, "digest"), Each("unverified"));
+  EXPECT_THAT(Column(loads, "sha256"), Each("null"));
+  EXPECT_THAT(Column(loads, "result"), Each(::testing::Ne("0")));
+}
+
+TEST(ModuleLoads, WorksOnOlderKernelsAsFarAsTheyAllow) {
+  const std::string cubin = FixturePath("cuda12.cubin");
+  const Outcome outcome =
+      RunCommand(Traced(Workload({"context", "load:" + cubin, "load:" + cubin, "load-path:" + cubin}),
+                        {}, {"NVTAP_BPF_NO_SLEEP=1", "NVTAP_BPF_NO_MULTI=1"}));
+  const std::vector<Json> records = RecordsOf(outcome);
+  EXPECT_THAT(Column(Loads(records), "digest"),
+              ElementsAre("unsupported", "unsupported", "verified"));
+  EXPECT_THAT(Column(Loads(records), "result"), Each("0"));
+  EXPECT_THAT(Column(ModuleHealth(records), "problem"), ElementsAre("unsupported"));
+  EXPECT_THAT(outcome.err, HasSubstr("no sleepable uprobes"));
+}
+
+TEST(ModuleLoads, ASlowImageHoldsUpNoOtherProcess) {
+  const ScratchDir scratch;
+  const std::string slow = scratch.Write("slow", Fixture("cuda12.ptx") + std::string(9000, ' '));
+  const std::string cubin = FixturePath("cuda12.cubin");
+  const std::string script = R"("$2" context load-slowly:"$0" &
+                                "$2" context wait:"$0.stalled" load:"$1" && wait $!)";
+  Child run(Traced(Command{"sh", "-c", script, slow, cubin} + Workload()));
+  ASSERT_TRUE(WaitUntil([&] { return Has(run.err(), "slow.go"); }));
+  scratch.Write("slow.stalled", "");
+  const std::string quick = Sha256Sum(Contents(cubin));
+  ASSERT_TRUE(WaitUntil([&] { return Has(run.out(), quick); }));
+  scratch.Write("slow.go", "");
+  EXPECT_THAT(Column(Loads(RecordsOf(run.Wait())), "sha256"),
+              ElementsAre(quick, Sha256Sum(Contents(slow))));
+}
+
+TEST(ModuleLoads, RefusesOptionsThatCannotBeMet) {
+  const Outcome folder = RunCommand(Traced({"true"}, {"--save-modules", FixturePath("cuda12.ptx")}));
+  EXPECT_EQ(folder.status, 2);
+  EXPECT_THAT(folder.err, HasSubstr("--save-modules cannot write to"));
+  const Outcome both = RunCommand(Traced({"true"}, {"--no-modules", "--api"}));
+  EXPECT_EQ(both.status, 2);
+  EXPECT_THAT(both.err, HasSubstr("excludes"));
+}
+
+}  // namespace
+}  // namespace nvtap

@@ -1,0 +1,212 @@
+#include <filesystem>
+#include <future>
+
+#include "bpf/uprobes.h"
+#include "capture/fair_queue.h"
+#include "host/cuda_libraries.h"
+#include "tests/capture/modules/traced.h"
+
+namespace nvtap {
+namespace {
+
+using ::testing::Contains;
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+using ::testing::Not;
+using ::testing::SizeIs;
+
+constexpr std::string_view kWaits = R"("type":"wait")";
+
+// A copy with an inode of its own, which no capture has probed.
+std::string CopyLibcuda(const ScratchDir& scratch, std::string_view name) {
+  return scratch.Write(name, Contents(NvidiaFolder(LibcudaVersions().front()) + "/libcuda.so.1"));
+}
+
+std::vector<std::string> LoadsSeen(const std::string& trace) {
+  const Outcome read = RunCommand({BuildPath("bin/nvtap"), "read", "--json", "--ops", trace});
+  return Column(Where(RecordsOf(read), "op", "context.destroy"), "loads");
+}
+
+// Each process has a mount namespace and an overlay of its own, over one layer.
+TEST(LibraryProbes, ProbesAPrivateCopyOnce) {
+  const ScratchDir scratch;
+  CopyLibcuda(scratch, "layer/libcuda.so.1");
+  scratch.Write("layer/image", Fixture("cuda12.cubin"));
+  scratch.Write("empty/file", "");
+  scratch.Write("root/file", "");
+  scratch.Write("tenant.sh", R"(cd "$1"
+      mount -t overlay overlay -o lowerdir=layer:empty root
+      LD_LIBRARY_PATH=$1/root exec "$2" context wait:go "load-mapped:root/image" exit)");
+  const std::string script = R"(for n in 1 2; do unshare -m sh -e "$0/tenant.sh" "$0" "$1"; done)";
+  Child run(Traced(Command{"sh", "-ec", script, scratch.Path()} + Workload()));
+  ASSERT_TRUE(WaitUntil([&] { return Has(run.out(), R"("type":"libcuda")"); })) << run.err();
+  scratch.Write("go", "");
+  const std::vector<Json> records = RecordsOf(run.Wait());
+  const std::string digest = Sha256Sum(Fixture("cuda12.cubin"));
+  EXPECT_THAT(Column(Loads(records), "sha256"), ElementsAre(digest, digest));
+  const std::string image = std::filesystem::canonical(scratch.Path("root")) / "image";
+  EXPECT_THAT(Column(Loads(records), "file"), ElementsAre(image, image));
+  EXPECT_THAT(Column(Where(records, "type", "libcuda"), "probed"),
+              ElementsAre(::testing::AnyOf("in-time", "late"), "in-time"));
+}
+
+// The shell never maps libcuda, so only its exec under a new root can lead nvtap to the copy.
+TEST(LibraryProbes, ProbesACompatCopyWhenItsContainerStarts) {
+  const ScratchDir scratch;
+  CopyLibcuda(scratch, "local/cuda-99/compat/libcuda.so.1");
+  scratch.Write("tenant.sh", R"(
+      until [ $(grep -ls 'link_type:.*probe' /proc/$1/fdinfo/* | wc -l) -ge $2 ]
+      do sleep 0.05; done
+      LD_LIBRARY_PATH=/usr/local/cuda-99/compat exec "$3" context module)");
+  const std::string script = R"(
+      links=$(grep -ls 'link_type:.*probe' /proc/$PPID/fdinfo/* | wc -l)
+      unshare -m sh -ec 'mount --bind "$0/local" /usr/local; exec unshare -m sh "$0/tenant.sh" "$@"' \
+          "$0" $PPID $((links + 2)) "$1")";
+  const std::vector<Json> records =
+      RecordsOf(RunCommand(Traced(Command{"sh", "-c", script, scratch.Path()} + Workload())));
+  EXPECT_THAT(Loads(records), SizeIs(1));
+  EXPECT_THAT(Column(Where(records, "type", "libcuda"), "file"),
+              ElementsAre("/usr/local/cuda-99/compat/libcuda.so.1"));
+}
+
+TEST(LibraryProbes, RecordsTheGapOfACopyThatWonTheRace) {
+  const ScratchDir scratch;
+  CopyLibcuda(scratch, "lib/renamed");
+  std::filesystem::create_symlink("renamed", scratch.Path("lib/libcuda.so.1"));
+  // nvtap is held until the workload has loaded its module.
+  const std::string script = R"(cd "$0"; nvtap=$PPID; kill -STOP $nvtap
+      (until [ -e loaded ]; do sleep 0.05; done; kill -CONT $nvtap) &
+      LD_LIBRARY_PATH=$0/lib "$1" context module wait:go destroy context module)";
+  Child run(Traced(Command{"sh", "-c", script, scratch.Path()} + Workload(),
+                   {"-w", scratch.Path("trace")}));
+  ASSERT_TRUE(WaitUntil([&] { return Has(run.err(), kWaits); }));
+  scratch.Write("loaded", "");
+  ASSERT_TRUE(WaitUntil([&] { return Has(run.out(), R"("type":"libcuda")"); }));
+  scratch.Write("go", "");
+  const std::vector<Json> records = RecordsOf(run.Wait());
+  EXPECT_THAT(Loads(records), SizeIs(1));
+  const std::vector<Json> libraries = Where(records, "type", "libcuda");
+  ASSERT_THAT(Column(libraries, "probed"), ElementsAre("late"));
+  EXPECT_GT(libraries[0].Number("gap_ns"), 0U);
+  EXPECT_THAT(Column(ModuleHealth(records), "problem"), ElementsAre("late-probe"));
+  EXPECT_THAT(LoadsSeen(scratch.Path("trace")), ElementsAre("none", "seen"));
+}
+
+TEST(LibraryProbes, JoinsOneRunningProcessAndLeavesAnotherAlone) {
+  const ScratchDir scratch;
+  CopyLibcuda(scratch, "lib/libcuda.so.1");
+  const std::string script = R"(cd "$0"
+      LD_LIBRARY_PATH=lib "$2" context wait:go module wait:end >other & other=$!
+      LD_LIBRARY_PATH=lib "$2" context wait:go module wait:end >chosen & chosen=$!
+      until grep -qs wait chosen; do sleep 0.05; done
+      (until grep -qs '"module"' other; do sleep 0.05; done; touch end) &
+      "$1" trace --json --pid $chosen && wait $other)";
+  Child run(UnderStandIn({"--driver", LibcudaVersions().front()}) +
+            Command{"sh", "-c", script, scratch.Path(), BuildPath("bin/nvtap")} + Workload());
+  ASSERT_TRUE(WaitUntil([&] { return Has(run.err(), "capturing"); })) << run.err();
+  scratch.Write("go", "");
+  const std::vector<Json> records = RecordsOf(run.Wait());
+  const std::string pid = JsonLines(Contents(scratch.Path("chosen")))[0]["pid"];
+  EXPECT_THAT(Column(Loads(records), "pid"), ElementsAre(pid));
+  EXPECT_THAT(Column(Where(records, "type", "libcuda"), "probed"), ElementsAre("joined"));
+}
+
+TEST(LibraryProbes, CanBeTurnedOff) {
+  const ScratchDir scratch;
+  const std::vector<Json> records = RecordsOf(RunCommand(
+      Traced(Workload({"context", "module"}), {"--no-modules", "-w", scratch.Path("trace")})));
+  EXPECT_THAT(Loads(records), IsEmpty());
+  EXPECT_THAT(LoadsSeen(scratch.Path("trace")), ElementsAre("null"));
+}
+
+TEST(LibraryProbes, LooksWhereTheLoaderAndTheToolkitPutCopies) {
+  const ScratchDir scratch;
+  scratch.Write("etc/ld.so.cache",
+                std::string("glibc-ld.so.cache1.1\0libz.so.1\0/lib/libz.so.1\0/opt/nv/libcuda.so.1\0", 66));
+  scratch.Write("usr/local/cuda-12.9/compat/libcuda.so.1", "");
+  scratch.Write("app/lib/libnvrtc.so.12", "");
+  scratch.Write("app/lib/libcudart.so.12", "");
+  const absl::StatusOr<RootFolder> root = RootFolder::Open(scratch.Path());
+  ASSERT_TRUE(root.ok());
+  const std::vector<std::string> paths = LikelyCudaLibraries(*root, {"/missing:lib"}, "/app");
+  EXPECT_THAT(paths, ::testing::IsSupersetOf({"/opt/nv/libcuda.so.1", "/app/lib/libnvrtc.so.12",
+                                              "/usr/local/cuda-12.9/compat/libcuda.so.1"}));
+  EXPECT_THAT(paths, Not(Contains("/lib/libz.so.1")));
+  EXPECT_THAT(paths, Not(Contains("/app/lib/libcudart.so.12")));
+}
+
+TEST(LibraryProbes, AvoidsReturnProbesWhereSeccompBreaksThem) {
+  for (const char* release : {"6.1.0-30-amd64", "6.10.14", "6.12.14", "6.13.3", "7.11.0"}) {
+    EXPECT_TRUE(ReturnProbesAreSafe(release)) << release;
+  }
+  for (const char* release : {"6.11.0-17-generic", "6.12.13", "6.13"}) {
+    EXPECT_FALSE(ReturnProbesAreSafe(release)) << release;
+  }
+}
+
+TEST(FairQueue, ABlockedOwnerHoldsUpOnlyItself) {
+  std::promise<void> started;
+  std::promise<void> release;
+  std::promise<void> other;
+  std::promise<bool> second;
+  bool first_done = false;
+  FairQueue queue(2, 1);
+  ASSERT_TRUE(queue.Post(1, [&] {
+    started.set_value();
+    release.get_future().wait();
+    first_done = true;
+  }));
+  started.get_future().wait();
+  EXPECT_TRUE(queue.Post(1, [&] { second.set_value(first_done); }));
+  EXPECT_FALSE(queue.Post(1, [] {}));
+  ASSERT_TRUE(queue.Post(2, [&] { other.set_value(); }));
+  other.get_future().wait();
+  release.set_value();
+  EXPECT_TRUE(second.get_future().get());
+}
+
+std::vector<Json> ReturnedCalls(const std::vector<Json>& records) {
+  return Where(Where(records, "op", "cuda.call"), "returned", "true");
+}
+
+TEST(CudaCalls, CountTheIoctlsMadeInsideThem) {
+  const std::vector<Json> records = RecordsOf(
+      RunCommand(Traced(Workload({"context", "alloc:64M", "module", "launch"}), {"--api"})));
+  const std::vector<Json> calls = ReturnedCalls(records);
+  EXPECT_THAT(Column(calls, "function"),
+              ElementsAre("cuInit", "cuCtxCreate", "cuMemAlloc", "cuModuleLoadData",
+                          "cuModuleGetFunction", "cuMemFree", "cuModuleUnload", "cuCtxDestroy"));
+  for (const Json& call : calls) {
+    uint64_t inside = 0;
+    for (const Json& ioctl : Where(Where(records, "type", "ioctl"), "tid", call["tid"])) {
+      inside += !ioctl.HasMark("in_flight") &&
+                ioctl.Number("ts_ns") - call.Number("ts_ns") < call.Number("duration_ns");
+    }
+    EXPECT_EQ(call.Number("ioctls"), inside) << call;
+  }
+  EXPECT_GT(Where(calls, "function", "cuCtxCreate").at(0).Number("ioctls"), 100U);
+  EXPECT_EQ(Where(calls, "function", "cuMemAlloc").at(0).Number("bytes"), 64U << 20);
+}
+
+TEST(CudaCalls, ShowLaunchesCopiesAndAWaitThatDoesNotReturn) {
+  const ScratchDir scratch;
+  Child run(Traced(Workload({"context", "module", "launch:3", "copy:4K", "stall:" + scratch.Path("go")}),
+                   {"--api-launches"}));
+  const auto waits = [](const std::vector<Json>& records) {
+    return Where(Where(records, "op", "cuda.call"), "function", "cuCtxSynchronize");
+  };
+  ASSERT_TRUE(WaitUntil([&] {
+    const std::string out = run.out();
+    const std::vector<Json> seen = waits(JsonLines(out.substr(0, out.rfind('\n') + 1)));
+    return !ReturnedCalls(seen).empty() && seen.back()["returned"] == "false";
+  })) << run.err();
+  scratch.Write("go", "");
+  const std::vector<Json> calls = ReturnedCalls(RecordsOf(run.Wait()));
+  EXPECT_THAT(waits(calls), SizeIs(2));
+  EXPECT_THAT(Where(calls, "function", "cuLaunchKernel"), SizeIs(3));
+  EXPECT_THAT(Column(Where(calls, "direction", "host-to-device"), "bytes"), ElementsAre("4096"));
+  EXPECT_THAT(Column(Where(calls, "direction", "device-to-host"), "bytes"), ElementsAre("4096"));
+}
+
+}  // namespace
+}  // namespace nvtap
