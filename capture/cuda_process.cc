@@ -65,6 +65,9 @@ void CudaProcess::Enter(const CudaEvent& event, Bytes whole) {
   }
   OpenCall& call = calls.emplace_back(OpenCall{event});
   if (FunctionOf(event).role == kProbeCall) return;
+  if (IsLoad(FunctionOf(event).role) && used_gpu_ && !std::exchange(has_loaded_, true)) {
+    Write(recorder_.records, FactBuilder(RecordType::kFact, "first_load"), event);
+  }
   if (waiting_.size() >= kMaxWaiting) Abandon();
   call.module = &waiting_.emplace_back(ModuleCall{event});
   if (whole.size() >= sizeof(ImageEvent)) {

@@ -71,6 +71,7 @@ class CudaProcess {
 
   CudaRecorder& recorder_;
   bool used_gpu_ = false;
+  bool has_loaded_ = false;
   std::map<uint32_t, std::vector<OpenCall>> threads_;  // The innermost call is last.
   std::list<ModuleCall> waiting_;
   std::deque<ProcessFile> code_files_;  // The newest is first.

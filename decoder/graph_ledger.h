@@ -47,6 +47,7 @@ struct Process {
   bool exited = false;
   bool partial = false;  // `usage` holds what the trace shows, which need not be the truth.
   bool over_limit = false;
+  std::string_view loads;  // As in Operation.
   Usage usage;
   GpuDirectory gpus;
   size_t entries = 0;

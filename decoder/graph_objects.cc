@@ -253,7 +253,9 @@ void RmObjects::Destroy(Client& client, uint32_t handle, Cause cause) {
   }
   if (object.context) {
     object.context->charge.RemoveContext();
-    shared_.reporter.Emit(OperationKind::kContextDestroy, Describe(client, object), client.owner,
+    Operation operation = Describe(client, object);
+    operation.loads = client.owner.loads;
+    shared_.reporter.Emit(OperationKind::kContextDestroy, std::move(operation), client.owner,
                           cause);
   }
   shared_.Release(std::move(object.memory), cause, IsPartial(client));

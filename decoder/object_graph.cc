@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "decoder/graph_calls.h"
+#include "trace/fact.h"
 
 namespace nvtap {
 namespace graph {
@@ -55,6 +56,7 @@ class Trace {
 
  private:
   void CheckSequence(uint64_t sequence);
+  void ObserveFact(const Record& record);
   void ObserveEnding(const Record& record);
   void ObserveCall(const Record& record, const Call* call, Process& caller);
   void ObserveIoctl(const Call& call, Process& caller);
@@ -99,6 +101,9 @@ Process* Trace::Observe(const Record& record, const Call* call) {
         files_.Close({file, nullptr}, Cause::kClose);
       }
       return nullptr;
+    case RecordType::kFact:
+      ObserveFact(record);
+      return nullptr;
     case RecordType::kExit:
     case RecordType::kExec:
       ObserveEnding(record);
@@ -134,6 +139,15 @@ GpuName Trace::GpuOf(const Call& call) {
     }
   }
   return {};
+}
+
+// A module.load waits for its digest, so it may follow the end of its context.
+void Trace::ObserveFact(const Record& record) {
+  const std::optional<Fact> fact = Fact::Of(record);
+  Process* process = shared_.ledger.FindProcess(record);
+  if (!fact || process == nullptr) return;
+  if (fact->kind() == "first_load") process->loads = "seen";
+  if (fact->kind() == "libcuda" && process->loads.empty()) process->loads = "none";
 }
 
 void Trace::ObserveEnding(const Record& record) {

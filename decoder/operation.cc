@@ -89,6 +89,7 @@ constexpr OperationField kFields[] = {
     {"gpu_pci", kText, kEvery, ReadGpu<&Operation::gpu, &GpuName::pci>},
     {"peer_uuid", kText, kPeers, ReadGpu<&Operation::peer, &GpuName::uuid>},
     {"peer_pci", kText, kPeers, ReadGpu<&Operation::peer, &GpuName::pci>},
+    {"loads", kText, Set(kContextDestroy), Read<&Operation::loads>},
     {"cause", kText, kEndings, Read<&Operation::cause>},
 };
 

@@ -83,6 +83,7 @@ struct Operation {
   std::optional<uint32_t> other_client;
   std::optional<uint32_t> other_handle;
   std::string_view cause;  // Why something ended.
+  std::string_view loads;  // "seen" or "none": module loads by a context's process, so far.
 };
 
 struct OperationValue {

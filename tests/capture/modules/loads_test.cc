@@ -56,10 +56,10 @@ TEST(ModuleLoads, FollowsPathsWrappersAndTheLinker) {
   const std::string ptx = FixturePath("cuda12.ptx");
   const ScratchDir scratch;
   const std::string wrapped = LibcudaVersions().size() > 1 ? "zstd.fatbin" : "cuda12.cubin";
-  const std::vector<Json> records = RecordsOf(
-      RunCommand(Traced(Workload({"context", "load-path:" + ptx, "unload", "link:" + ptx,
-                                  "load-wrapped:" + FixturePath(wrapped)}),
-                        {"-w", scratch.Path("trace")})));
+  const std::vector<Json> records =
+      RecordsOf(RunCommand(Traced(Workload({"context", "load-path:" + ptx, "unload", "link:" + ptx,
+                                            "load-wrapped:" + FixturePath(wrapped)}),
+                                  {"-w", scratch.Path("trace")})));
   const std::vector<Json> loads = Loads(records);
   ASSERT_THAT(Column(loads, "function"),
               ElementsAre("cuModuleLoad", "cuModuleLoadData", "cuLibraryLoadData"));
@@ -119,17 +119,18 @@ TEST(ModuleLoads, ClassesByWhereTheBytesCameFrom) {
   EXPECT_EQ(loads[1]["file"], std::filesystem::canonical(cached));
   EXPECT_EQ(loads[3]["sha256"], Sha256Sum(PtxOfSize(100)));
   // The workload's own module, where the record says that it is.
-  EXPECT_EQ(loads[0]["sha256"], Sha256Sum(Contents(loads[0]["file"])
-                                              .substr(loads[0].Number("offset"),
-                                                      loads[0].Number("size"))));
+  EXPECT_EQ(
+      loads[0]["sha256"],
+      Sha256Sum(
+          Contents(loads[0]["file"]).substr(loads[0].Number("offset"), loads[0].Number("size"))));
 }
 
 TEST(ModuleLoads, CopiesALargeImageAndSavesIt) {
   const ScratchDir scratch;
   const std::string large = PtxOfSize(64 << 20);
-  const std::vector<Json> loads = Loads(
-      RecordsOf(RunCommand(Traced(Workload({"context", "load:" + scratch.Write("large", large), "exit"}),
-                                  {"--save-modules", scratch.Path("saved")}))));
+  const std::vector<Json> loads = Loads(RecordsOf(
+      RunCommand(Traced(Workload({"context", "load:" + scratch.Write("large", large), "exit"}),
+                        {"--save-modules", scratch.Path("saved")}))));
   const std::string digest = Sha256Sum(large);
   EXPECT_THAT(Column(loads, "sha256"), ElementsAre(digest));
   const std::string saved = scratch.Path(Cat("saved/", digest, ".ptx"));
@@ -158,8 +159,8 @@ TEST(ModuleLoads, GivesNoDigestWithoutTheBytes) {
   scratch.Write("noise", std::string(4096, '\xfe'));
   const std::string script = R"(for name in lying noise missing; do
       "$1" context "load$([ $name = missing ] && echo -path):$0/$name"; done; true)";
-  const std::vector<Json> loads =
-      Loads(RecordsOf(RunCommand(Traced(Command{"sh", "-c", script, scratch.Path()} + Workload()))));
+  const std::vector<Json> loads = Loads(
+      RecordsOf(RunCommand(Traced(Command{"sh", "-c", script, scratch.Path()} + Workload()))));
   EXPECT_THAT(Column(loads, "reason"), ElementsAre("too-large", "unknown-format", "no-file"));
   EXPECT_THAT(Column(loads, "digest"), Each("unverified"));
   EXPECT_THAT(Column(loads, "sha256"), Each("null"));
@@ -168,9 +169,9 @@ TEST(ModuleLoads, GivesNoDigestWithoutTheBytes) {
 
 TEST(ModuleLoads, WorksOnOlderKernelsAsFarAsTheyAllow) {
   const std::string cubin = FixturePath("cuda12.cubin");
-  const Outcome outcome =
-      RunCommand(Traced(Workload({"context", "load:" + cubin, "load:" + cubin, "load-path:" + cubin}),
-                        {}, {"NVTAP_BPF_NO_SLEEP=1", "NVTAP_BPF_NO_MULTI=1"}));
+  const Outcome outcome = RunCommand(
+      Traced(Workload({"context", "load:" + cubin, "load:" + cubin, "load-path:" + cubin}), {},
+             {"NVTAP_BPF_NO_SLEEP=1", "NVTAP_BPF_NO_MULTI=1"}));
   const std::vector<Json> records = RecordsOf(outcome);
   EXPECT_THAT(Column(Loads(records), "digest"),
               ElementsAre("unsupported", "unsupported", "verified"));
@@ -196,7 +197,8 @@ TEST(ModuleLoads, ASlowImageHoldsUpNoOtherProcess) {
 }
 
 TEST(ModuleLoads, RefusesOptionsThatCannotBeMet) {
-  const Outcome folder = RunCommand(Traced({"true"}, {"--save-modules", FixturePath("cuda12.ptx")}));
+  const Outcome folder =
+      RunCommand(Traced({"true"}, {"--save-modules", FixturePath("cuda12.ptx")}));
   EXPECT_EQ(folder.status, 2);
   EXPECT_THAT(folder.err, HasSubstr("--save-modules cannot write to"));
   const Outcome both = RunCommand(Traced({"true"}, {"--no-modules", "--api"}));

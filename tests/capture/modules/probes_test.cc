@@ -121,8 +121,9 @@ TEST(LibraryProbes, CanBeTurnedOff) {
 
 TEST(LibraryProbes, LooksWhereTheLoaderAndTheToolkitPutCopies) {
   const ScratchDir scratch;
-  scratch.Write("etc/ld.so.cache",
-                std::string("glibc-ld.so.cache1.1\0libz.so.1\0/lib/libz.so.1\0/opt/nv/libcuda.so.1\0", 66));
+  scratch.Write(
+      "etc/ld.so.cache",
+      std::string("glibc-ld.so.cache1.1\0libz.so.1\0/lib/libz.so.1\0/opt/nv/libcuda.so.1\0", 66));
   scratch.Write("usr/local/cuda-12.9/compat/libcuda.so.1", "");
   scratch.Write("app/lib/libnvrtc.so.12", "");
   scratch.Write("app/lib/libcudart.so.12", "");
@@ -190,8 +191,9 @@ TEST(CudaCalls, CountTheIoctlsMadeInsideThem) {
 
 TEST(CudaCalls, ShowLaunchesCopiesAndAWaitThatDoesNotReturn) {
   const ScratchDir scratch;
-  Child run(Traced(Workload({"context", "module", "launch:3", "copy:4K", "stall:" + scratch.Path("go")}),
-                   {"--api-launches"}));
+  Child run(
+      Traced(Workload({"context", "module", "launch:3", "copy:4K", "stall:" + scratch.Path("go")}),
+             {"--api-launches"}));
   const auto waits = [](const std::vector<Json>& records) {
     return Where(Where(records, "op", "cuda.call"), "function", "cuCtxSynchronize");
   };

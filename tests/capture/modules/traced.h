@@ -14,8 +14,8 @@ namespace nvtap {
 inline Command Traced(const Command& command, const Command& options = {},
                       const Command& environment = {},
                       const std::string& version = LibcudaVersions().front()) {
-  return UnderLibcuda(version) + environment +
-         Command{BuildPath("bin/nvtap"), "trace", "--json"} + options + Command{"--"} + command;
+  return UnderLibcuda(version) + environment + Command{BuildPath("bin/nvtap"), "trace", "--json"} +
+         options + Command{"--"} + command;
 }
 
 inline std::vector<Json> RecordsOf(const Outcome& outcome, int status = 0) {
