@@ -8,7 +8,7 @@
 #include "bpf/payload.bpf.h"
 #include "bpf/seen_files.bpf.h"
 
-const volatile bool probes_can_sleep = false;
+const volatile __u32 probes_can_sleep = 0;
 
 // A file changed since then may change again within one tick of the clock, keeping its ctime.
 __s64 files_settled_before_s = 0;

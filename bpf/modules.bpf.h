@@ -10,7 +10,7 @@ struct pt_regs___probed {
   unsigned long ax, sp;
 } __attribute__((preserve_access_index));
 
-const volatile bool probes_enabled = false;
+const volatile __u32 probes_enabled = 0;
 __u32 probes_stopped = 0;
 
 // A probe may sleep, so it cannot use anything that belongs to a CPU.

@@ -8,7 +8,6 @@
 #include <sys/syscall.h>
 #include <sys/utsname.h>
 
-#include <cstdio>
 #include <cstdlib>
 #include <thread>
 
@@ -79,16 +78,18 @@ UprobeSupport UprobeSupport::OfThisKernel() {
 }
 
 bool ReturnProbesAreSafe(std::string_view release) {
-  unsigned major = 0;
-  unsigned minor = 0;
-  unsigned patch = 0;
-  std::sscanf(std::string(release).c_str(), "%u.%u.%u", &major, &minor, &patch);
-  return major != 6 || !(minor == 11 || (minor == 12 && patch < 14) || (minor == 13 && patch < 3));
+  release = release.substr(0, release.find_first_not_of("0123456789."));
+  const auto take_number = [&] { return ParseNumber(TakeUntil(release, '.')).value_or(0); };
+  const uint64_t major = take_number();
+  const uint64_t minor = take_number();
+  const uint64_t patch = take_number();
+  const bool has_bug = minor == 11 || (minor == 12 && patch < 14) || (minor == 13 && patch < 3);
+  return major != 6 || !has_bug;
 }
 
 void Uprobes::Configure(tracer_bpf& programs, const UprobeSupport& support, bool counts_ioctls) {
   programs.rodata->settings.counts_ioctls = counts_ioctls;
-  programs.rodata->probes_enabled = true;
+  programs.rodata->probes_enabled = 1;
   programs.rodata->probes_can_sleep = support.sleepable;
   bpf_program* probe = programs.progs.nvtap_cuda_call;
   for (bpf_program* program :
@@ -162,7 +163,7 @@ absl::Status Uprobes::AttachEach(const std::string& path, std::span<const ProbeS
   for (const ProbeSite& site : sites) {
     perf_event_attr request{};
     request.size = sizeof request;
-    request.type = std::atoi(type.c_str());
+    request.type = ParseNumber(type.substr(0, type.find('\n'))).value_or(0);
     request.config = at_return ? 1 : 0;
     request.uprobe_path = reinterpret_cast<uintptr_t>(path.c_str());
     request.probe_offset = site.offset;

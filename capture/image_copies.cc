@@ -67,10 +67,8 @@ void ImageCopies::Add(Bytes event) {
     while (!copies_.empty() && now - copies_.begin()->second.grown > kAbandonAfter) {
       GiveBack(copies_.extract(copies_.begin()).mapped());
     }
-    if (held_ + chunk.image_size > kMaxHeld ||
-        held_by_process_[chunk.pid] + chunk.image_size > kMaxHeldByProcess) {
-      return;
-    }
+    const size_t own = held_by_process_.contains(chunk.pid) ? held_by_process_[chunk.pid] : 0;
+    if (held_ + chunk.image_size > kMaxHeld || own + chunk.image_size > kMaxHeldByProcess) return;
     held_ += chunk.image_size;
     held_by_process_[chunk.pid] += chunk.image_size;
     Copy& copy = copies_[chunk.image] = {.size = chunk.image_size, .pid = chunk.pid};
@@ -84,7 +82,8 @@ void ImageCopies::Add(Bytes event) {
 
 void ImageCopies::GiveBack(const Copy& copy) {
   held_ -= copy.size;
-  if ((held_by_process_[copy.pid] -= copy.size) == 0) held_by_process_.erase(copy.pid);
+  held_by_process_[copy.pid] -= copy.size;
+  if (held_by_process_[copy.pid] == 0) held_by_process_.erase(copy.pid);
 }
 
 std::shared_ptr<const std::string> ImageCopies::Take(uint64_t image) {

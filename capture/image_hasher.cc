@@ -142,9 +142,10 @@ class ImageHasher::Shared {
     Save(*bytes, result);
     if (!request.may_cache) return result;
     size_t weight = 512;
-    for (const std::string& name : result.code->kernels) weight += sizeof name + name.size();
+    for (const std::string& name : result.code->kernels) weight += 64 + name.size();
     const std::lock_guard lock(mutex_);
-    if ((cached_bytes_ += weight) > kMaxCacheBytes) {
+    cached_bytes_ += weight;
+    if (cached_bytes_ > kMaxCacheBytes) {
       cache_.clear();
       cached_bytes_ = weight;
     }
@@ -184,7 +185,7 @@ class ImageHasher::Shared {
     if (save_folder_.empty() || code.sha256.empty()) return;
     const std::string path = Cat(save_folder_, "/", code.sha256, ".", NameOf(code.format));
     if (access(path.c_str(), F_OK) == 0) return;
-    if ((saved_bytes_ += RoundUp(code.size, 4096)) > kMaxSavedBytes) {
+    if (saved_bytes_.fetch_add(RoundUp(code.size, 4096)) > kMaxSavedBytes) {
       result.save_error = Cat("the limit of ", kMaxSavedBytes >> 30, " GiB is reached");
       return;
     }

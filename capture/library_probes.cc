@@ -91,7 +91,7 @@ LibcudaState LibraryProbes::ProbeFile(const ProcessFile& file) {
 LibcudaState LibraryProbes::ProbeMappings(uint32_t pid) {
   std::vector<MappedCode> mappings =
       ParseMappedCode(ReadFile(Cat("/proc/", pid, "/maps")).value_or(""));
-  const auto others = std::ranges::stable_partition(
+  const auto others = std::ranges::partition(
       mappings, [](const MappedCode& code) { return IsLibcudaPath(code.path); });
   const size_t named = mappings.size() - others.size();
   mappings.resize(std::min(mappings.size(), kMaxMappings));

@@ -1,3 +1,4 @@
+#include <elf.h>
 #include <sys/stat.h>
 
 #include <filesystem>
@@ -127,13 +128,20 @@ TEST(ModuleLoads, ClassesByWhereTheBytesCameFrom) {
 
 TEST(ModuleLoads, CopiesALargeImageAndSavesIt) {
   const ScratchDir scratch;
-  const std::string large = PtxOfSize(64 << 20);
+  // A cubin with its section headers moved out to 64 MiB.
+  std::string large = Fixture("cuda12.cubin");
+  auto header = Load<Elf64_Ehdr>(AsBytes(large).data());
+  const std::string sections = large.substr(header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
+  header.e_shoff = 64 << 20;
+  std::memcpy(large.data(), &header, sizeof header);
+  large.resize(header.e_shoff);
+  large += sections;
   const std::vector<Json> loads = Loads(RecordsOf(
       RunCommand(Traced(Workload({"context", "load:" + scratch.Write("large", large), "exit"}),
                         {"--save-modules", scratch.Path("saved")}))));
   const std::string digest = Sha256Sum(large);
   EXPECT_THAT(Column(loads, "sha256"), ElementsAre(digest));
-  const std::string saved = scratch.Path(Cat("saved/", digest, ".ptx"));
+  const std::string saved = scratch.Path(Cat("saved/", digest, ".cubin"));
   EXPECT_TRUE(Contents(saved) == large);
   EXPECT_EQ(std::filesystem::status(saved).permissions(), std::filesystem::perms{0600});
 }
@@ -153,9 +161,9 @@ TEST(ModuleLoads, FindsTheEndOfTextAtAnyPlaceInAPage) {
 
 TEST(ModuleLoads, GivesNoDigestWithoutTheBytes) {
   const ScratchDir scratch;
-  // A fatbin's header, with a length of 1 GiB; and no format at all.
+  // A fatbin's header, with a length of 1 GiB; libcuda would never get past zeros after it.
   scratch.Write("lying", std::string("\x50\xed\x55\xba\1\0\x10\0\0\0\0\x40\0\0\0\0", 16) +
-                             std::string(4096, 0));
+                             std::string(4096, 0x7f));
   scratch.Write("noise", std::string(4096, '\xfe'));
   const std::string script = R"(for name in lying noise missing; do
       "$1" context "load$([ $name = missing ] && echo -path):$0/$name"; done; true)";

@@ -17,8 +17,10 @@ using ::testing::SizeIs;
 
 constexpr std::string_view kWaits = R"("type":"wait")";
 
-// A copy with an inode of its own, which no capture has probed.
+// A copy with an inode of its own, which no capture has probed. It has no PTX compiler beside it,
+// so the folder also gets a cubin.
 std::string CopyLibcuda(const ScratchDir& scratch, std::string_view name) {
+  scratch.Write("cubin", Fixture("cuda12.cubin"));
   return scratch.Write(name, Contents(NvidiaFolder(LibcudaVersions().front()) + "/libcuda.so.1"));
 }
 
@@ -57,7 +59,7 @@ TEST(LibraryProbes, ProbesACompatCopyWhenItsContainerStarts) {
   scratch.Write("tenant.sh", R"(
       until [ $(grep -ls 'link_type:.*probe' /proc/$1/fdinfo/* | wc -l) -ge $2 ]
       do sleep 0.05; done
-      LD_LIBRARY_PATH=/usr/local/cuda-99/compat exec "$3" context module)");
+      LD_LIBRARY_PATH=/usr/local/cuda-99/compat exec "$3" context load:"${0%/*}/cubin")");
   const std::string script = R"(
       links=$(grep -ls 'link_type:.*probe' /proc/$PPID/fdinfo/* | wc -l)
       unshare -m sh -ec 'mount --bind "$0/local" /usr/local; exec unshare -m sh "$0/tenant.sh" "$@"' \
@@ -76,7 +78,7 @@ TEST(LibraryProbes, RecordsTheGapOfACopyThatWonTheRace) {
   // nvtap is held until the workload has loaded its module.
   const std::string script = R"(cd "$0"; nvtap=$PPID; kill -STOP $nvtap
       (until [ -e loaded ]; do sleep 0.05; done; kill -CONT $nvtap) &
-      LD_LIBRARY_PATH=$0/lib "$1" context module wait:go destroy context module)";
+      LD_LIBRARY_PATH=$0/lib "$1" context load:cubin wait:go destroy context load:cubin)";
   Child run(Traced(Command{"sh", "-c", script, scratch.Path()} + Workload(),
                    {"-w", scratch.Path("trace")}));
   ASSERT_TRUE(WaitUntil([&] { return Has(run.err(), kWaits); }));
@@ -96,10 +98,10 @@ TEST(LibraryProbes, JoinsOneRunningProcessAndLeavesAnotherAlone) {
   const ScratchDir scratch;
   CopyLibcuda(scratch, "lib/libcuda.so.1");
   const std::string script = R"(cd "$0"
-      LD_LIBRARY_PATH=lib "$2" context wait:go module wait:end >other & other=$!
-      LD_LIBRARY_PATH=lib "$2" context wait:go module wait:end >chosen & chosen=$!
+      LD_LIBRARY_PATH=lib "$2" context wait:go load:cubin wait:end >other & other=$!
+      LD_LIBRARY_PATH=lib "$2" context wait:go load:cubin wait:end >chosen & chosen=$!
       until grep -qs wait chosen; do sleep 0.05; done
-      (until grep -qs '"module"' other; do sleep 0.05; done; touch end) &
+      (until grep -qs '"load"' other; do sleep 0.05; done; touch end) &
       "$1" trace --json --pid $chosen && wait $other)";
   Child run(UnderStandIn({"--driver", LibcudaVersions().front()}) +
             Command{"sh", "-c", script, scratch.Path(), BuildPath("bin/nvtap")} + Workload());
