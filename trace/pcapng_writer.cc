@@ -2,11 +2,11 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <csignal>
 #include <deque>
 #include <mutex>
 #include <thread>
 
+#include "base/thread.h"
 #include "trace/output_file.h"
 #include "trace/pcapng_format.h"
 
@@ -105,20 +105,6 @@ void AppendPacket(Chunk& chunk, const Record& record, uint64_t time_ns) {
   chunk.EndBlock(start);
 }
 
-// The thread takes no signal: Ctrl-C is the caller's to handle, and SIGPIPE and SIGXFSZ become
-// errors that can be reported.
-template <typename Work>
-std::thread StartWithoutSignals(Work work) {
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  std::thread thread(work);
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  pthread_setname_np(thread.native_handle(), "nvtap-writer");
-  return thread;
-}
-
 }  // namespace
 
 struct PcapngWriter::State {
@@ -200,7 +186,7 @@ PcapngWriter::PcapngWriter(std::unique_ptr<State> state) : state_(std::move(stat
   state_->TakeSpare();
   AppendFileHeader(*state_->filling);
   state_->Submit();
-  state_->thread = StartWithoutSignals([this] { state_->Drain(); });
+  state_->thread = StartWithoutSignals("nvtap-writer", [this] { state_->Drain(); });
 }
 
 PcapngWriter::~PcapngWriter() { Close().IgnoreError(); }

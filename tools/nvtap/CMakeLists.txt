@@ -1,4 +1,5 @@
-nvtap_library(nvtap_commands nvtap_capture nvtap_detect absl::time)
+add_subdirectory(alerts)
+nvtap_library(nvtap_commands nvtap_alerts nvtap_capture nvtap_detect absl::time)
 add_executable(nvtap main.cc)
 target_link_libraries(nvtap nvtap_commands)
 target_compile_definitions(nvtap PRIVATE NVTAP_VERSION="${PROJECT_VERSION}")

@@ -6,6 +6,9 @@
 #include "detect/front.h"
 #include "detect/inactive_rules.h"
 #include "detect/stage.h"
+#include "tools/nvtap/alerts/flight_recorder.h"
+#include "tools/nvtap/alerts/formats.h"
+#include "tools/nvtap/alerts/spool.h"
 #include "tools/nvtap/console.h"
 #include "tools/nvtap/tables.h"
 #include "trace/pcapng_writer.h"
@@ -21,12 +24,15 @@ constexpr size_t kMaxDefaultShards = 4;
 
 class PrintedAlerts : public AlertSink {
  public:
-  explicit PrintedAlerts(bool json) : json_(json) {}
+  explicit PrintedAlerts(const DetectCommand& command)
+      : append_(command.ocsf               ? AppendOcsfLine
+                : command.live.output.json ? AppendJsonLine
+                                           : AppendTextLine) {}
 
   void Write(const Alert& alert) override {
     if (!status_.ok()) return;
     std::string line;
-    json_ ? AppendJsonLine(line, alert) : AppendTextLine(line, alert);
+    append_(line, alert);
     status_ = Print(line);
     failed_ = !status_.ok();
   }
@@ -35,10 +41,41 @@ class PrintedAlerts : public AlertSink {
   bool failed() const { return failed_; }
 
  private:
-  const bool json_;
+  void (*const append_)(std::string&, const Alert&);
   absl::Status status_;
   std::atomic<bool> failed_ = false;
 };
+
+// All but standard output. Each has a thread.
+struct Outputs {
+  std::vector<std::unique_ptr<Spool>> spools;
+  std::unique_ptr<FlightRecorder> recorder;  // May be null.
+
+  std::vector<AlertSink*> SinksAfter(AlertSink& first) const {
+    std::vector<AlertSink*> sinks = {&first};
+    if (recorder != nullptr) sinks.push_back(recorder.get());
+    for (const auto& spool : spools) sinks.push_back(spool.get());
+    return sinks;
+  }
+};
+
+absl::StatusOr<Outputs> OpenOutputs(const DetectCommand& command) {
+  const auto& [syslog, post, evidence] = command.outputs;
+  const Spool::Options options{.live = command.inputs.empty()};
+  Outputs outputs;
+  if (!syslog.empty()) {
+    ASSIGN_OR_RETURN(std::unique_ptr<Destination> destination, OpenSyslog(syslog));
+    outputs.spools.push_back(std::make_unique<Spool>(std::move(destination), options, Say));
+  }
+  if (!post.url.empty()) {
+    ASSIGN_OR_RETURN(std::unique_ptr<Destination> destination, OpenHttp(post));
+    outputs.spools.push_back(std::make_unique<Spool>(std::move(destination), options, Say));
+  }
+  if (!evidence.folder.empty()) {
+    ASSIGN_OR_RETURN(outputs.recorder, FlightRecorder::Open(evidence, Say));
+  }
+  return outputs;
+}
 
 detect::Stage::Options StageOptions(const DetectCommand& command) {
   const bool live = command.inputs.empty();
@@ -64,15 +101,20 @@ void SayTotals(const detect::AlertTotals& totals) {
 class Detection : public RecordSink {
  public:
   Detection(const DetectCommand& command, const Catalog& catalog,
-            std::shared_ptr<const Policy> policy)
+            std::shared_ptr<const Policy> policy, Outputs outputs)
       : command_(command),
         catalog_(catalog),
         policy_(std::move(policy)),
-        printed_(command.live.output.json),
-        sinks_{&printed_},
+        printed_(command),
+        outputs_(std::move(outputs)),
+        sinks_(outputs_.SinksAfter(printed_)),
         stage_(StageOptions(command), sinks_),
         front_(catalog, policy_, stage_, {.node = command.node},
-               [](const std::string& warning) { Say(Cat("warning: ", warning)); }) {}
+               [](const std::string& warning) { Say(Cat("warning: ", warning)); }) {
+    if (outputs_.recorder == nullptr) return;
+    AddCopy(*outputs_.recorder);
+    if (!command.inputs.empty()) outputs_.recorder->SetPace([this] { stage_.Sync(); });
+  }
 
   // `copy` gets every record too.
   void AddCopy(RecordSink& copy) { copies_.push_back(&copy); }
@@ -111,7 +153,13 @@ class Detection : public RecordSink {
   absl::StatusOr<int> Finish(const absl::Status& source) {
     const detect::AlertTotals totals = stage_.Stop();
     absl::Status status;
-    for (AlertSink* sink : sinks_) status.Update(sink->Finish());
+    for (AlertSink* sink : sinks_) {
+      const absl::Status finished = sink->Finish();
+      // Only the first error is returned.
+      if (!status.ok() && !finished.ok()) Say(Message(finished));
+      status.Update(finished);
+    }
+    if (!status.ok() && !source.ok()) Say(Message(source));
     status.Update(source);
     if (front_.ignored_records() != 0) {
       status.Update(Error(front_.ignored_records(), " records went unjudged: at most ",
@@ -131,6 +179,7 @@ class Detection : public RecordSink {
   const Catalog& catalog_;
   std::shared_ptr<const Policy> policy_;
   PrintedAlerts printed_;
+  const Outputs outputs_;
   std::vector<AlertSink*> sinks_;
   std::vector<RecordSink*> copies_;
   detect::Stage stage_;
@@ -140,7 +189,8 @@ class Detection : public RecordSink {
 
 absl::StatusOr<int> DetectInFile(const DetectCommand& command, const Catalog& catalog,
                                  std::shared_ptr<const Policy> policy) {
-  Detection detection(command, catalog, std::move(policy));
+  ASSIGN_OR_RETURN(Outputs outputs, OpenOutputs(command));
+  Detection detection(command, catalog, std::move(policy), std::move(outputs));
   const ReadOptions options{.driver = command.live.tables.driver, .on_damage = Say};
   return detection.Finish(ReadTrace(command.inputs[0], catalog, options, detection));
 }
@@ -153,11 +203,12 @@ absl::StatusOr<int> DetectLive(const DetectCommand& command, const Catalog& cata
   options.on_hangup = [&detection] { detection->ReloadPolicy(); };
   ASSIGN_OR_RETURN(const std::unique_ptr<Capture> capture,
                    Capture::Prepare(options, catalog, nullptr));
+  ASSIGN_OR_RETURN(Outputs outputs, OpenOutputs(command));
   std::unique_ptr<PcapngWriter> writer;
   if (!command.live.file.empty()) {
     ASSIGN_OR_RETURN(writer, PcapngWriter::Open(command.live.file));
   }
-  detection.emplace(command, catalog, std::move(policy));
+  detection.emplace(command, catalog, std::move(policy), std::move(outputs));
   if (writer != nullptr) detection->AddCopy(*writer);
   const absl::StatusOr<CaptureResult> result = capture->Run(*detection, [&] {
     detection->SayInactiveRules();

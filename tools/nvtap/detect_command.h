@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "tools/nvtap/alerts/options.h"
 #include "tools/nvtap/live_command.h"
 
 namespace nvtap {
@@ -16,6 +17,8 @@ struct DetectCommand {
   std::string node;
   size_t shards = 0;  // 0: by the number of CPUs.
   bool check = false;
+  bool ocsf = false;
+  AlertOutputOptions outputs;
 };
 
 // Returns the exit status.

@@ -57,6 +57,7 @@ constexpr char kModulesExamples[] = R"(Examples:
 constexpr char kDetectExamples[] = R"(Examples:
   nvtap detect                           the whole node, with the default policy
   nvtap detect --policy policy.yaml --json          SIGHUP reads the policy again
+  nvtap detect --post https://falcosidekick:2801/ --evidence /var/lib/nvtap
   nvtap detect -- ./app
   nvtap detect run.pcapng --policy policy.yaml
 
@@ -252,6 +253,36 @@ void AddModules(CLI::App& app, Action& action) {
   modules.callback([options, &action] { action = [options] { return RunModules(*options); }; });
 }
 
+void AddAlertOutputs(CLI::App& command, DetectCommand& options) {
+  const std::string group = "Alert outputs";
+  const auto add_text = [&](const char* name, std::string& value, const char* type,
+                            const char* description) {
+    return command.add_option(name, value, description)
+        ->type_name(type)
+        ->group(group)
+        ->check([](const std::string& text) { return text.empty() ? "the value is empty" : ""; });
+  };
+  const auto add_size = [&](const char* name, uint64_t& value, const char* description) {
+    return command.add_option(name, value, description)
+        ->type_name("SIZE")
+        ->group(group)
+        ->transform(CLI::Validator(CLI::AsSizeValue(false)).description(""));
+  };
+  auto& [syslog, post, evidence] = options.outputs;
+  command.add_flag("--ocsf", options.ocsf, "Print OCSF Detection Findings")
+      ->group(group)
+      ->excludes("--json");
+  add_text("--syslog", syslog, "ADDRESS", "A socket such as /dev/log, or udp://HOST:PORT");
+  CLI::Option* url = add_text("--post", post.url, "URL", "POST each alert, as for falcosidekick");
+  add_text("--post-ca", post.ca_file, "FILE", "Trust only these PEM certificates")->needs(url);
+  add_text("--post-headers", post.headers_file, "FILE", "Lines of NAME: VALUE")->needs(url);
+  CLI::Option* folder =
+      add_text("--evidence", evidence.folder, "DIR", "Save the records around each alert");
+  add_size("--evidence-memory", evidence.memory_bytes, "Default 64MiB")->needs(folder);
+  add_size("--evidence-disk", evidence.disk_bytes, "Default 1GiB; the oldest files are deleted")
+      ->needs(folder);
+}
+
 void AddDetect(CLI::App& app, Action& action, size_t command_words) {
   const auto options = std::make_shared<DetectCommand>();
   CLI::App& detect = *app.add_subcommand("detect", "Raise alerts, live or from a file");
@@ -266,6 +297,7 @@ void AddDetect(CLI::App& app, Action& action, size_t command_words) {
   detect.add_option("--shards", options->shards, "Threads for the rules (default: 1 to 4)")
       ->type_name("N")
       ->check(CLI::Range(1, 64).description(""));
+  AddAlertOutputs(detect, *options);
   AddFilesOrCapture(detect, "A trace; or, after --, a command to run and follow", command_words,
                     options->inputs, options->live);
   detect.add_option("-w,--write", options->live.file, "Also write pcapng; .zst compresses")
