@@ -37,6 +37,8 @@ static __always_inline __u64 FileOfDescriptor(struct task_struct* task, __u32 fd
   struct fdtable* table = task->files->fdt;
   if (fd >= table->max_fds) return 0;
   struct file** slot = table->fd + fd;
+  // Any struct that starts with a pointer serves to load one.
+  if (settings.can_cast) return (__u64)CAST(struct llist_node, slot)->next;
   __u64 address = 0;
   bpf_probe_read_kernel(&address, sizeof address, slot);
   return address;

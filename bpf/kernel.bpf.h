@@ -59,6 +59,9 @@ struct fdtable {
 struct files_struct {
   struct fdtable* fdt;
 };
+struct llist_node {
+  struct llist_node* next;
+};
 struct pid {
   unsigned int level;
   struct upid numbers[1];

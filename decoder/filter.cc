@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "decoder/filter_facts.h"
 #include "decoder/filter_program.h"
 #include "decoder/syscall_names.h"
 
@@ -79,9 +80,26 @@ bool HoldsForMaker(const Test& test, const ProcessFacts* who) {
          });
 }
 
+// Nothing if the fact leaves this field to its record's header.
+std::optional<bool> HoldsForFact(const Test& test, const Fact& fact, bool is_operation) {
+  if (test.is_type())
+    return HoldsForValue(test, {.text = is_operation ? kOperationType : fact.kind()});
+  if (test.field == "op") return is_operation && HoldsForValue(test, {.text = fact.kind()});
+  std::string_view name = test.field;
+  if (name.starts_with(kFactPrefix)) name.remove_prefix(kFactPrefix.size());
+  const std::optional<FactField> field = fact.Find(name);
+  if (!field) return std::nullopt;
+  return Holds(test, [&](Visitor visitor) { return VisitFactField(*field, visitor); });
+}
+
 bool HoldsForRecord(const Test& test, const Record& record, const Call* call,
                     const ProcessFacts* who) {
   if (test.of_maker != nullptr) return HoldsForMaker(test, who);
+  if (const std::optional<Fact> fact = call == nullptr ? Fact::Of(record) : std::nullopt) {
+    const std::optional<bool> holds =
+        HoldsForFact(test, *fact, record.type() == RecordType::kOperation);
+    if (holds) return *holds;
+  }
   return Holds(test, [&](Visitor visitor) {
     if (test.path) return call != nullptr && VisitStructField(*test.path, *call, visitor);
     return test.of_record != nullptr && test.of_record->visit(record, call, visitor);
@@ -224,8 +242,8 @@ absl::StatusOr<Filter> Filter::Compile(std::string_view text, const Catalog& cat
   ASSIGN_OR_RETURN(program->root, filter::Compile(syntax, text, catalog));
   filter::ForEachTest(program->root, [&](const filter::Test& test) {
     if (test.of_maker != nullptr) return;
-    const bool of_calls = test.of_record != nullptr || test.path;
-    const bool of_operations = test.of_operation != nullptr || test.is_type();
+    const bool of_calls = test.of_record != nullptr || test.path || test.of_facts;
+    const bool of_operations = test.of_operation != nullptr || test.is_type() || test.of_facts;
     if (!of_operations && program->call_only_field.empty()) program->call_only_field = test.field;
     if (!of_calls && program->operation_only_field.empty()) {
       program->operation_only_field = test.field;

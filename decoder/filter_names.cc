@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/match.h"
+#include "decoder/filter_facts.h"
 #include "decoder/filter_program.h"
 #include "decoder/marks.h"
 #include "decoder/syscall_names.h"
@@ -76,6 +77,7 @@ Words ValuesOf(std::string_view field, const Abi& abi) {
       words.push_back(RecordTypeName(static_cast<RecordType>(type)));
     }
   }
+  std::ranges::copy(FactValuesOf(field), std::back_inserter(words));
   std::erase(words, "");
   return words;
 }

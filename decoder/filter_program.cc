@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "decoder/field_values.h"
+#include "decoder/filter_facts.h"
 #include "decoder/filter_names.h"
 
 namespace nvtap::filter {
@@ -27,7 +28,7 @@ bool IsTextRelation(Relation relation) { return relation >= Relation::kContains;
 bool IsNumberRelation(Relation relation) {
   return relation >= Relation::kLess && relation <= Relation::kHasBits;
 }
-bool Has(const Words& words, std::string_view word) {
+bool Has(std::span<const std::string_view> words, std::string_view word) {
   return std::ranges::find(words, word) != words.end();
 }
 
@@ -132,19 +133,29 @@ absl::Status Compiler::BindField(const Syntax& syntax, Test& test) const {
     name = Lookup(kNumericTwins, name);
   }
   test.field = name;
+  test.of_facts = name.starts_with(kFactPrefix) && name != kFactPrefix;
+  if (test.of_facts) return absl::OkStatus();
+  const bool is_fact_text = Has(FactTextFields(), name);
+  test.of_facts = is_fact_text || Has(FactNumberFields(), name);
   const auto of_record = std::ranges::find(RecordFields(), name, &RecordField::name);
   if (of_record != RecordFields().end()) test.of_record = &*of_record;
   test.of_operation = FindOperationField(name);
   const auto of_maker = std::ranges::find(
       AttributionFields(), test.is_container() ? "container.id" : name, &AttributionField::name);
   if (of_maker != AttributionFields().end()) test.of_maker = &*of_maker;
-  if (test.of_record == nullptr && test.of_operation == nullptr && test.of_maker == nullptr)
+  if (test.of_record == nullptr && test.of_operation == nullptr && test.of_maker == nullptr &&
+      !test.of_facts)
     return UnknownField(syntax.field);
 
-  const bool is_text = test.of_maker != nullptr ? test.of_maker->text != nullptr
-                       : test.of_record != nullptr
-                           ? test.of_record->type == FieldType::kText
-                           : test.of_operation->type == OperationField::Type::kText;
+  // "file" and "client" are numbers in calls and texts in facts, so there the value decides.
+  const bool reads_fact_text = is_fact_text && !test.literals.empty() &&
+                               (IsTextRelation(test.relation) || !test.literals[0].number);
+  const bool is_text =
+      reads_fact_text ||
+      (test.of_maker != nullptr       ? test.of_maker->text != nullptr
+       : test.of_record != nullptr    ? test.of_record->type == FieldType::kText
+       : test.of_operation != nullptr ? test.of_operation->type == OperationField::Type::kText
+                                      : is_fact_text);
   if (is_text ? IsNumberRelation(test.relation) : IsTextRelation(test.relation)) {
     return Fail(syntax.relation_word,
                 Cat(name, is_text ? " is text; use ==, !=, in, contains, startswith or endswith"
@@ -167,6 +178,8 @@ absl::Status Compiler::UnknownField(const Word& word) const {
   Words fields = {"args", "params", "container"};
   for (const RecordField& field : RecordFields()) fields.push_back(field.name);
   for (const OperationField& field : OperationFields()) fields.push_back(field.name);
+  std::ranges::copy(FactTextFields(), std::back_inserter(fields));
+  std::ranges::copy(FactNumberFields(), std::back_inserter(fields));
   for (const Pair& alias : kAliases) fields.push_back(alias.first);
 
   // The user may have left out the field, or the struct.

@@ -23,6 +23,7 @@ struct Test {
   const RecordField* of_record = nullptr;
   const OperationField* of_operation = nullptr;
   const AttributionField* of_maker = nullptr;  // Records and operations both have these.
+  bool of_facts = false;                       // Some fact is known to have it. Any fact may.
   std::optional<StructPath> path;
   Relation relation = Relation::kPresent;
   std::vector<Literal> literals;

@@ -44,7 +44,7 @@ struct Entry {
 // One folder of tables, split into entries.
 class TableSet {
  public:
-  TableSet(TableSet&&) = default;
+  TableSet(TableSet&&) = default;  // NOLINT(performance-noexcept-move-constructor): a deque.
   TableSet& operator=(TableSet&&) = default;
 
   // `texts` must outlive the result. `origin` names the folder in messages.

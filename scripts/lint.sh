@@ -5,18 +5,37 @@ cd "$(dirname "$0")/.."
 # shellcheck source=scripts/packages.sh
 source scripts/packages.sh
 # This clang-tidy passes over system headers, which makes it three times as fast as Debian's default.
-install_packages clang-format clang-tidy-22 git shellcheck
+install_packages clang-22 clang-format clang-tidy-22 git shellcheck
 
 files=("$@")
 ((${#files[@]})) || mapfile -t files < <(git ls-files)
-matching() { printf '%s\n' "${files[@]}" | grep -E "$1" || true; }
+matching() { printf '%s\n' "${files[@]}" | grep -P "$1" || true; }
 
 matching '\.(c|cc|h)$' | xargs -r clang-format --dry-run --Werror
 matching '(\.sh|(^|/)run)$' | xargs -r shellcheck -x
-# clang-tidy counts the warnings that it hides in system headers, even when quiet.
-matching '\.cc$' |
-  xargs -r -n 1 -P "$(nproc)" clang-tidy-22 -p build --quiet \
-    --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics
+
+# Most of clang-tidy's time would go to parsing the same library headers again and again.
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+# Arguments: the files' pattern, and the headers to parse once for them.
+tidy() {
+  printf '#include <%s>\n' "${@:2}" >"$scratch/common.h"
+  clang++-22 -std=c++20 -w -fpch-instantiate-templates -x c++-header "$scratch/common.h" \
+    -o "$scratch/common.pch"
+  # It counts the warnings that it hides in system headers, even when quiet.
+  matching "$1" |
+    xargs -r -n 1 -P "$(nproc)" clang-tidy-22 -p build --quiet --extra-arg=-O0 \
+      --extra-arg=-include-pch --extra-arg="$scratch/common.pch" \
+      --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics
+}
+COMMON=(
+  algorithm deque functional map memory optional span string vector
+  absl/container/flat_hash_map.h absl/status/statusor.h absl/strings/str_cat.h
+)
+status=0
+tidy '^(?!tests/).*\.cc$' "${COMMON[@]}" || status=1
+tidy '^tests/.*\.cc$' "${COMMON[@]}" gmock/gmock.h || status=1
 matching '\.bpf\.c$' |
-  xargs -r -I '{}' clang-tidy-22 --quiet '{}' -- \
-    -target bpf -I"$PWD" -idirafter "/usr/include/$(uname -m)-linux-gnu" -fno-caret-diagnostics
+  xargs -r -I '{}' clang-tidy-22 --quiet --checks=-misc-unused-parameters '{}' -- \
+    -target bpf -I"$PWD" -idirafter "/usr/include/$(uname -m)-linux-gnu" -fno-caret-diagnostics || status=1
+exit "$status"

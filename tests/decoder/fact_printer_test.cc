@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "decoder/filter.h"
 #include "decoder/json_printer.h"
 #include "tests/support/json.h"
 
@@ -43,6 +44,27 @@ TEST(FactPrinter, PrintsEveryTypeAsJson) {
   EXPECT_EQ(json["file"], "x\ny");
   EXPECT_EQ(json["sha256"], "null");
   EXPECT_EQ(json["kernels.5"], "f");
+}
+
+TEST(Fact, FiltersReadItsFields) {
+  RecordBuilder builder;
+  const Record record = Build(Sample(), builder);
+  const Catalog catalog;
+  const auto matches = [&](const char* text) {
+    const absl::StatusOr<Filter> filter = Filter::Compile(text, catalog);
+    EXPECT_TRUE(filter.ok()) << Message(filter.status());
+    return filter.ok() && filter->Matches(record);
+  };
+  for (const char* text : {"op == module.load and type == op", "size == 12 and pid == 7",
+                           "result < 0", "kernels == 'b c'", "file startswith x", "not sha256",
+                           "not fact.wrapped", "fact.wrapped == false"}) {
+    EXPECT_TRUE(matches(text)) << text;
+  }
+  for (const char* text : {"op == xid", "type == process", "kernels contains z", "class == jit"}) {
+    EXPECT_FALSE(matches(text)) << text;
+  }
+  EXPECT_THAT(Message(Filter::Compile("kernls == a", catalog).status()),
+              testing::HasSubstr("did you mean kernels"));
 }
 
 TEST(Fact, AListThatDoesNotFitIsCutAndMarked) {
