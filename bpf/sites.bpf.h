@@ -28,7 +28,7 @@ struct inode___site {
 
 #pragma clang attribute pop
 
-const volatile bool find_sites = false;
+const volatile __u32 find_sites = 0;
 __u32 last_site = 0;
 
 // An address space is named by what neither exec nor the reuse of a pid leaves the same.
