@@ -3,16 +3,18 @@
 
 // The syscalls that matter on x86-64, in their 64-bit and 32-bit forms.
 
+#include "bpf/hook_event.h"
 #include "bpf/kernel.bpf.h"
 #include "bpf/shared.h"
 
 struct Syscall {
   __u8 kind;  // A kEvent; 0 for any other syscall.
   bool is_32_bit;
-  __u8 form;  // For opens.
+  __u8 form;  // For opens, mounts and mknods.
 };
 
 enum { kFormOpen, kFormOpenAt, kFormOpenAt2, kFormCreat, kFormByHandle };
+enum { kFormAt = 1 };  // move_mount and mknodat
 
 static __always_inline struct Syscall Syscall64(long number) {
   switch (number) {
@@ -34,6 +36,14 @@ static __always_inline struct Syscall Syscall64(long number) {
       return (struct Syscall){kEventOpen, false, kFormCreat};
     case 304:
       return (struct Syscall){kEventOpen, false, kFormByHandle};
+    case 165:
+      return (struct Syscall){kEventHookMount, false};
+    case 429:
+      return (struct Syscall){kEventHookMount, false, kFormAt};
+    case 133:
+      return (struct Syscall){kEventMknod, false};
+    case 259:
+      return (struct Syscall){kEventMknod, false, kFormAt};
     default:
       return (struct Syscall){};
   }
@@ -59,6 +69,14 @@ static __always_inline struct Syscall Syscall32(long number) {
       return (struct Syscall){kEventOpen, true, kFormCreat};
     case 342:
       return (struct Syscall){kEventOpen, true, kFormByHandle};
+    case 21:
+      return (struct Syscall){kEventHookMount, true};
+    case 429:
+      return (struct Syscall){kEventHookMount, true, kFormAt};
+    case 14:
+      return (struct Syscall){kEventMknod, true};
+    case 297:
+      return (struct Syscall){kEventMknod, true, kFormAt};
     default:
       return (struct Syscall){};
   }

@@ -1,6 +1,7 @@
 // The kernel programs. They filter, copy and count; everything else happens in the sequencer.
 
 #include "bpf/calls.bpf.h"
+#include "bpf/hooks.bpf.h"
 #include "bpf/modules.bpf.h"
 
 char program_license[] SEC("license") = "Dual MIT/GPL";
@@ -19,6 +20,8 @@ int nvtap_enter(__u64* arguments) {
     EnterClose(&call);
   } else if (kind == kEventOpen) {
     EnterOpen(&call);
+  } else if (kind >= kFirstExtensionEvent) {
+    if (kind == kEventHookMount) EnterMount(&call);
   } else {
     EnterMap(&call);
     NoteMappedLibrary(&call);
@@ -35,7 +38,11 @@ int nvtap_exit(__u64* arguments) {
   if (call.syscall.kind == kEventOpen) {
     ExitOpen(&call, arguments[1]);
     if (probes_enabled && (__s64)arguments[1] >= 0) NoteOpenedCode(arguments[1]);
+    NoteHookOpen(&call, arguments[1]);
+  } else if (call.syscall.kind >= kFirstExtensionEvent) {
+    ExitMountOrMknod(&call, arguments[1]);
   } else {
+    if (call.syscall.kind == kEventMmap) NoteHookMap(&call, arguments[1]);
     ExitCall(&call, arguments[1]);
   }
   return 0;
@@ -45,6 +52,7 @@ SEC("tp_btf/sched_process_fork")
 int nvtap_fork(__u64* arguments) {
   struct task_struct* parent = (void*)arguments[0];
   struct task_struct* child = (void*)arguments[1];
+  NoteHookFork(parent, child);
   if (child->tgid != parent->tgid && (ProcessFlags(ProcessId(parent)) & kProcessSelected)) {
     AddProcessFlags(ThreadId(child), kProcessSelected);
   }
@@ -63,6 +71,9 @@ int nvtap_exec(__u64* arguments) {
   struct task_struct* task = bpf_get_current_task_btf();
   // A thread that execs takes over its leader's id.
   bpf_task_storage_delete(&threads, task);
+  __u64 binprm = 0;
+  bpf_probe_read_kernel(&binprm, sizeof binprm, &arguments[2]);  // Makes it a plain number.
+  NoteHookExec(binprm);
   const __u32 pid = ProcessId(task);
   __u32* flags = bpf_map_lookup_elem(&processes, &pid);
   if (!flags || !(*flags & kProcessUsedGpu)) return 0;

@@ -2,6 +2,7 @@
 
 #include "capture/attributor.h"
 #include "capture/clock_facts.h"
+#include "capture/hook_watch.h"
 #include "capture/module_watch.h"
 #include "capture/site_watch.h"
 #include "capture/uvm_watch.h"
@@ -12,6 +13,7 @@ namespace nvtap {
 absl::StatusOr<Extensions> MakeExtensions(const CaptureOptions& options) {
   Extensions extensions;
   ASSIGN_OR_RETURN(extensions.emplace_back(), MakeAttributor(options));
+  extensions.push_back(MakeHookWatch(options));
   if (options.xids != "off") extensions.push_back(MakeXidWatch(options));
   if (options.modules) {
     ASSIGN_OR_RETURN(extensions.emplace_back(), MakeModuleWatch(options));
@@ -25,7 +27,7 @@ absl::StatusOr<Extensions> MakeExtensions(const CaptureOptions& options) {
 }
 
 std::string SourceNames(const CaptureOptions& options) {
-  std::string names = "calls";
+  std::string names = "calls,hooks";
   if (options.xids != "off") names += ",xids";
   if (options.modules) names += ",modules";
   return names;

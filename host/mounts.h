@@ -12,7 +12,8 @@ struct Mount {
   std::string root;  // Within its file system.
   std::string point;
   std::string type;
-  std::string options;  // The file system's, not the mount's.
+  std::string options;      // The file system's, not the mount's.
+  std::string file_system;  // "8:1"
 };
 std::vector<Mount> ParseMounts(std::string_view mountinfo);
 

@@ -1,0 +1,268 @@
+#ifndef NVTAP_BPF_HOOKS_BPF_H_
+#define NVTAP_BPF_HOOKS_BPF_H_
+
+// Follows the container toolkit's programs and their descendants, and anyone's mknod of an NVIDIA
+// device.
+
+#include "bpf/calls.bpf.h"
+#include "bpf/hook_files.bpf.h"
+
+// Besides the front end's and UVM's. Set by the loader.
+__u32 nvidia_majors[kMaxNvidiaMajors] = {};
+__u64 last_hook_run = 0;
+
+struct HookThread {
+  struct HookRun run;
+  __u64 newest_mount;  // When the mount call that it is in began.
+};
+
+struct {
+  __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+  __uint(map_flags, BPF_F_NO_PREALLOC);
+  __type(key, int);
+  __type(value, struct HookThread);
+} hook_threads SEC(".maps");
+
+// One for the exec program and one for the syscalls', since one may interrupt the other.
+struct {
+  __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+  __uint(max_entries, 2);
+  __type(key, __u32);
+  __type(value, struct HookEvent);
+} hook_events SEC(".maps");
+
+static __always_inline struct HookThread* FindHook(struct task_struct* task) {
+  return bpf_task_storage_get(&hook_threads, task, 0, 0);
+}
+
+static __always_inline struct HookThread* AddHook(struct task_struct* task) {
+  struct HookThread* hook =
+      bpf_task_storage_get(&hook_threads, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
+  if (!hook) __sync_fetch_and_add(&untracked, 1);
+  return hook;
+}
+
+static __always_inline struct HookEvent* StartHookEvent(__u8 kind, __s64 ret) {
+  const __u32 index = kind == kEventHookExec;
+  struct HookEvent* event = bpf_map_lookup_elem(&hook_events, &index);
+  if (!event) return NULL;
+  __builtin_memset(event, 0, __builtin_offsetof(struct HookEvent, names));
+  event->names.used = 0;
+  event->head.kind = kind;
+  event->head.ret = ret;
+  return event;
+}
+
+__noinline int SendHookEvent(struct HookEvent* event) {
+  if (!event) return 0;
+  struct task_struct* task = bpf_get_current_task_btf();
+  const struct HookThread* hook = FindHook(task);
+  if (hook) event->run = hook->run;
+  DescribeHookFile(&event->names, &event->root, 0,
+                   (__u64)BPF_CORE_READ((ProbedTask)bpf_get_current_task(), fs, root.dentry));
+  DescribeTask(task, ProcessId(task), &event->task);
+  event->head.tid = ThreadId(task);
+  event->head.phase = kPhaseWhole;
+  event->head.time_ns = bpf_ktime_get_ns();
+  __u64 size = __builtin_offsetof(struct HookEvent, names.texts) + event->names.used;
+  asm volatile("" : "+r"(size));
+  if (size <= sizeof *event) Emit(kWriterOther, &event->head, size);
+  return 0;
+}
+
+// A container's first process has its own mounts and cgroups, and for a while its parent's root.
+__noinline int IsMakingContainer(__u64 task_address) {
+  ProbedTask task = (ProbedTask)task_address;
+  ProbedTask parent = BPF_CORE_READ(task, real_parent);
+  return BPF_CORE_READ(task, nsproxy, mnt_ns) != BPF_CORE_READ(parent, nsproxy, mnt_ns) &&
+         BPF_CORE_READ(task, cgroups) != BPF_CORE_READ(parent, cgroups) &&
+         BPF_CORE_READ(task, fs, root.dentry) == BPF_CORE_READ(parent, fs, root.dentry);
+}
+
+// Returns kToolCount for any other name. What follows a dot is ignored: ".real", ".cdi".
+__noinline __u32 ToolNamed(__u64 address) {
+  enum { kWords = kToolNameSize / sizeof(__u64) };
+  __u64 name[kWords] = {};
+  bpf_probe_read_kernel_str(name, sizeof name, (void*)address);
+  if (name[0] != *(const __u64*)kToolNames[0]) return kToolCount;  // All start alike.
+  for (__u32 tool = 0; tool < kToolCount; ++tool) {
+    for (__u32 i = sizeof name[0]; i < kToolNameSize; ++i) {
+      const char letter = ((const char*)name)[i];
+      if (kToolNames[tool][i] == 0 && (letter == 0 || letter == '.')) return tool;
+      if (kToolNames[tool][i] != letter) break;
+    }
+  }
+  return kToolCount;
+}
+
+struct NameSearch {
+  const char* path;
+  const char* name;
+};
+
+static long PassFolder(__u32 index, struct NameSearch* search) {
+  char letter = 0;
+  bpf_probe_read_kernel(&letter, 1, search->path + index);
+  if (letter == '/') search->name = search->path + index + 1;
+  return letter == 0;
+}
+
+// By the file that runs, whichever link led to it, or else by the name of the script.
+static __always_inline __u32 ToolOfExec(ProbedTask task, __u64 binprm) {
+  const __u32 tool =
+      ToolNamed((__u64)BPF_CORE_READ(task, mm, exe_file, f_path.dentry, d_name.name));
+  if (tool != kToolCount ||
+      *(__u64*)bpf_get_current_task_btf()->comm != *(const __u64*)kToolNames[0]) {
+    return tool;
+  }
+  const char* path = BPF_CORE_READ((struct linux_binprm___hook*)binprm, filename);
+  struct NameSearch search = {path, path};
+  bpf_loop(kPageSize, PassFolder, &search, 0);
+  return ToolNamed((__u64)search.name);
+}
+
+// runc starts a createContainer hook in the rootfs. Other hooks start in the bundle.
+static __always_inline void DescribeStart(struct HookEvent* event, ProbedTask task) {
+  ProbedTask parent = BPF_CORE_READ(task, real_parent);
+  struct fs_struct___hook* folders = (void*)BPF_CORE_READ(task, fs);
+  __u32 comm = 0;
+  bpf_core_read(&comm, sizeof comm, &parent->comm);
+  event->flags = kHookBegins;
+  if (comm == __builtin_bswap32(0x72756e63) && IsMakingContainer((__u64)parent)) {  // "runc"
+    event->flags |= kHookStartsInRootfs;
+  }
+  DescribeHookFile(&event->names, &event->folder,
+                   (__u64)MountAround(BPF_CORE_READ(folders, pwd.mnt)),
+                   (__u64)BPF_CORE_READ(folders, pwd.dentry));
+}
+
+__noinline int ReportHookExec(__u32 begins) {
+  ProbedTask task = (ProbedTask)bpf_get_current_task();
+  struct HookEvent* event = StartHookEvent(kEventHookExec, 0);
+  if (!event) return 0;
+  DescribeOpenFile(event, (__u64)BPF_CORE_READ(task, mm, exe_file));
+  if (begins) DescribeStart(event, task);
+  event->parent_pid = ProbedProcessId((__u64)BPF_CORE_READ(task, real_parent));
+  event->arguments.start = event->names.used;
+  AddArguments(&event->names, task);
+  event->arguments.end = event->names.used;
+  event->variables = AddLoaderVariables(&event->names, task);
+  return SendHookEvent(event);
+}
+
+__noinline int NoteHookExec(__u64 binprm) {
+  struct task_struct* task = bpf_get_current_task_btf();
+  const __u32 tool = ToolOfExec((ProbedTask)bpf_get_current_task(), binprm);
+  struct HookThread* hook = FindHook(task);
+  if (!hook && tool == kToolCount) return 0;
+  const __u32 pid = ProcessId(task);
+  if (hook) {
+    // From here on it is the real runtime, whose descendants include the workload.
+    const bool hands_over =
+        hook->run.tool == kToolRuntime && hook->run.pid == pid && tool == kToolCount;
+    ReportHookExec(false);
+    if (hands_over) bpf_task_storage_delete(&hook_threads, task);
+  } else if (IsSelected(task, pid) && (hook = AddHook(task))) {
+    hook->run = (struct HookRun){__sync_fetch_and_add(&last_hook_run, 1) + 1, pid, tool};
+    ReportHookExec(true);
+  }
+  return 0;
+}
+
+static __always_inline void NoteHookFork(struct task_struct* parent, struct task_struct* child) {
+  const struct HookThread* hook = FindHook(parent);
+  struct HookThread* heir = hook ? AddHook(child) : NULL;
+  if (heir) heir->run = hook->run;
+}
+
+// `fd` is an error for a refused open.
+__noinline int ReportHookFile(__u32 kind, __s64 fd, __u64 path, __u64 flags) {
+  struct HookEvent* event = StartHookEvent(kind, fd);
+  if (!event) return 0;
+  event->call_flags = flags;
+  if (fd >= 0) DescribeOpenFile(event, FileOfDescriptor(bpf_get_current_task_btf(), fd));
+  if (event->file.file_system == 0) event->asked_path = AddUserText(&event->names, path);
+  return SendHookEvent(event);
+}
+
+static __always_inline void NoteHookOpen(const struct Call* call, __s64 ret) {
+  if (FindHook(call->task))
+    ReportHookFile(kEventHookOpen, ret, PathArgument(call), OpenFlags(call));
+}
+
+static __always_inline void NoteHookMap(const struct Call* call, __s64 ret) {
+  enum { kProtectionExec = 4 };
+  if ((ARGUMENT(call, 2) & kProtectionExec) && !(ARGUMENT(call, 3) & kMapAnonymous) && ret >= 0 &&
+      FindHook(call->task)) {
+    ReportHookFile(kEventHookMap, (__u32)ARGUMENT(call, 4), 0, 0);
+  }
+}
+
+static __always_inline void EnterMount(const struct Call* call) {
+  struct HookThread* hook = FindHook(call->task);
+  if (hook) hook->newest_mount = NewestMount();
+}
+
+__noinline int ReportMount(__u64 source, __u64 target, __u64 flags, __s64 ret, __u32 attaches) {
+  enum { kRemount = 0x20, kBind = 0x1000 };
+  const struct HookThread* hook = FindHook(bpf_get_current_task_btf());
+  struct HookEvent* event = hook ? StartHookEvent(kEventHookMount, ret) : NULL;
+  if (!event) return 0;
+  event->call_flags = flags;
+  if (attaches || (flags & (kBind | kRemount)) == kBind) event->flags = kHookBinds;
+  struct mount___who* mount = ret == 0 ? (void*)MountAfter(hook->newest_mount) : NULL;
+  if (mount) {
+    DescribeHookFile(&event->names, &event->file, 0, (__u64)BPF_CORE_READ(mount, mnt.mnt_root));
+    DescribeHookFile(&event->names, &event->folder, (__u64)BPF_CORE_READ(mount, mnt_parent),
+                     (__u64)BPF_CORE_READ(mount, mnt_mountpoint));
+  }
+  event->asked_source = AddUserText(&event->names, source);
+  event->asked_path = AddUserText(&event->names, target);
+  return SendHookEvent(event);
+}
+
+__noinline int IsNvidiaMajor(__u32 major) {
+  if (major == 0) return false;
+  for (__u32 i = 0; i < kMaxNvidiaMajors; ++i) {
+    if (nvidia_majors[i] == major) return true;
+  }
+  return major == kFrontendMajorNumber || major == driver.uvm_major;
+}
+
+__noinline int ReportMknod(__u64 path, __u32 mode, __u32 number, __s64 ret) {
+  struct task_struct* task = bpf_get_current_task_btf();
+  const bool is_nvidia =
+      (mode & kFileTypeMask) == kCharacterDevice && IsNvidiaMajor(number >> 8 & 0xfff);
+  __u32 flags = is_nvidia ? kHookNvidiaDevice : 0;
+  if (!FindHook(task)) {
+    if (!is_nvidia || !IsSelected(task, ProcessId(task))) return 0;
+    if (IsMakingContainer(bpf_get_current_task())) {
+      flags |= kHookByRuntime;
+    } else {
+      AnnounceProcess();
+    }
+  }
+  struct HookEvent* event = StartHookEvent(kEventMknod, ret);
+  if (!event) return 0;
+  event->flags = flags;
+  event->device_number = number;
+  event->asked_path = AddUserText(&event->names, path);
+  return SendHookEvent(event);
+}
+
+static __always_inline void ExitMountOrMknod(const struct Call* call, __s64 ret) {
+  const bool is_at = call->syscall.form == kFormAt;
+  const __u64 first = ARGUMENT(call, 0);
+  const __u64 second = ARGUMENT(call, 1);
+  const __u64 third = ARGUMENT(call, 2);
+  const __u64 fourth = ARGUMENT(call, 3);
+  if (call->syscall.kind == kEventMknod) {
+    ReportMknod(is_at ? second : first, is_at ? third : second, is_at ? fourth : third, ret);
+  } else if (is_at) {
+    ReportMount(second, fourth, ARGUMENT(call, 4), ret, true);
+  } else {
+    ReportMount(first, second, fourth, ret, false);
+  }
+}
+
+#endif  // NVTAP_BPF_HOOKS_BPF_H_

@@ -1,0 +1,2 @@
+nvtap_tests(hooks_test)
+add_dependencies(hooks_test nvtap nvtap-standin)
