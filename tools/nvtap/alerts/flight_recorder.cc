@@ -29,6 +29,10 @@ uint64_t SequenceOf(Bytes record) {
 
 absl::StatusOr<std::unique_ptr<FlightRecorder>> FlightRecorder::Open(const EvidenceOptions& options,
                                                                      Notify notify) {
+  // A negative size arrives wrapped around.
+  if (std::max(options.memory_bytes, options.disk_bytes) > INT64_MAX || options.disk_bytes == 0) {
+    return Error("--evidence-memory and --evidence-disk take a size above 0, such as 256MiB");
+  }
   if (options.memory_bytes < kMinMemoryBytes) {
     return Error("--evidence-memory must be at least ", kMinMemoryBytes >> 20, "MiB");
   }

@@ -6,7 +6,8 @@
 namespace nvtap {
 namespace {
 
-constexpr size_t kBlockSize = 16 << 10;
+constexpr size_t kMaxBlockSize = 16 << 10;
+constexpr size_t kMinBlocksPerGroup = 4;
 // Each with its place in the containers that hold it.
 constexpr size_t kBlockCost = 256;
 constexpr size_t kProcessCost = 256;
@@ -59,7 +60,9 @@ void History::Add(const Record& record) {
   Group& group = of_process ? AddProcessRecord(record, fact) : AddNodeRecord(record, fact);
   group.last_use = ++records_;
   if (group.blocks.empty() || !group.blocks.back()->Append(record)) {
-    group.blocks.push_back(Keep(group, record, kBlockSize));
+    // With many groups, blocks of the full size would be let go before they were filled.
+    const size_t share = budget_bytes_ / groups_.size() / kMinBlocksPerGroup;
+    group.blocks.push_back(Keep(group, record, std::min(share, kMaxBlockSize)));
   }
 }
 
@@ -136,32 +139,51 @@ void History::Account(Group& group, ptrdiff_t bytes) {
 }
 
 void History::Trim() {
-  while (bytes_ > budget_bytes_ - budget_bytes_ / 8) Shrink(ChooseVictim());
+  // A container's fact comes only once, so groups without processes are kept too, within a share.
+  TrimIdle(true);
+  TrimIdle(false);
+  using Sized = std::pair<size_t, Groups::iterator>;
+  std::vector<Sized> heap;
+  heap.reserve(groups_.size());
+  for (auto place = groups_.begin(); place != groups_.end(); ++place) {
+    heap.emplace_back(place->second.bytes, place);
+  }
+  std::ranges::make_heap(heap, {}, &Sized::first);
+  while (bytes_ > budget_bytes_ - budget_bytes_ / 8) {
+    std::ranges::pop_heap(heap, {}, &Sized::first);
+    auto& [bytes, largest] = heap.back();
+    bytes = Shrink(largest);
+    if (bytes == 0) {
+      heap.pop_back();
+    } else {
+      std::ranges::push_heap(heap, {}, &Sized::first);
+    }
+  }
 }
 
-// A container's fact comes only once, so groups without processes are kept too, within a share.
-History::Groups::iterator History::ChooseVictim() {
-  struct Idle {
-    size_t bytes = 0;
-    Groups::iterator oldest;
-  };
-  Idle with_records;
-  Idle bare;
-  auto largest = groups_.begin();
+// The longest idle go first: their records if `with_records`, and otherwise the rest.
+void History::TrimIdle(bool with_records) {
+  using Aged = std::pair<uint64_t, Groups::iterator>;
+  std::vector<Aged> idle;
+  size_t bytes = 0;
   for (auto place = groups_.begin(); place != groups_.end(); ++place) {
     const Group& group = place->second;
-    if (group.bytes > largest->second.bytes) largest = place;
-    if (group.running != 0 || place->first.second == kNodeName) continue;
-    Idle& idle = group.blocks.empty() ? bare : with_records;
-    if (idle.bytes == 0 || group.last_use < idle.oldest->second.last_use) idle.oldest = place;
-    idle.bytes += group.bytes;
+    if (group.running != 0 || group.blocks.empty() == with_records) continue;
+    if (place->first.second == kNodeName) continue;
+    idle.emplace_back(group.last_use, place);
+    bytes += group.bytes;
   }
-  if (bare.bytes > budget_bytes_ / 4) return bare.oldest;
-  return with_records.bytes > budget_bytes_ / 4 ? with_records.oldest : largest;
+  std::ranges::sort(idle, {}, &Aged::first);
+  for (const auto& [last_use, place] : idle) {
+    if (bytes <= budget_bytes_ / 4) return;
+    bytes -= place->second.bytes;
+    while (Shrink(place) != 0 && !(with_records && place->second.blocks.empty())) {
+    }
+  }
 }
 
 // Records go first, then what is known of processes, and last the group itself.
-void History::Shrink(Groups::iterator place) {
+size_t History::Shrink(Groups::iterator place) {
   Group& group = place->second;
   if (!group.blocks.empty()) {
     for (size_t count = group.blocks.size() / 16 + 1; count != 0; --count) {
@@ -174,7 +196,9 @@ void History::Shrink(Groups::iterator place) {
   } else {
     bytes_ -= group.bytes;
     groups_.erase(place);
+    return 0;
   }
+  return group.bytes;
 }
 
 // One that has ended is forgotten with the last of its records.

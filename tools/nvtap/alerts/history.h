@@ -122,8 +122,9 @@ class History {
   Group& AddNodeRecord(const Record& record, const std::optional<Fact>& fact);
   SharedBlock Keep(Group& group, const Record& record, size_t least_capacity = 0);
   void Account(Group& group, ptrdiff_t bytes);
-  Groups::iterator ChooseVictim();
-  void Shrink(Groups::iterator place);
+  void TrimIdle(bool with_records);
+  // Returns the bytes that are left: 0 if the group is gone.
+  size_t Shrink(Groups::iterator place);
   void ForgetProcesses(Groups::iterator place, bool running_too);
 
   std::atomic<size_t>& meter_;

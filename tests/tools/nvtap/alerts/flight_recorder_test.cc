@@ -179,6 +179,18 @@ TEST_F(FlightRecorderTest, ChurnStaysWithinTheMemoryAndSparesALongRun) {
   EXPECT_THAT(Saved(alert), IsSupersetOf({"container a", "process 1", "early"}));
 }
 
+TEST_F(FlightRecorderTest, EachOfManyContainersKeepsAPast) {
+  constexpr uint32_t kContainers = 250;
+  Open();
+  for (uint32_t pid = 1; pid <= kContainers; ++pid) StartContainer(Cat(pid), pid);
+  for (int round = 0; round < 200; ++round) {
+    for (uint32_t pid = 1; pid <= kContainers; ++pid) Call(pid, Cat("round ", round));
+  }
+  const Alert alert = Raise(1, "1");
+  ASSERT_EQ(Message(recorder->Finish()), "");
+  EXPECT_THAT(Saved(alert), IsSupersetOf({"container 1", "process 1", "round 190"}));
+}
+
 TEST_F(FlightRecorderTest, DeletesOnlyItsOwnOldestFiles) {
   const std::string notes = dir.Write("evidence/nvtap-notes.pcapng", "mine");
   chmod(dir.Path("evidence").c_str(), 0700);
@@ -213,6 +225,7 @@ TEST_F(FlightRecorderTest, BadSettingsAreNamed) {
   EXPECT_THAT(error({dir.Path("shared")}), HasSubstr("another user may write"));
   EXPECT_THAT(error({dir.Path("no/such")}), HasSubstr("No such file"));
   EXPECT_THAT(error({dir.Path("new"), 1 << 20}), HasSubstr("at least 8MiB"));
+  EXPECT_THAT(error({dir.Path("new"), kMemoryBytes, UINT64_MAX}), HasSubstr("above 0"));
 }
 
 TEST(LiveEvidence, ShowsBothContextsAndWhatFollowed) {
