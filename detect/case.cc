@@ -55,7 +55,7 @@ void CopyEvidence(std::vector<Evidence>& evidence, const Fact& fact,
                   std::initializer_list<std::string_view> fields) {
   for (const std::string_view name : fields) {
     const FactField field = fact.Find(name).value_or(FactField());
-    if (field.type == FactType::kNumber) {
+    if (field.type == FactType::kNumber || field.type == FactType::kSigned) {
       evidence.push_back({std::string(name), field.number});
     } else if (field.type == FactType::kWide) {
       evidence.push_back({std::string(name), Hex(field.number)});

@@ -66,6 +66,9 @@ void JudgeShareWithAll(const Case& c);
 void JudgePrivilegedCall(const Case& c);
 void JudgeMigChange(const Case& c);
 void JudgeMigUse(const Case& c);
+// rules_hooks.cc
+void JudgeMknod(const Case& c, const Fact& fact);
+void JudgeHook(const Case& c, const Fact& fact);
 // rules_volume.cc
 void JudgeOddCall(const Case& c);
 void JudgeDisguisedCall(const Case& c);
@@ -75,7 +78,7 @@ void JudgeReadback(const Case& c);
 void JudgeCustomMatch(const Case& c);
 // rules_health.cc
 void JudgeXid(const Case& c, const Fact& fact);
-void JudgeFatalFault(const Case& c, const Fact& fact);
+void JudgeFatalFault(const Case& c);
 void JudgeLoss(const Case& c);
 void JudgeHealth(const Case& c, const Fact& fact);
 

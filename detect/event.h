@@ -40,8 +40,9 @@ enum class EventKind : uint8_t {
   kMigChange,       // detail: name.
   kMigUse,          // object: GPU instance. amount: compute instance + 1, or 0.
   kAccess,          // To another process. detail: name, and that process as identity.
-  kShareWithAll,    // detail: name.
+  kShareWithAll,    // amount: 1 for a whole client. detail: name.
   kFact,            // detail: record, and for the node an identity if it names a process.
+  kFatalFault,      // object: address.
   kLoss,            // amount: how many. detail: name, note.
   kCustomMatch,     // object: the rule's index in the policy.
 };
@@ -59,7 +60,7 @@ struct Detail {
 inline constexpr uint8_t kNoGpu = 0xff;
 
 // All that a shard learns of one record or operation.
-struct alignas(64) Event {
+struct Event {
   EventKind kind{};
   uint8_t gpu = kNoGpu;  // Numbered within the process.
   uint8_t trace = 0;
@@ -75,7 +76,7 @@ struct alignas(64) Event {
   uint64_t amount = 0;
   Detail* detail = nullptr;  // Whoever takes the event deletes it.
 };
-static_assert(sizeof(Event) == 64);
+static_assert(sizeof(Event) == 64, "It is copied for every operation.");
 
 class EventSink {
  public:

@@ -2,6 +2,7 @@
 
 #include "decoder/object_graph.h"
 #include "detect/call_signs.h"
+#include "trace/uvm_events.h"
 
 namespace nvtap::detect {
 namespace {
@@ -30,20 +31,17 @@ Detail* Copy(const Record& record) {
 
 // Bytes that the fact shows going from a GPU to the host.
 uint64_t BytesReadBack(const Fact& fact) {
-  if (fact.kind() == "cuda.call") {
-    const bool copied = fact.Text("direction") == "device-to-host" && fact.Number("result") == 0;
-    return copied ? fact.Number("bytes").value_or(0) : 0;
-  }
-  return fact.kind() == "uvm.migration" && fact.Text("direction") == "gpu-to-cpu"
-             ? fact.Number("bytes").value_or(0)
-             : 0;
+  const bool copied = fact.kind() == "cuda.call" && fact.Text("direction") == "device-to-host" &&
+                      fact.Number("result") == 0;
+  return copied ? fact.Number("bytes").value_or(0) : 0;
 }
 
 // What a fact of this kind proves the trace to have; nothing if no rule reads it.
 std::optional<uint32_t> InputOf(std::string_view kind) {
   if (kind == "module.load" || kind == "module.link" || kind == "libcuda") return kNeedsModules;
   if (kind == "call_site") return kNeedsCallSites;
-  return kind == "uvm.fatal_fault" ? std::optional(0) : std::nullopt;
+  if (kind == "device.mknod" || kind.starts_with("hook.")) return kNeedsHooks;
+  return std::nullopt;
 }
 
 }  // namespace
@@ -168,6 +166,8 @@ void Router::Take(const Record& record, const Call* call) {
     case RecordType::kOperation:
       if (const std::optional<Fact> fact = Fact::Of(record)) TakeFact(record, *fact);
       return;
+    case RecordType::kUvmEvents:
+      return TakeUvmEvents(record);
     case RecordType::kClose:
       trace_->uvm_openers.erase(record.body<CallBody>().file_id);
       return;
@@ -196,8 +196,8 @@ void Router::TakeStart(const Record& record) {
 }
 
 void Router::TakeLoss(const Record& record) {
-  ++trace_->now.gaps;
   const auto loss = record.body<LossBody>();
+  if (loss.cause != LossCause::kUvmDropped) ++trace_->now.gaps;
   const auto post = [&](const char* cause, std::string_view words) {
     PostNamed(trace_->directory.Node(), kLoss, cause, words, loss.count);
   };
@@ -249,6 +249,20 @@ void Router::TakeXid(const Record& record, const Fact& fact) {
           ? process->Identify()
           : Identity{std::make_shared<const ProcessIdentity>(ReadProcess(record, nullptr))};
   directory.Post(directory.Node(), kFact, detail);
+}
+
+void Router::TakeUvmEvents(const Record& record) {
+  if (Caller() == nullptr) return;
+  const UvmBatch batch(record);
+  uint64_t bytes = 0;
+  for (size_t i = 0; i < batch.size(); ++i) {
+    const UvmEvent event = batch[i];
+    if (event.kind == UvmEventKind::kMigration && event.target == kUvmCpu) bytes += event.size;
+    if (event.kind != UvmEventKind::kFatalFault) continue;
+    const std::string uuid = graph::UuidText(batch.UuidOf(event.processor));
+    Post(*caller_, kFatalFault, event.address, 0, trace_->directory.NumberGpu(*caller_, {uuid}));
+  }
+  if (bytes != 0) Post(*caller_, kReadback, 0, bytes);
 }
 
 void Router::TakeOpen(const Record& record) {
@@ -359,9 +373,8 @@ void Router::Take(const Operation& operation) {
     case OperationKind::kObjectShare:
       if (operation.action != "allow") return;
       if (operation.scope != "ALL") return TakeAccess(operation, *process);
-      return Post(*process, kShareWithAll, 0, 0, gpu(),
-                  new Detail{.name = std::string(operation.class_name),
-                             .note = std::string(operation.memory_kind)});
+      return Post(*process, kShareWithAll, 0, operation.handle == operation.client ? 1 : 0, gpu(),
+                  new Detail{.name = std::string(operation.class_name)});
     case OperationKind::kObjectDuplicate:
     case OperationKind::kObjectImport:
     case OperationKind::kDebuggerAttach:

@@ -44,6 +44,7 @@ class Router {
   void TakeLoss(const Record& record);
   void TakeFact(const Record& record, const Fact& fact);
   void TakeXid(const Record& record, const Fact& fact);
+  void TakeUvmEvents(const Record& record);
   void TakeOpen(const Record& record);
   void TakeCall(const Call& call);
   void TakeUvmTools(const Call& call);

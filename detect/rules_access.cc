@@ -69,7 +69,10 @@ void JudgeAccess(const Case& c) {
 
 void JudgeShareWithAll(const Case& c) {
   const std::string& object = c.detail().name;
-  Finding finding{kWarning,
+  // cuIpcGetMemHandle shares one allocation in just this way. Whoever takes it up is judged then.
+  const bool may_be_ipc =
+      c.event.amount == 0 && (object.empty() || object.find("_MEMORY_") != std::string::npos);
+  Finding finding{may_be_ipc ? kInformational : kWarning,
                   Cat(c.Who(), " shared ", object.empty() ? "an object" : Cat("its ", object),
                       " with every process on the node."),
                   {{"access", "share-with-all"}},

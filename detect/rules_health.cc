@@ -61,10 +61,10 @@ void JudgeXid(const Case& node, const Fact& fact) {
                     fact);
 }
 
-void JudgeFatalFault(const Case& c, const Fact& fact) {
-  Finding finding{kNotice, Cat(c.Who(), " caused a fatal page fault on a GPU.")};
-  CopyEvidence(finding.evidence, fact, {"address", "reason", "access"});
-  c.Raise(Rule::kGpuFault, std::move(finding));
+void JudgeFatalFault(const Case& c) {
+  c.Raise(Rule::kGpuFault, {kNotice,
+                            Cat(c.Who(), " had a fatal page fault on ", Describe(c.gpu()), "."),
+                            {{"address", Hex(c.event.object)}}});
 }
 
 void JudgeLoss(const Case& c) {

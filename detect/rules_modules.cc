@@ -86,7 +86,8 @@ void JudgeModule(const Case& c, const Fact& fact) {
 
   const std::optional<ModuleBaseline>& baseline = c.profile.modules;
   if (fact.Text("sha256").empty()) {
-    const bool suspect = baseline && fact.Text("digest") != "unsupported";
+    const bool suspect =
+        baseline && fact.Text("digest") != "unsupported" && fact.Number("result").value_or(0) == 0;
     c.Raise(Rule::kUnverifiedModule,
             Report(c, fact, suspect ? kWarning : kInformational, "that could not be hashed"));
   } else if (baseline && !Allows(*baseline, fact)) {

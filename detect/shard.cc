@@ -12,7 +12,8 @@ void JudgeFact(const Case& c) {
   if (kind == "module.load" || kind == "module.link") return JudgeModule(c, fact);
   if (kind == "call_site") return JudgeCallSite(c, fact);
   if (kind == "xid") return JudgeXid(c, fact);
-  if (kind == "uvm.fatal_fault") return JudgeFatalFault(c, fact);
+  if (kind == "device.mknod") return JudgeMknod(c, fact);
+  if (kind.starts_with("hook.")) return JudgeHook(c, fact);
   if (kind == "health") return JudgeHealth(c, fact);
   if (kind == "libcuda") c.process.probed = fact.Text("probed") == "in-time";
 }
@@ -87,6 +88,8 @@ void Shard::TakeRare(const Event& event) {
       return JudgeShareWithAll(c());
     case kFact:
       return JudgeFact(c());
+    case kFatalFault:
+      return JudgeFatalFault(c());
     case kLoss:
       return JudgeLoss(c());
     default:
