@@ -27,7 +27,8 @@ absl::StatusOr<Extensions> MakeExtensions(const CaptureOptions& options) {
 }
 
 std::string SourceNames(const CaptureOptions& options) {
-  std::string names = "calls,hooks";
+  std::string names = "calls,attribution,hooks";
+  if (options.call_sites) names += ",call-sites";
   if (options.xids != "off") names += ",xids";
   if (options.modules) names += ",modules";
   return names;
