@@ -20,8 +20,8 @@ trap 'rm -rf "$scratch"' EXIT
 # Arguments: the files' pattern, and the headers to parse once for them.
 tidy() {
   printf '#include <%s>\n' "${@:2}" >"$scratch/common.h"
-  clang++-22 -std=c++20 -w -fpch-instantiate-templates -x c++-header "$scratch/common.h" \
-    -o "$scratch/common.pch"
+  clang++-22 -std=c++20 -w -DGTEST_HAS_PTHREAD=1 -fpch-instantiate-templates -x c++-header \
+    "$scratch/common.h" -o "$scratch/common.pch"
   # It counts the warnings that it hides in system headers, even when quiet.
   matching "$1" |
     xargs -r -n 1 -P "$(nproc)" clang-tidy-22 -p build --quiet --extra-arg=-O0 \
