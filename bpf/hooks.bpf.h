@@ -162,7 +162,9 @@ __noinline int NoteHookExec(__u64 binprm) {
         hook->run.tool == kToolRuntime && hook->run.pid == pid && tool == kToolCount;
     ReportHookExec(false);
     if (hands_over) bpf_task_storage_delete(&hook_threads, task);
-  } else if (IsSelected(task, pid) && (hook = AddHook(task))) {
+  } else {
+    hook = IsSelected(task, pid) ? AddHook(task) : NULL;
+    if (!hook) return 0;
     hook->run = (struct HookRun){__sync_fetch_and_add(&last_hook_run, 1) + 1, pid, tool};
     ReportHookExec(true);
   }
