@@ -33,15 +33,24 @@ struct {
   __type(value, struct KnownFile);
 } files SEC(".maps");
 
-static __always_inline __u64 FileOfDescriptor(struct task_struct* task, __u32 fd) {
+static __always_inline __u64 ReadDescriptor(struct task_struct* task, __u32 fd, bool casts) {
   struct fdtable* table = task->files->fdt;
   if (fd >= table->max_fds) return 0;
   struct file** slot = table->fd + fd;
   // Any struct that starts with a pointer serves to load one.
-  if (settings.can_cast) return (__u64)CAST(struct llist_node, slot)->next;
+  if (casts) return (__u64)CAST(struct llist_node, slot)->next;
   __u64 address = 0;
   bpf_probe_read_kernel(&address, sizeof address, slot);
   return address;
+}
+
+static __always_inline __u64 FileOfDescriptor(struct task_struct* task, __u32 fd) {
+  return ReadDescriptor(task, fd, settings.can_cast);
+}
+
+// Slower, but a plain number to the verifier, as an argument of a global function must be.
+static __always_inline __u64 PlainFileOfDescriptor(struct task_struct* task, __u32 fd) {
+  return ReadDescriptor(task, fd, false);
 }
 
 static __always_inline bool NameDevice(__u32 number, __u32 uvm_major, struct EventDevice* out) {

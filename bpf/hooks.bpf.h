@@ -182,7 +182,7 @@ __noinline int ReportHookFile(__u32 kind, __s64 fd, __u64 path, __u64 flags) {
   struct HookEvent* event = StartHookEvent(kind, fd);
   if (!event) return 0;
   event->call_flags = flags;
-  if (fd >= 0) DescribeOpenFile(event, FileOfDescriptor(bpf_get_current_task_btf(), fd));
+  if (fd >= 0) DescribeOpenFile(event, PlainFileOfDescriptor(bpf_get_current_task_btf(), fd));
   if (event->file.file_system == 0) event->asked_path = AddUserText(&event->names, path);
   return SendHookEvent(event);
 }

@@ -88,7 +88,7 @@ static __always_inline void NoteMappedLibrary(const struct Call* call) {
       (ARGUMENT(call, 3) & kMapAnonymous)) {
     return;
   }
-  const __u64 file = FileOfDescriptor(call->task, ARGUMENT(call, 4));
+  const __u64 file = PlainFileOfDescriptor(call->task, ARGUMENT(call, 4));
   const __u64 name = NamePart(file, false);
   if (name == 0x6c6962637564612e ||  // "libcuda."
       name == 0x6c69626e76727463 ||  // "libnvrtc"
@@ -102,7 +102,7 @@ static __always_inline void NoteMappedLibrary(const struct Call* call) {
 __noinline int NoteOpenedCode(__u32 fd) {
   struct task_struct* task = bpf_get_current_task_btf();
   if (!(ProcessFlags(ProcessId(task)) & kProcessUsedGpu)) return 0;
-  const __u64 file = FileOfDescriptor(task, fd);
+  const __u64 file = PlainFileOfDescriptor(task, fd);
   const struct ProbedThread* state = bpf_task_storage_get(&probed_threads, task, 0, 0);
   const __u64 name = NamePart(file, true);
   if ((state && state->awaits_file) || (__u32)name == 0x2e707478 ||  // ".ptx"
@@ -192,7 +192,7 @@ int nvtap_identify(struct IdentifyRequest* request) {
   if (search.address != 0) {
     FindArea(&search);
   } else {
-    search.area.file = FileOfDescriptor(bpf_get_current_task_btf(), request->fd);
+    search.area.file = PlainFileOfDescriptor(bpf_get_current_task_btf(), request->fd);
   }
   struct FileState state = {};
   if (search.area.file == 0 || !ReadFileState(search.area.file, &state)) return 1;
