@@ -84,7 +84,7 @@ void Directory::LearnGpu(const Fact& fact) {
   }
 }
 
-Gpu Directory::Complete(Gpu gpu) const {
+Gpu Directory::Complete(const Gpu& gpu) const {
   const auto known = gpu.pci.empty() ? std::ranges::find(gpus_, gpu.uuid, &Gpu::uuid)
                                      : std::ranges::find(gpus_, gpu.pci, &Gpu::pci);
   return known != gpus_.end() ? *known : gpu;

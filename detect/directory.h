@@ -74,7 +74,7 @@ class Directory {
   // Stands for what belongs to no process.
   Process& Node();
   uint8_t NumberGpu(Process& process, const GpuName& name);
-  Gpu Complete(Gpu gpu) const;
+  Gpu Complete(const Gpu& gpu) const;
 
   void Post(const Process& process, Event event) const {
     event.process = process.number;

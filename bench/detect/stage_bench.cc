@@ -13,8 +13,8 @@
 namespace nvtap::detect {
 namespace {
 
-constexpr uint64_t kOperations = 2'000'000;
-constexpr int kRounds = 5;
+constexpr uint64_t kOperations = 6'000'000;
+constexpr int kRounds = 7;
 constexpr double kTargetRatio = 3;
 constexpr uint64_t kSize = 8 << 20;
 

@@ -1,0 +1,2 @@
+nvtap_tests(detect_live_test)
+add_dependencies(detect_live_test nvtap nvtap-raw-client nvtap-standin nvtap-workload)
