@@ -116,8 +116,8 @@ void Learner::EndTrace() {
   workloads_.emplace([this](const Group& group) { first_executables_.erase(group.id); });
 }
 
-void Learner::AddDigest(std::string digest, std::string note) {
-  listed_digests_.try_emplace(std::move(digest), std::move(note));
+void Learner::AddDigest(std::string_view digest, std::string_view note) {
+  listed_digests_.emplace(digest, note);
 }
 
 // The key is empty where the trace does not say who the process is.

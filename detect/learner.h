@@ -42,7 +42,7 @@ class Learner final : public EventSink {
   // Between the events of two routers, whose numbers would clash.
   void EndTrace();
   // GPU code from files, which every profile then allows.
-  void AddDigest(std::string digest, std::string note);
+  void AddDigest(std::string_view digest, std::string_view note);
 
   // An error if nothing was learned.
   absl::StatusOr<std::string> Write() const;

@@ -69,8 +69,7 @@ absl::Status ReadModuleList(std::string_view list, std::string_view name, Learne
         line.starts_with('{') ? ParseJson(line, parser) : ParseText(line);
     if (!entry) return Error(name, ":", number, ": this is no line of `nvtap modules`");
     if (entry->digest.empty()) continue;
-    learner.AddDigest(std::string(entry->digest),
-                      std::string(entry->place.substr(entry->place.rfind('/') + 1)));
+    learner.AddDigest(entry->digest, entry->place.substr(entry->place.rfind('/') + 1));
     ++digests;
   }
   return digests != 0 ? absl::OkStatus() : Error(name, " has no digests; leave out --no-hash");

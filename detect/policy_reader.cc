@@ -283,7 +283,7 @@ void ReadPolicy(const YamlValue& top, const Catalog& catalog, Policy& policy) {
 absl::StatusOr<std::shared_ptr<const Policy>> ParsePolicy(std::string_view text,
                                                           std::string_view name,
                                                           const Catalog& catalog) {
-  const auto policy = std::make_shared<Policy>();
+  auto policy = std::make_shared<Policy>();
   for (size_t i = 0; i < kRuleCount; ++i) {
     policy->defaults.rules[i].thresholds = Rules()[i].defaults;
   }

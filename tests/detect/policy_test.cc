@@ -43,10 +43,8 @@ TEST(PolicyTest, VersionOneKeepsItsMeaning) {
 
 TEST(PolicyTest, ReadsFilesAsPeopleSaveThem) {
   for (const std::string_view text :
-       {"fold: 2s",
-        "\xef\xbb\xbf"
-        "fold: 2s\r\nprofiles:\r\n",
-        "---\nfold: '2s'  # x\n---\n", R"({"fold": "2s"})", "<<: {fold: 9s}\nfold: 2s\n"}) {
+       {"fold: 2s", "\uFEFFfold: 2s\r\nprofiles:\r\n", "---\nfold: '2s'  # x\n---\n",
+        R"({"fold": "2s"})", "<<: {fold: 9s}\nfold: 2s\n"}) {
     EXPECT_EQ(PolicyOf(text)->fold_ns, 2'000'000'000U) << text;
   }
   EXPECT_EQ(ErrorOf("# Nothing yet.\n"), "");

@@ -62,7 +62,7 @@ TEST(EventQueueTest, KeepsOrderThroughAnyNumberOfWraps) {
 
 TEST(WindowTest, LiesBetweenTheExactSumsOfTwoWindows) {
   constexpr uint64_t kWindow = 1600;
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
   Window window;
   std::vector<uint64_t> times;
   for (uint64_t now = 1; times.size() < 2000; now += random() % (random() % 50 == 0 ? 3000 : 40)) {
@@ -77,7 +77,7 @@ TEST(WindowTest, LiesBetweenTheExactSumsOfTwoWindows) {
 }
 
 TEST_F(StageTest, AnyNumberOfShardsGivesTheSameAlerts) {
-  std::mt19937 random(7);
+  std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
   std::vector<uint32_t> pids = {100};
   for (int step = 0; step < 1500; ++step) {
     Resume(pids[random() % pids.size()]);
