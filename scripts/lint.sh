@@ -35,7 +35,10 @@ COMMON=(
 status=0
 tidy '^(?!tests/).*\.cc$' "${COMMON[@]}" || status=1
 tidy '^tests/.*\.cc$' "${COMMON[@]}" gmock/gmock.h || status=1
+# The kernel sets the programs' signatures, and reading a pointer through a helper is their idiom.
+NOT_FOR_BPF=-misc-unused-parameters,-bugprone-sizeof-expression
+NOT_FOR_BPF+=,-bugprone-multi-level-implicit-pointer-conversion
 matching '\.bpf\.c$' |
-  xargs -r -I '{}' clang-tidy-22 --quiet --checks=-misc-unused-parameters '{}' -- \
+  xargs -r -I '{}' clang-tidy-22 --quiet --checks="$NOT_FOR_BPF" '{}' -- \
     -target bpf -I"$PWD" -idirafter "/usr/include/$(uname -m)-linux-gnu" -fno-caret-diagnostics || status=1
 exit "$status"
