@@ -268,7 +268,8 @@ static __always_inline ProbedTask FindContainerInit(struct pid* pid, __u32 first
   return NULL;
 }
 
-__noinline int DescribeContainerInit(struct ProcessEvent* event, __u64 task_address) {
+// Inlined, because Linux 6.1 has no stack left for one more call.
+static __always_inline int DescribeContainerInit(struct ProcessEvent* event, __u64 task_address) {
   if (!event) return 0;
   ProbedTask init = FindContainerInit(BPF_CORE_READ((ProbedTask)task_address, thread_pid),
                                       event->task.pid & NVTAP_HOST_ID ? 1 : pid_level + 1);

@@ -39,6 +39,13 @@ struct {
   __type(value, __u64);
 } lost_exits SEC(".maps");
 
+// By value, since Linux 6.1 takes no key from a global function's argument, and not inlined, since
+// it has little stack to spare.
+static __noinline void NoteLostExit(__u32 tid, __u64 began_ns) {
+  bpf_map_update_elem(&lost_exits, &tid, &began_ns, BPF_ANY);
+  __sync_fetch_and_add(&lost_exit_count, 1);
+}
+
 // The caller has set everything in `head` but `lost`. A call is counted once, at its first event.
 static __always_inline bool Emit(__u32 writer, struct EventHead* head, __u64 size) {
   const __u32 cpu = bpf_get_smp_processor_id();
@@ -66,8 +73,7 @@ static __always_inline bool Emit(__u32 writer, struct EventHead* head, __u64 siz
   if (is_first) {
     __sync_fetch_and_add(&lost_events, 1);
   } else {
-    bpf_map_update_elem(&lost_exits, &head->tid, &head->began_ns, BPF_ANY);
-    __sync_fetch_and_add(&lost_exit_count, 1);
+    NoteLostExit(head->tid, head->began_ns);
   }
   return false;
 }
