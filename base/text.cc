@@ -55,6 +55,7 @@ std::optional<uint64_t> ParseNumber(std::string_view text) {
   if (hex) text.remove_prefix(2);
   uint64_t value = 0;
   const char* end = text.data() + text.size();
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): `end` bounds it.
   const auto result = std::from_chars(text.data(), end, value, hex ? 16 : 10);
   if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
   return value;

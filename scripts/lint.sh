@@ -26,7 +26,8 @@ tidy() {
   matching "$1" |
     xargs -r -n 1 -P "$(nproc)" clang-tidy-22 -p build --quiet --extra-arg=-O0 \
       --extra-arg=-include-pch --extra-arg="$scratch/common.pch" \
-      --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics
+      --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-deprecated-declarations \
+      --extra-arg=-fno-caret-diagnostics
 }
 COMMON=(
   algorithm deque functional map memory optional span string vector

@@ -63,7 +63,8 @@ bool DecodeHex(std::string_view text, std::vector<uint8_t>& bytes) {
   for (const uint8_t* at = AsBytes(text).data(); at != end; ++at) {
     if (*at == ' ') continue;
     const uint8_t high = kHexDigits[*at];
-    if (++at == end || (high | kHexDigits[*at]) == kNoDigit) return false;
+    ++at;
+    if (at == end || (high | kHexDigits[*at]) == kNoDigit) return false;
     *out++ = high << 4 | kHexDigits[*at];
   }
   bytes.resize(out - bytes.data());

@@ -144,7 +144,7 @@ TEST(ReadTraceTest, WhatIsNoTraceGetsACauseAndARemedy) {
       {dir.Write("blank", "\xef\xbb\xbf\r\n \n"), "blank is empty"},
       {dir.Write("packed", Through("gzip", "")), "packed is empty"},
       {dir.Write("prose", "main(void) {\n  f(x) = y;\n--- a\n+++ b\n"),
-       "is no pcapng file, call log or"},
+       "is no pcapng file, call log, strace log or"},
       {dir.Write("array", "[{\"type\":\"header\"}]"), "turns an array into lines"},
       {dir.Write("other", "{\"type\":\"Feature\"}"), "is no call log"},
       {dir.Write("pcap", "\xd4\xc3\xb2\xa1...."), "convert it with editcap"},

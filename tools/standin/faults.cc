@@ -91,7 +91,9 @@ Fault Faults::Match(const Ioctl& call) {
     const bool named = rule.request != nullptr   ? rule.request == call.known
                        : rule.control != nullptr ? rule.control == call.control
                                                  : rule.object_class == call.object_class;
-    if (!named || ++rule.seen < rule.first || rule.seen > rule.last) continue;
+    if (!named) continue;
+    ++rule.seen;
+    if (rule.seen < rule.first || rule.seen > rule.last) continue;
     fault.delay = std::max(fault.delay, rule.fault.delay);
     if (fault.status == 0 && fault.error == 0) {
       fault.status = rule.fault.status;

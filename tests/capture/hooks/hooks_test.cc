@@ -46,7 +46,7 @@ class HookTest : public HookFixture, public testing::WithParamInterface<std::str
                                                 {{"PATH=/usr/bin:/bin", "TOKEN=private"}}}}});
     container_->WriteInRoot("etc/workload", "");
   }
-  Lines Run() { return TraceOnNode(container_->Run()); }
+  Lines TraceStart() { return TraceOnNode(container_->Run()); }
   std::string InRoot(const std::string& path) const { return container_->rootfs() + path; }
 
   static Lines Writes(const Lines& lines) {
@@ -61,7 +61,7 @@ TEST_P(HookTest, ANormalStartShowsNoSign) {
   Prepare(Cat("cat $ROOT/etc/workload; : > $ROOT/etc/ld.so.cache; : > $ROOT/etc/libdriver.so; ",
               "unshare -m mount -n --bind ", library, " $ROOT/etc/libdriver.so; ",
               "cat $ROOT/etc/absent || true"));
-  const Lines lines = Run();
+  const Lines lines = TraceStart();
   const Lines execs = Ops(lines, "hook.exec");
   ASSERT_EQ(execs.size(), 5U);  // The hook, cat, unshare, mount, cat; not the workload.
   EXPECT_EQ(execs[0]["path"], host_.Path("nvidia-cdi-hook"));
@@ -95,7 +95,7 @@ TEST_P(HookTest, ANormalStartShowsNoSign) {
 TEST_P(HookTest, ALibraryFromTheImageIsNamed) {
   Prepare("cd $ROOT; LD_PRELOAD=/proc/self/cwd/etc/libimage.so /bin/true");
   fs::copy_file("/usr/lib/x86_64-linux-gnu/libm.so.6", InRoot("/etc/libimage.so"));
-  const Lines lines = Run();
+  const Lines lines = TraceStart();
   EXPECT_THAT(Column(Ops(lines, "hook.exec"), "ld_preload"),
               ElementsAre("null", "/proc/self/cwd/etc/libimage.so"));
   EXPECT_THAT(Column(Where(Ops(lines, "hook.map"), "place", "image"), "path"),
@@ -106,7 +106,7 @@ TEST_P(HookTest, AWriteOutsideTheRootfsNamesTheFileReached) {
   const std::string outside = host_.Write("outside", "");
   Prepare("echo written > $ROOT/etc/link");
   fs::create_symlink(outside, InRoot("/etc/link"));
-  const Lines writes = Writes(Run());
+  const Lines writes = Writes(TraceStart());
   EXPECT_EQ(Contents(outside), "written\n");
   ASSERT_EQ(writes.size(), 1U);
   EXPECT_EQ(writes[0]["path"], outside);
@@ -121,7 +121,7 @@ TEST_P(HookTest, ABindOfAHostFolderNamesWhatWasMounted) {
   Prepare(Cat("mkdir $ROOT/lib2; unshare -m sh -ec \"mount -nt tmpfs none ",
               host_.Path("folder/inner"), "; mount -nc --rbind $ROOT/etc/link $ROOT/lib2\""));
   fs::create_symlink(host_.Path("folder"), InRoot("/etc/link"));
-  const Lines binds = Where(Ops(Run(), "hook.mount"), "source_place", "host");
+  const Lines binds = Where(Ops(TraceStart(), "hook.mount"), "source_place", "host");
   ASSERT_EQ(binds.size(), 1U);
   EXPECT_EQ(binds[0]["source"], host_.Path("folder"));
   EXPECT_EQ(binds[0]["file_type"], "folder");
@@ -136,7 +136,7 @@ TEST_P(HookTest, FilesKeepTheirPlaceAfterAPivot) {
       "mkdir -p $ROOT/old $ROOT/usr; unshare -m bash -ec \"mount -n --rbind $ROOT $ROOT; "
       "mount -n --bind /usr $ROOT/usr; mount -nt tmpfs none $ROOT/tmp; cd $ROOT; "
       "/usr/sbin/pivot_root . old; : > /etc/ld.so.cache; : > /tmp/scratch\"");
-  const Lines writes = Writes(Run());
+  const Lines writes = Writes(TraceStart());
   EXPECT_THAT(Column(Where(writes, "path", "/etc/ld.so.cache"), "place"), ElementsAre("image"));
   EXPECT_THAT(Column(Where(writes, "path", "/tmp/scratch"), "place"), ElementsAre("mount"));
 }

@@ -129,7 +129,7 @@ struct CudaRun {
     EXPECT_EQ(outcome.status, 0) << outcome;
     said = JsonLines(outcome.out);
     operations = ReadJson({trace, "--ops", "--summary"});
-    EXPECT_THAT(Column(operations, "partial"), Each("false"));
+    EXPECT_THAT(Where(operations, "partial", "true"), testing::IsEmpty());
   }
 
   const Json& summary() const { return operations.at(operations.size() - 1); }

@@ -132,7 +132,7 @@ TEST(Workload, RefusesABadScriptBeforeItStarts) {
       {"alloc:1T", "should be alloc:SIZE"},
       {"alloc:99999999999G", "should be alloc:SIZE"},
       {"context:cpu", "should be context[:GPU]"},
-      {"launch:2", "should be launch"},
+      {"meminfo:2", "should be meminfo"},
       {"--threads 0", "--threads takes a number"}};
   for (const auto& [steps, message] : cases) {
     const Outcome outcome = RunCommand(Workload(Words(steps)));
