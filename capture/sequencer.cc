@@ -20,7 +20,7 @@ void Sequencer::AddBlockedCall(const Event& event, Bytes buffers) {
 
 void Sequencer::Take(Bytes event) {
   const auto head = Load<EventHead>(event.data());
-  ReportLoss(LossCause::kRingFull, head.lost, reported_.lost, head.time_ns);
+  if (head.lost > reported_.lost) ReportFullRing(head.lost, head.time_ns);
   delivered_ += head.began_ns == 0 ? 1 : 0;
   if (head.kind > kEventIoctl) {
     for (const std::unique_ptr<Extension>& extension : extensions_) extension->Take(head, event);
@@ -176,6 +176,14 @@ void Sequencer::ReportLoss(LossCause cause, uint64_t total, uint64_t& reported, 
   reported = total;
 }
 
+// A call whose exit was the first thing not to fit belongs before the gap.
+void Sequencer::ReportFullRing(uint64_t total, uint64_t time_ns) {
+  for (auto& [tid, call] : threads_) {
+    if (call.active && exit_was_lost_(tid, call.entry.head.time_ns)) EndUnseen(call);
+  }
+  ReportLoss(LossCause::kRingFull, total, reported_.lost, time_ns);
+}
+
 void Sequencer::ReportWaits(uint64_t now_ns, uint64_t least_wait_ns, const KernelCounts& counts) {
   std::vector<Pending*> waiting;
   for (auto next = threads_.begin(); next != threads_.end();) {
@@ -198,7 +206,7 @@ void Sequencer::ReportWaits(uint64_t now_ns, uint64_t least_wait_ns, const Kerne
       Write(*call, {kInFlight, now_ns - std::min<uint64_t>(now_ns, head.time_ns)});
     }
   }
-  ReportLoss(LossCause::kRingFull, counts.lost, reported_.lost, now_ns);
+  if (counts.lost > reported_.lost) ReportFullRing(counts.lost, now_ns);
   ReportLoss(LossCause::kExitLost, counts.lost_exits, reported_.lost_exits, now_ns);
   ReportLoss(LossCause::kHookMissed, counts.missed, reported_.missed, now_ns);
 }

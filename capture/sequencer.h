@@ -56,6 +56,7 @@ class Sequencer {
   void WriteOpen(Event event, Bytes buffers, const CallEnd& end);
   void WriteMap(Event event, const std::vector<Mapping>& unmapped, const CallEnd& end);
   void ReportLoss(LossCause cause, uint64_t total, uint64_t& reported, uint64_t time_ns);
+  void ReportFullRing(uint64_t total, uint64_t time_ns);
   void ReportWaits(uint64_t now_ns, uint64_t least_wait_ns, const KernelCounts& counts);
 
   EventRecords& records_;

@@ -64,6 +64,13 @@ TEST_F(SequencerTest, ALostExitIsNoHang) {
   EXPECT_EQ(sequencer.delivered(), 2);
 }
 
+TEST_F(SequencerTest, ACallWhoseExitWasLostComesBeforeTheGap) {
+  Enter(10);
+  lost_exit_ns = 10 * kMs;
+  sequencer.Tick(20 * kMs, {.lost = 7, .lost_exits = 1});
+  EXPECT_THAT(written, ElementsAre("10 exit-lost", "loss 7", "loss 1"));
+}
+
 TEST_F(SequencerTest, AnAnnouncedWaitEndsWhenItsExitIsLost) {
   Enter(10);
   sequencer.Tick(200 * kMs, {});
