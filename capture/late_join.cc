@@ -1,9 +1,8 @@
 #include "capture/late_join.h"
 
-#include <future>
 #include <map>
-#include <thread>
 
+#include "host/patience.h"
 #include "host/processes.h"
 #include "ioctl-defs/capture_plan.h"
 
@@ -35,11 +34,9 @@ class AddressSpace {
   template <typename Work>
   std::string Try(Work work) {
     if (stuck_) return "";
-    std::packaged_task<std::string()> task(std::move(work));
-    std::future<std::string> result = task.get_future();
-    std::thread(std::move(task)).detach();
-    stuck_ = result.wait_for(kPatience) != std::future_status::ready;
-    return stuck_ ? "" : result.get();
+    std::optional<std::string> result = WithPatience(kPatience, std::move(work));
+    stuck_ = !result;
+    return std::move(result).value_or("");
   }
 
   uint32_t pid_;
