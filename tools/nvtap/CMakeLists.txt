@@ -2,4 +2,5 @@ add_subdirectory(alerts)
 nvtap_library(nvtap_commands nvtap_alerts nvtap_capture nvtap_detect absl::time)
 add_executable(nvtap main.cc)
 target_link_libraries(nvtap nvtap_commands)
-target_compile_definitions(nvtap PRIVATE NVTAP_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(command_line.cc PROPERTIES
+  COMPILE_DEFINITIONS NVTAP_VERSION="${PROJECT_VERSION}")

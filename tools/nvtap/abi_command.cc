@@ -2,10 +2,18 @@
 
 #include "tools/nvtap/abi_reports.h"
 #include "tools/nvtap/console.h"
+#include "tools/nvtap/shared_flags.h"
 #include "tools/nvtap/tables.h"
 
 namespace nvtap {
 namespace {
+
+constexpr char kAbiExamples[] = R"(Examples:
+  nvtap abi list
+  nvtap abi show 580.126.09 NV2080_CTRL_CMD_FB_GET_INFO_V2
+  nvtap abi show 580.126.09 0x56         whatever has this number
+  nvtap abi diff 575.64.05 580.65.06
+  nvtap abi diff 575.64.05 580.65.06 NVOS46)";
 
 absl::StatusOr<const Abi*> TablesFor(const Catalog& catalog, const std::string& version) {
   if (!IsDriverVersion(version)) {
@@ -51,6 +59,33 @@ absl::Status RunAbi(const AbiCommand& command) {
   RETURN_IF_ERROR(ApplyTableOptions(command.tables, catalog));
   ASSIGN_OR_RETURN(const std::string report, Report(catalog, command));
   return Print(report);
+}
+
+void AddAbiCommand(Command program) {
+  using Action = AbiCommand::Action;
+  const auto options = std::make_shared<AbiCommand>();
+  const Command abi =
+      program.Add("abi", "Look into the tables of the driver versions", kAbiExamples);
+  AddDefsFlag(abi, options->tables);
+  const auto add = [&](const char* name, const char* summary, Action action) {
+    const Command command = abi.Add(name, summary, kAbiExamples);
+    AddDefsFlag(command, options->tables);
+    command.Runs([options, action] {
+      options->action = action;
+      return ExitStatusOf(RunAbi(*options));
+    });
+    return command;
+  };
+  add("list", "List the versions that have a table", Action::kList);
+  const Command show =
+      add("show", "Show a request, class, control, struct or status", Action::kShow);
+  show.Argument("VERSION", options->version, "A driver version").Required();
+  show.Argument("NAME", options->name, "A name or a number").Required();
+  const Command diff = add("diff", "Show what changed between two versions", Action::kDiff);
+  diff.Argument("A", options->version, "The old version").Required();
+  diff.Argument("B", options->other_version, "The new version").Required();
+  diff.Argument("TEXT", options->name, "Only names that contain this");
+  add("coverage", "Count what the tables decode, as Markdown", Action::kCoverage);
 }
 
 }  // namespace nvtap

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/status.h"
+#include "tools/nvtap/command_line.h"
 #include "tools/nvtap/options.h"
 
 namespace nvtap {
@@ -19,6 +20,8 @@ struct AbiCommand {
 };
 
 absl::Status RunAbi(const AbiCommand& command);
+
+void AddAbiCommand(Command program);
 
 }  // namespace nvtap
 

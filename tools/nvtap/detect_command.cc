@@ -10,12 +10,22 @@
 #include "tools/nvtap/alerts/formats.h"
 #include "tools/nvtap/alerts/spool.h"
 #include "tools/nvtap/console.h"
+#include "tools/nvtap/shared_flags.h"
 #include "tools/nvtap/tables.h"
 #include "trace/pcapng_writer.h"
 #include "trace/read_trace.h"
 
 namespace nvtap {
 namespace {
+
+constexpr char kDetectExamples[] = R"(Examples:
+  nvtap detect                           the whole node, with the default policy
+  nvtap detect --policy policy.yaml --json          SIGHUP reads the policy again
+  nvtap detect --post https://falcosidekick:2801/ --evidence /var/lib/nvtap
+  nvtap detect -- ./app
+  nvtap detect run.pcapng --policy policy.yaml
+
+Exit status: 0 nothing above informational, 1 alerts, 2 error.)";
 
 using detect::Policy;
 
@@ -239,11 +249,58 @@ absl::StatusOr<int> Run(const DetectCommand& command) {
                                 : DetectInFile(command, catalog, std::move(policy));
 }
 
+void AddAlertOutputFlags(Command command, AlertOutputOptions& outputs) {
+  auto& [syslog, post, evidence] = outputs;
+  command.Option("--syslog", "ADDRESS", syslog, "A socket such as /dev/log, or udp://HOST:PORT")
+      .NotEmpty();
+  const Flag url =
+      command.Option("--post", "URL", post.url, "POST each alert, as for falcosidekick").NotEmpty();
+  command.Option("--post-ca", "FILE", post.ca_file, "Trust only these PEM certificates")
+      .NotEmpty()
+      .Needs(url);
+  command.Option("--post-headers", "FILE", post.headers_file, "Lines of NAME: VALUE")
+      .NotEmpty()
+      .Needs(url);
+  const Flag folder =
+      command.Option("--evidence", "DIR", evidence.folder, "Save the records around each alert")
+          .NotEmpty();
+  command.Option("--evidence-memory", "SIZE", evidence.memory_bytes, "Default 64MiB")
+      .InBytes()
+      .Needs(folder);
+  command
+      .Option("--evidence-disk", "SIZE", evidence.disk_bytes,
+              "Default 1GiB; the oldest files are deleted")
+      .InBytes()
+      .Needs(folder);
+}
+
 }  // namespace
 
 int RunDetect(const DetectCommand& command) {
   const absl::StatusOr<int> status = Run(command);
   return status.ok() ? *status : ExitStatusOf(status.status());
+}
+
+void AddDetectCommand(Command program) {
+  const auto options = std::make_shared<DetectCommand>();
+  const Command detect =
+      program.Add("detect", "Raise alerts, live or from a file", kDetectExamples);
+  detect.Option("--policy", "FILE", options->policy, "Profiles, thresholds and rules, in YAML")
+      .NotEmpty();
+  detect.Switch("--check", options->check, "Only check the policy");
+  const Flag json = AddJsonFlag(detect, options->live.output.json);
+  detect.Option("--node", "NAME", options->node,
+                "Name the node so (default: the trace's host name)");
+  detect.Option("--shards", "N", options->shards, "Threads for the rules (default: 1 to 4)")
+      .Between(1, 64);
+  const Command outputs = detect.Under("Alert outputs");
+  outputs.Switch("--ocsf", options->ocsf, "Print OCSF Detection Findings").Excludes(json);
+  AddAlertOutputFlags(outputs, options->outputs);
+  AddFilesOrLiveFlags(detect, "A trace; or, after --, a command to run and follow", options->inputs,
+                      options->live);
+  detect.Under(kLiveHeading)
+      .Option("-w,--write", "FILE", options->live.file, "Also write pcapng; .zst compresses");
+  detect.Runs([options] { return RunDetect(*options); });
 }
 
 }  // namespace nvtap

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tools/nvtap/alerts/options.h"
+#include "tools/nvtap/command_line.h"
 #include "tools/nvtap/live_command.h"
 
 namespace nvtap {
@@ -23,6 +24,8 @@ struct DetectCommand {
 
 // Returns the exit status.
 int RunDetect(const DetectCommand& command);
+
+void AddDetectCommand(Command program);
 
 }  // namespace nvtap
 

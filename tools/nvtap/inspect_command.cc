@@ -5,9 +5,17 @@
 #include "host/embedded.h"
 #include "tools/nvtap/console.h"
 #include "tools/nvtap/inspect_report.h"
+#include "tools/nvtap/shared_flags.h"
 
 namespace nvtap {
 namespace {
+
+constexpr char kInspectExamples[] = R"(Examples:
+  nvtap inspect                          the node, and every container that has to do with GPUs
+  nvtap inspect 4242 --json              the container of a process
+  nvtap inspect trainer --cuda           also ask the container's own libcuda
+
+Exit status: 0 no check failed, 1 some check failed, 2 error.)";
 
 constexpr char kErrorMark = '!';
 
@@ -117,6 +125,22 @@ absl::StatusOr<int> Inspect(const InspectCommand& command) {
 int RunInspect(const InspectCommand& command) {
   const absl::StatusOr<int> status = Inspect(command);
   return status.ok() ? *status : ExitStatusOf(status.status());
+}
+
+void AddInspectCommand(Command program) {
+  const auto options = std::make_shared<InspectCommand>();
+  const Command inspect = program.Add("inspect", "Audit GPU isolation", kInspectExamples);
+  inspect.Argument("TARGET", options->target, "A process id, or a container's id or name");
+  AddJsonFlag(inspect, options->json);
+  inspect.Switch("--cuda", options->cuda, "Run libcuda there, with the container's privileges");
+  inspect.Option("--host-root", "DIR", options->host_root,
+                 "Where the host's root folder is mounted");
+  inspect.Option("--advisories", "FILE", options->advisories,
+                 "Use this list, not the built-in one");
+  inspect
+      .Option("--timeout", "SECONDS", options->timeout_seconds, "For each container (default 30)")
+      .Between(1, 3600);
+  inspect.Runs([options] { return RunInspect(*options); });
 }
 
 }  // namespace nvtap

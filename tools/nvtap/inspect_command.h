@@ -3,6 +3,8 @@
 
 #include <string>
 
+#include "tools/nvtap/command_line.h"
+
 namespace nvtap {
 
 struct InspectCommand {
@@ -16,6 +18,8 @@ struct InspectCommand {
 
 // Returns the exit status.
 int RunInspect(const InspectCommand& command);
+
+void AddInspectCommand(Command program);
 
 }  // namespace nvtap
 

@@ -10,11 +10,17 @@
 #include "detect/learner.h"
 #include "detect/module_list.h"
 #include "tools/nvtap/console.h"
+#include "tools/nvtap/shared_flags.h"
 #include "tools/nvtap/tables.h"
 #include "trace/read_trace.h"
 
 namespace nvtap {
 namespace {
+
+constexpr char kLearnExamples[] = R"(Examples:
+  nvtap learn -o policy.yaml -- ./train
+  nvtap learn monday.pcapng tuesday.pcapng -o policy.yaml
+  nvtap modules --json rootfs/ | nvtap learn - --image 'ml/train:*' -o policy.yaml)";
 
 namespace fs = std::filesystem;
 
@@ -118,6 +124,19 @@ absl::StatusOr<int> Run(const LearnCommand& command) {
 int RunLearn(const LearnCommand& command) {
   const absl::StatusOr<int> status = Run(command);
   return status.ok() ? *status : ExitStatusOf(status.status());
+}
+
+void AddLearnCommand(Command program) {
+  const auto options = std::make_shared<LearnCommand>();
+  const Command learn = program.Add("learn", "Write a policy from known-good runs", kLearnExamples);
+  learn.Option("-o,--output", "POLICY", options->output, "- is standard output")
+      .NotEmpty()
+      .Required();
+  learn.Option("--image", "PATTERN", options->image,
+               "Write one profile, for the images that match this");
+  AddFilesOrLiveFlags(learn, "Traces and lists from `nvtap modules`; or, after --, a command",
+                      options->inputs, options->live);
+  learn.Runs([options] { return RunLearn(*options); });
 }
 
 }  // namespace nvtap

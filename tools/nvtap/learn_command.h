@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "tools/nvtap/command_line.h"
 #include "tools/nvtap/live_command.h"
 
 namespace nvtap {
@@ -17,6 +18,8 @@ struct LearnCommand {
 
 // Returns the exit status.
 int RunLearn(const LearnCommand& command);
+
+void AddLearnCommand(Command program);
 
 }  // namespace nvtap
 

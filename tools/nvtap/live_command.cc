@@ -3,11 +3,23 @@
 #include "absl/time/time.h"
 #include "tools/nvtap/analysis.h"
 #include "tools/nvtap/console.h"
+#include "tools/nvtap/shared_flags.h"
 #include "tools/nvtap/tables.h"
 #include "trace/pcapng_writer.h"
 
 namespace nvtap {
 namespace {
+
+constexpr char kTraceExamples[] = R"(Examples:
+  nvtap trace -- ./app                   a program and all that it starts
+  nvtap trace --filter 'status != NV_OK' -- ./app
+  nvtap trace --pid 4242 --duration 1 --summary     where is it stuck?
+  nvtap trace --ops                      contexts and allocations on the whole node)";
+
+constexpr char kRecordExamples[] = R"(Examples:
+  nvtap record -w run.pcapng -- ./app
+  nvtap record -w node.pcapng.zst --duration 10m
+  nvtap record -w - --cgroup /system.slice/job.service | nvtap read - --json)";
 
 absl::StatusOr<uint64_t> ParseDurationNs(const std::string& text) {
   absl::Duration duration;
@@ -112,6 +124,27 @@ void SayCaptured(const CaptureResult& result) {
 int RunLive(const LiveCommand& command) {
   const absl::StatusOr<int> status = Run(command);
   return status.ok() ? *status : ExitStatusOf(status.status());
+}
+
+void AddTraceCommand(Command program) {
+  const auto options = std::make_shared<LiveCommand>();
+  const Command trace = program.Add("trace", "Decode calls as they are made", kTraceExamples);
+  AddOutputFlags(trace, options->output);
+  trace.Option("-w,--write", "FILE", options->file, "Also write pcapng; .zst compresses");
+  AddLiveFlags(trace, *options);
+  trace.Runs([options] { return RunLive(*options); });
+}
+
+void AddRecordCommand(Command program) {
+  const auto options = std::make_shared<LiveCommand>();
+  options->output.quiet = true;
+  const Command record = program.Add("record", "Capture calls to a pcapng file", kRecordExamples);
+  record.Option("-w,--write", "FILE", options->file, "- is standard output; .zst compresses")
+      .NotEmpty()
+      .Required();
+  AddFilterFlag(record, options->output.filter);
+  AddLiveFlags(record, *options);
+  record.Runs([options] { return RunLive(*options); });
 }
 
 }  // namespace nvtap

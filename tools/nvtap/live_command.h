@@ -4,6 +4,7 @@
 #include <string>
 
 #include "capture/capture.h"
+#include "tools/nvtap/command_line.h"
 #include "tools/nvtap/options.h"
 
 namespace nvtap {
@@ -24,6 +25,9 @@ int RunLive(const LiveCommand& command);
 absl::StatusOr<CaptureOptions> MakeCaptureOptions(const LiveCommand& command);
 void SayCapturing(const CaptureOptions& options, const Capture& capture);
 void SayCaptured(const CaptureResult& result);
+
+void AddTraceCommand(Command program);
+void AddRecordCommand(Command program);
 
 }  // namespace nvtap
 

@@ -8,9 +8,15 @@
 #include "tools/nvtap/console.h"
 #include "tools/nvtap/options.h"
 #include "tools/nvtap/progress_bar.h"
+#include "tools/nvtap/shared_flags.h"
 
 namespace nvtap {
 namespace {
+
+constexpr char kModulesExamples[] = R"(Examples:
+  nvtap modules -v kernels.fatbin        digests and kernel names of each entry
+  nvtap modules --no-hash libcublasLt.so.13
+  nvtap modules --json rootfs/ >baseline.jsonl)";
 
 constexpr size_t kFlushSize = 64 << 10;
 
@@ -202,6 +208,20 @@ class Listing : public ScanObserver {
 int RunModules(const ModulesCommand& command) {
   Listing listing(command);
   return listing.Finish(ScanForImages(command.scan, listing));
+}
+
+void AddModulesCommand(Command program) {
+  const auto options = std::make_shared<ModulesCommand>();
+  const Command modules =
+      program.Add("modules", "List and hash the GPU code in files", kModulesExamples);
+  modules.Arguments("PATH", options->scan.paths, "Programs, libraries, loose images or folders")
+      .Required();
+  AddJsonFlag(modules, options->json);
+  modules.Switch("-v,--verbose", options->verbose, "Also print code digests and kernel names");
+  modules.Switch("!--no-hash", options->scan.hash, "Only list, which is much faster");
+  modules.Option("-j,--jobs", "N", options->scan.jobs, "Threads (default: one for a CPU, up to 16)")
+      .Between(1, 256);
+  modules.Runs([options] { return RunModules(*options); });
 }
 
 }  // namespace nvtap

@@ -1,6 +1,7 @@
 #ifndef NVTAP_TOOLS_NVTAP_MODULES_COMMAND_H_
 #define NVTAP_TOOLS_NVTAP_MODULES_COMMAND_H_
 
+#include "tools/nvtap/command_line.h"
 #include "tools/nvtap/module_scan.h"
 
 namespace nvtap {
@@ -13,6 +14,8 @@ struct ModulesCommand {
 
 // Returns the exit status.
 int RunModules(const ModulesCommand& command);
+
+void AddModulesCommand(Command program);
 
 }  // namespace nvtap
 

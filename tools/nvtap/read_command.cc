@@ -7,12 +7,20 @@
 
 #include "tools/nvtap/analysis.h"
 #include "tools/nvtap/console.h"
+#include "tools/nvtap/shared_flags.h"
 #include "tools/nvtap/tables.h"
 #include "trace/pcapng_writer.h"
 #include "trace/read_trace.h"
 
 namespace nvtap {
 namespace {
+
+constexpr char kReadExamples[] = R"(Examples:
+  nvtap read run.pcapng.zst -v           every field of every call
+  nvtap read run.pcapng --ops            contexts, channels, allocations and mappings
+  nvtap read run.pcapng --filter 'name contains FIFO and status != NV_OK'
+  nvtap read calls.jsonl --driver 555.42.02 -w calls.pcapng
+  strace -f ./app 2>&1 | nvtap read - --json)";
 
 // Opens its file for the first record, so that a missing or foreign input overwrites nothing.
 class LateWriter : public RecordSink {
@@ -99,6 +107,17 @@ absl::Status RunRead(const ReadCommand& command) {
   status.Update(writer.Close(rewrites && read.ok()));
   status.Update(read);
   return status;
+}
+
+void AddReadCommand(Command program) {
+  const auto options = std::make_shared<ReadCommand>();
+  const Command read = program.Add(
+      "read", "Decode a pcapng file, call log, strace log or kernel log", kReadExamples);
+  read.Argument("FILE", options->input, "May be compressed; - is standard input").Required();
+  AddOutputFlags(read, options->output);
+  read.Option("-w,--write", "FILE", options->rewrite, "Rewrite as pcapng; .zst compresses");
+  AddTableFlags(read, options->tables);
+  read.Runs([options] { return ExitStatusOf(RunRead(*options)); });
 }
 
 }  // namespace nvtap

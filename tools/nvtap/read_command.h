@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/status.h"
+#include "tools/nvtap/command_line.h"
 #include "tools/nvtap/options.h"
 
 namespace nvtap {
@@ -16,6 +17,8 @@ struct ReadCommand {
 };
 
 absl::Status RunRead(const ReadCommand& command);
+
+void AddReadCommand(Command program);
 
 }  // namespace nvtap
 
