@@ -81,11 +81,6 @@ class MappingTable {
   absl::btree_set<std::pair<uint32_t, Key>> by_handle_;
 };
 
-// The end of a range, or of the address space if the range would wrap.
-inline uint64_t EndOf(uint64_t address, uint64_t size) {
-  return size > UINT64_MAX - address ? UINT64_MAX : address + size;
-}
-
 }  // namespace nvtap::graph
 
 #endif  // NVTAP_DECODER_GRAPH_MAPPINGS_H_

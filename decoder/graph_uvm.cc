@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <iterator>
 
+#include "base/range.h"
+
 namespace nvtap::graph {
 namespace {
 

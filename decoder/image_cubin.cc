@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "base/range.h"
 #include "decoder/image_formats.h"
 #include "decoder/sha256.h"
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "base/range.h"
 #include "decoder/image_formats.h"
 #include "decoder/sha256.h"
 

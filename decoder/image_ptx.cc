@@ -2,13 +2,14 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/ascii.h"
+#include "base/byte_order_mark.h"
+#include "base/range.h"
 #include "decoder/image_formats.h"
 #include "decoder/sha256.h"
 
 namespace nvtap {
 namespace {
 
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 constexpr size_t kMaxRenamed = 1 << 20;
 
 bool IsWordCharacter(char c) {
@@ -20,10 +21,7 @@ bool IsNumber(std::string_view token) { return !token.empty() && absl::ascii_isd
 // Words, strings and single other characters, without the space and comments between them.
 class Tokens {
  public:
-  explicit Tokens(std::string_view text) : rest_(text) {
-    if (rest_.starts_with(kByteOrderMark)) rest_.remove_prefix(kByteOrderMark.size());
-    Take();
-  }
+  explicit Tokens(std::string_view text) : rest_(WithoutByteOrderMark(text)) { Take(); }
 
   // Empty at the end.
   std::string_view Peek() const { return next_; }

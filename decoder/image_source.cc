@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/range.h"
 #include "decoder/gpu_image.h"
 
 namespace nvtap {

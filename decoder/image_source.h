@@ -35,11 +35,6 @@ class ImageSource {
   std::string buffer_;
 };
 
-// Saturates, so that a lying length stays too long.
-constexpr uint64_t EndOf(uint64_t offset, uint64_t size) {
-  return size > UINT64_MAX - offset ? UINT64_MAX : offset + size;
-}
-
 // Replaces `out` with exactly `size` bytes.
 absl::Status ReadAt(int fd, uint64_t offset, size_t size, std::string& out);
 

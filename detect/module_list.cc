@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "base/byte_order_mark.h"
+
 namespace nvtap::detect {
 namespace {
 
@@ -14,10 +16,6 @@ struct Entry {
   std::string_view digest;  // Empty if it has none, or no load can name it.
   std::string_view place;
 };
-
-std::string_view WithoutMark(std::string_view text) {
-  return text.starts_with("\xef\xbb\xbf") ? text.substr(3) : text;
-}
 
 std::optional<Entry> ParseJson(std::string_view line, simdjson::dom::parser& parser) {
   simdjson::dom::object object;
@@ -47,7 +45,7 @@ std::optional<Entry> ParseText(std::string_view line) {
 }  // namespace
 
 bool IsModuleList(std::string_view start) {
-  start = WithoutMark(start);
+  start = WithoutByteOrderMark(start);
   start.remove_prefix(std::min(start.size(), start.find_first_not_of(kBlank)));
   std::string line(TakeUntil(start, '\n'));
   if (!line.starts_with('{'))
@@ -60,7 +58,7 @@ bool IsModuleList(std::string_view start) {
 absl::Status ReadModuleList(std::string_view list, std::string_view name, Learner& learner) {
   simdjson::dom::parser parser;
   size_t digests = 0;
-  list = WithoutMark(list);
+  list = WithoutByteOrderMark(list);
   for (size_t number = 1; !list.empty(); ++number) {
     std::string_view line = TakeUntil(list, '\n');
     line = line.substr(0, line.find_last_not_of(kBlank) + 1);

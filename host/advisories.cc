@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/byte_order_mark.h"
 #include "ioctl-defs/table_set.h"
 #include "ioctl-defs/version.h"
 
@@ -47,7 +48,7 @@ absl::Status ParseLine(std::string_view line, Advisories& advisories) {
 }  // namespace
 
 absl::StatusOr<Advisories> ParseAdvisories(std::string_view text) {
-  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  text = WithoutByteOrderMark(text);
   Advisories advisories;
   for (int number = 1; !text.empty(); ++number) {
     std::string_view line = TakeUntil(text, '\n');

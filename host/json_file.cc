@@ -2,6 +2,8 @@
 
 #include <simdjson.h>
 
+#include "base/byte_order_mark.h"
+
 namespace nvtap {
 
 struct JsonValue::Place {
@@ -12,8 +14,7 @@ struct JsonValue::Place {
 JsonValue::JsonValue(Place place) : place_(std::make_shared<Place>(std::move(place))) {}
 
 JsonValue JsonValue::Parse(std::string_view text) {
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  text = WithoutByteOrderMark(text);
   if (text.empty()) return {};
   Place place{std::make_shared<simdjson::dom::parser>()};
   if (place.owner->parse(text.data(), text.size()).get(place.element) != simdjson::SUCCESS)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
+#include "base/byte_order_mark.h"
 #include "base/file.h"
 #include "ioctl-defs/version.h"
 
@@ -10,10 +11,6 @@ namespace nvtap {
 namespace {
 
 bool IsBlank(char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\n'; }
-
-std::string_view WithoutByteOrderMark(std::string_view text) {
-  return text.starts_with("\xef\xbb\xbf") ? text.substr(3) : text;
-}
 
 }  // namespace
 

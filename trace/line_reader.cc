@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "base/byte_order_mark.h"
+
 namespace nvtap {
 namespace {
 
@@ -10,8 +12,7 @@ bool IsBlank(char c) { return c == ' ' || c == '\t' || c == '\0' || c == '\x1a';
 
 std::string_view Trim(std::string_view text) {
   // On any line, since files get joined.
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  while (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  text = WithoutByteOrderMark(text);
   while (!text.empty() && IsBlank(text.front())) text.remove_prefix(1);
   while (!text.empty() && IsBlank(text.back())) text.remove_suffix(1);
   return text;
