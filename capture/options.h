@@ -25,6 +25,7 @@ struct CaptureOptions {
   uint64_t duration_ns = 0;  // 0: no limit.
   uint32_t ring_count = 0;   // Both as in RingOptions.
   uint32_t ring_size = 0;
+  bool sheds = true;          // When a ring fills up, the least useful calls are dropped first.
   std::string xids = "auto";  // Or "off", "tracepoint", or the path of a kernel log.
   bool uvm_events = false;
   bool call_sites = true;

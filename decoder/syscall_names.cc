@@ -68,8 +68,8 @@ std::string_view RecordTypeName(RecordType type) {
 }
 
 std::string_view LossCauseName(LossCause cause) {
-  static constexpr std::string_view kNames[] = {"ring_full", "exit_lost", "hook_missed",
-                                                "bad_input", "uvm_dropped"};
+  static constexpr std::string_view kNames[] = {
+      "ring_full", "exit_lost", "hook_missed", "bad_input", "uvm_dropped", "shed", "flood"};
   return NameAt(kNames, cause);
 }
 

@@ -116,6 +116,8 @@ enum class LossCause : uint32_t {
   kHookMissed = 3,  // The kernel skipped a hook, for a syscall that may have been a GPU call.
   kBadInput = 4,    // Lines or packets of the source that could not be read.
   kUvmDropped = 5,  // UVM events that found the queue full. No call is missing.
+  kShed = 6,        // Repeats of read-only controls, left out to make room. No object is affected.
+  kFlood = 7,       // Calls of the record's own process, whose container took more than its share.
 };
 
 struct LossBody {
@@ -156,6 +158,7 @@ enum BufferFlag : uint8_t {
   kTruncated = 1 << 1,   // Cut at the snap length, or by the source.
   kUnreadable = 1 << 2,  // Cut at a page that was not in memory.
   kWithheld = 1 << 3,    // Left out because it may hold a workload's data.
+  kZeroFilled = 1 << 4,  // Array elements beyond their count were not read, and are zeros here.
 };
 
 struct BufferHeader {
