@@ -140,17 +140,8 @@ FactBuilder ContainerFact(const Container& container, bool complete) {
     for (const uint32_t minor : *gpus.present) present->push_back(Cat("nvidia", minor));
   }
   FactBuilder fact(RecordType::kFact, "container");
-  fact.Text("id", container.id)
-      .Text("engine", container.engine)
-      .Text("name", container.name)
-      .Text("image", container.image)
-      .Text("pod", container.pod)
-      .Text("namespace", container.pod_namespace)
-      .Text("pod_uid", container.pod_uid)
-      .Text("slurm_job", container.slurm_job)
-      .Text("cgroup", container.cgroup)
-      .Number("start_ns", container.start_ns)
-      .Bool("complete", complete);
+  AddContainerFields(fact, container);
+  fact.Text("cgroup", container.cgroup).Bool("complete", complete);
   AddList(fact, "gpus", gpus.uuids);
   fact.Text("gpus_source", gpus.source);
   AddList(fact, "gpus_allocated", gpus.allocated);

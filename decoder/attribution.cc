@@ -6,46 +6,12 @@
 namespace nvtap {
 namespace {
 
-// More than a capture writes; it bounds what a forged trace can make the table hold.
-constexpr size_t kMaxTextSize = 1536;
-
-std::string TextOf(const Fact& fact, std::string_view name) {
-  return std::string(fact.Text(name).substr(0, kMaxTextSize));
-}
-
-// Members writes a comma before each key; the first becomes the opening brace.
-void CloseObject(std::string& json) {
-  json[0] = '{';
-  json += '}';
-}
-
 void Render(ContainerFacts& container) {
-  container.json.clear();
-  Members members(container.json);
-  members.Text("id", container.id);
-  members.Text("engine", container.engine);
-  members.Text("name", container.name);
-  members.Text("image", container.image);
-  members.Text("pod", container.pod);
-  members.Text("namespace", container.pod_namespace);
-  members.Text("pod_uid", container.pod_uid);
-  members.Text("slurm_job", container.slurm_job);
-  CloseObject(container.json);
+  container.json = JsonOf(container);
   const std::string_view name = container.name.empty() ? container.short_id() : container.name;
   container.label = Printable(container.pod.empty()
                                   ? Cat(name)
                                   : Cat(container.pod_namespace, "/", container.pod, "/", name));
-}
-
-void Render(ProcessFacts& process) {
-  Members members(process.json);
-  members.Text("exe", process.exe);
-  members.Text("exe_origin", process.exe_origin);
-  members.Text("script", process.script);
-  members.Number("ppid", process.ppid);
-  members.Number("uid", process.uid);
-  members.Number("start_ns", process.start_ns);
-  CloseObject(process.json);
 }
 
 template <auto kMember>
@@ -93,11 +59,6 @@ void EraseOlderHalf(Map& map, const Chosen& chosen) {
 }
 
 }  // namespace
-
-std::string_view ContainerFacts::short_id() const {
-  constexpr size_t kDigestSize = 64;
-  return std::string_view(id).substr(0, id.size() == kDigestSize ? 12 : id.size());
-}
 
 void AddAttribution(Members members, const ProcessFacts* who) {
   constexpr std::string_view kNull = "null";
@@ -152,21 +113,16 @@ const std::shared_ptr<const ProcessFacts>& Attribution::Find(const Record& recor
 
 void Attribution::TakeProcess(const Record& record, const Fact& fact) {
   if (processes_.size() >= kMaxProcesses) MakeRoomForProcesses();
-  auto process = std::make_shared<ProcessFacts>(
-      ProcessFacts{TextOf(fact, "exe"), TextOf(fact, "exe_origin"), TextOf(fact, "script"),
-                   fact.Number("ppid"), fact.Number("uid"), fact.Number("start_ns")});
-  if (const std::string id = TextOf(fact, "container_id"); !id.empty()) {
+  auto process = std::make_shared<ProcessFacts>(ProcessFacts{ReadProcessFields(fact)});
+  if (const std::string id = ReadContainerId(fact); !id.empty()) {
     process->container = ContainerWithId(record, id).facts;
   }
-  Render(*process);
+  process->json = JsonOf(*process);
   processes_[KeyOf(record)] = {std::move(process), ++clock_, record.header().cgroup_id};
 }
 
 void Attribution::TakeContainer(const Record& record, const Fact& fact) {
-  ContainerFacts facts{
-      TextOf(fact, "id"),      TextOf(fact, "engine"),    TextOf(fact, "name"),
-      TextOf(fact, "image"),   TextOf(fact, "pod"),       TextOf(fact, "namespace"),
-      TextOf(fact, "pod_uid"), TextOf(fact, "slurm_job"), fact.Number("start_ns")};
+  ContainerFacts facts{ReadContainerFields(fact)};
   Render(facts);
   KnownContainer& known = ContainerWithId(record, facts.id);
   // After a restart, the earlier processes keep what was true of theirs.
@@ -183,7 +139,7 @@ Attribution::KnownContainer& Attribution::ContainerWithId(const Record& record,
   KnownContainer& known = containers_[ContainerKey(record.header().trace_id, id)];
   known.age = ++clock_;
   if (known.facts == nullptr) {
-    known.facts = std::make_shared<ContainerFacts>(ContainerFacts{std::string(id)});
+    known.facts = std::make_shared<ContainerFacts>(ContainerFacts{{.id = std::string(id)}});
     Render(*known.facts);
   }
   return known;

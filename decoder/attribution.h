@@ -1,8 +1,7 @@
 #ifndef NVTAP_DECODER_ATTRIBUTION_H_
 #define NVTAP_DECODER_ATTRIBUTION_H_
 
-// Who made a record, by the `process` and `container` facts before it. Empty text and nullopt mean
-// unknown. docs/containers.md explains the fields.
+// Who made a record, by the `process` and `container` facts before it.
 
 #include <cstdint>
 #include <memory>
@@ -13,36 +12,18 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "decoder/attribution_fields.h"
 #include "decoder/json_members.h"
 #include "trace/fact.h"
 
 namespace nvtap {
 
-struct ContainerFacts {
-  std::string id;
-  std::string engine;
-  std::string name;
-  std::string image;
-  std::string pod;
-  std::string pod_namespace;
-  std::string pod_uid;
-  std::string slurm_job;
-  std::optional<uint64_t> start_ns;
-
+struct ContainerFacts : ContainerFields {
   std::string json;   // The value of a line's "container".
   std::string label;  // Printable: NAMESPACE/POD/NAME, the name, or the short id.
-
-  // As engines show it.
-  std::string_view short_id() const;
 };
 
-struct ProcessFacts {
-  std::string exe;
-  std::string exe_origin;
-  std::string script;
-  std::optional<uint64_t> ppid;
-  std::optional<uint64_t> uid;
-  std::optional<uint64_t> start_ns;
+struct ProcessFacts : ProcessFields {
   // Null outside a container. A later fact about the same container changes it in place.
   std::shared_ptr<const ContainerFacts> container;
 

@@ -37,20 +37,6 @@ void AppendJsonValue(std::string& out, const Evidence& evidence) {
   }
 }
 
-void AddContainer(std::string& out, const AlertContainer& container) {
-  Members members(out);
-  if (container.id.empty()) return members.Null("container");
-  members.Key("container") += "{\"id\":";
-  AppendJsonString(out, container.id);
-  members.Text("engine", container.engine);
-  members.Text("name", container.name);
-  members.Text("image", container.image);
-  members.Text("pod", container.pod);
-  members.Text("namespace", container.pod_namespace);
-  members.Text("pod_uid", container.pod_uid);
-  out += '}';
-}
-
 }  // namespace
 
 void AppendTextLine(std::string& out, const Alert& alert) {
@@ -61,9 +47,10 @@ void AppendTextLine(std::string& out, const Alert& alert) {
   }
   out += Cat(SeverityName(alert.severity), " ", alert.rule, ": ", alert.sentence);
   if (alert.count > 1) out += Cat(" count=", alert.count);
-  const AlertContainer& container = alert.container;
+  const ContainerFields& container = alert.container;
   AppendField(out, "node", alert.node);
-  AppendField(out, "container", std::string_view(container.id).substr(0, 12));
+  AppendField(out, "container", container.short_id());
+  if (container.name != container.id) AppendField(out, "container_name", container.name);
   AppendField(out, "image", container.image);
   if (!container.pod.empty()) {
     AppendField(out, "pod", Cat(container.pod_namespace, "/", container.pod));
@@ -95,7 +82,8 @@ void AppendJsonLine(std::string& out, const Alert& alert) {
   members.Text("script", process.script);
   members.Number("uid", process.uid);
   members.Number("cgroup_id", process.cgroup_id, process.cgroup_id != 0);
-  AddContainer(out, alert.container);
+  members.Key("process") += process == ProcessFields() ? "null" : JsonOf(process);
+  members.Key("container") += alert.container.id.empty() ? "null" : JsonOf(alert.container);
   members.Text("gpu_uuid", alert.gpu_uuid);
   members.Text("gpu_pci", alert.gpu_pci);
   members.Text("profile", alert.profile);

@@ -3,13 +3,13 @@
 
 #include <array>
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
 
 #include "base/status.h"
+#include "decoder/attribution_fields.h"
 
 namespace nvtap {
 
@@ -23,23 +23,10 @@ inline std::string_view SeverityName(Severity severity) {
 // Throughout, an empty text is unknown. Texts are raw bytes that a traced process may have chosen,
 // so every output escapes them.
 
-struct AlertProcess {
+struct AlertProcess : ProcessFields {
   uint32_t pid = 0;  // 0: unknown, or the alert is about no process.
   std::string comm;
-  std::string exe;
-  std::string script;
-  std::optional<uint32_t> uid;
   uint64_t cgroup_id = 0;
-};
-
-struct AlertContainer {
-  std::string id;  // Empty outside a container.
-  std::string engine;
-  std::string name;
-  std::string image;
-  std::string pod;
-  std::string pod_namespace;
-  std::string pod_uid;
 };
 
 struct Evidence {
@@ -62,7 +49,7 @@ struct Alert {
 
   std::string node;
   AlertProcess process;
-  AlertContainer container;
+  ContainerFields container;  // Its id is empty outside a container.
   std::string gpu_uuid;
   std::string gpu_pci;
   std::string profile;    // The policy's profile that applied, if one did.

@@ -28,7 +28,7 @@ void Case::Raise(std::string_view rule, Finding finding) const {
               .time_ns = event.time_ns,
               .node = group().node,
               .process = identity.process->names,
-              .container = identity.container ? identity.container->names : AlertContainer(),
+              .container = identity.container ? ContainerFields(identity.container->names) : ContainerFields(),
               .gpu_uuid = gpu().uuid,
               .gpu_pci = gpu().pci,
               .profile = profile.name,

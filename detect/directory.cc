@@ -24,6 +24,17 @@ std::string ContainerKey(std::string_view id) { return Cat("container ", id); }
 
 }  // namespace
 
+// Filters read a container as it is now, and it may have changed since the last call.
+const ProcessFacts* Directory::Process::Facts() {
+  if (!identity->attributed) return nullptr;
+  if (facts == nullptr) facts = std::make_unique<ProcessFacts>(ProcessFacts{identity->names});
+  const std::shared_ptr<const ContainerIdentity>& container = group->container;
+  if (container != nullptr && facts->container.get() != &container->names) {
+    facts->container = {container, &container->names};
+  }
+  return facts.get();
+}
+
 void Directory::Post(const Process& process, EventKind kind, Detail* detail) const {
   Event event = now_;
   event.kind = kind;
@@ -67,7 +78,7 @@ void Directory::LearnProcess(const Record& record, const Fact& fact) {
   ProcessIdentity identity = ReadProcess(record, &fact);
   if (const Process* known = FindByKey(KeyOf(record)); known != nullptr && !known->ended) {
     const ProcessIdentity& old = *known->identity;
-    if (old.attributed && old.start_ns == identity.start_ns &&
+    if (old.attributed && old.names.start_ns == identity.names.start_ns &&
         old.names.exe == identity.names.exe && old.names.script == identity.names.script &&
         old.container_id == identity.container_id) {
       return;
@@ -139,7 +150,7 @@ Directory::Process* Directory::Add(uint64_t key, ProcessIdentity identity) {
   }
   Group& group = GroupOf(group_key);
   if (!id.empty() && group.container == nullptr) {
-    group.container = std::make_shared<const ContainerIdentity>(ContainerIdentity{{.id = id}});
+    group.container = std::make_shared<const ContainerIdentity>(ContainerIdentity{{{.id = id}}});
   }
   return &Admit(key, group, std::move(identity));
 }

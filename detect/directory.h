@@ -50,7 +50,10 @@ class Directory {
     // Its newest subscription to a MIG GPU instance.
     uint64_t mig_handle = 0;
     uint64_t mig_instance = 0;
+    std::unique_ptr<ProcessFacts> facts;  // Made when a filter first asks.
 
+    // Null if the trace has not said.
+    const ProcessFacts* Facts();
     Identity Identify() const { return {identity, group->container}; }
   };
 

@@ -5,7 +5,6 @@ namespace {
 
 constexpr size_t kMaxText = 4096;
 constexpr size_t kMaxListText = 32 * 1024;
-constexpr size_t kShortId = 12;
 
 }  // namespace
 
@@ -25,14 +24,7 @@ std::optional<std::vector<std::string>> BoundedTexts(const Fact& fact, std::stri
 
 ContainerIdentity ReadContainer(const Fact& fact) {
   ContainerIdentity container{
-      .names = {.id = BoundedText(fact, "id"),
-                .engine = BoundedText(fact, "engine"),
-                .name = BoundedText(fact, "name"),
-                .image = BoundedText(fact, "image"),
-                .pod = BoundedText(fact, "pod"),
-                .pod_namespace = BoundedText(fact, "namespace"),
-                .pod_uid = BoundedText(fact, "pod_uid")},
-      .start_ns = fact.Number("start_ns"),
+      .names = {ReadContainerFields(fact)},
       .gpus_source = BoundedText(fact, "gpus_source"),
       .gpus_requested = BoundedTexts(fact, "gpus_requested").value_or(std::vector<std::string>())};
   if (fact.Number("complete") != 0 && !fact.Find("cut")) {
@@ -44,18 +36,10 @@ ContainerIdentity ReadContainer(const Fact& fact) {
 
 ProcessIdentity ReadProcess(const Record& record, const Fact* fact) {
   const RecordHeader& header = record.header();
-  ProcessIdentity process{.names = {.pid = header.pid,
-                                    .comm = std::string(record.comm()),
-                                    .cgroup_id = header.cgroup_id}};
-  if (fact == nullptr) return process;
-  process.names.exe = BoundedText(*fact, "exe");
-  process.names.script = BoundedText(*fact, "script");
-  process.names.uid = fact->Number("uid");
-  process.attributed = true;
-  process.origin = BoundedText(*fact, "exe_origin");
-  process.container_id = BoundedText(*fact, "container_id");
-  process.start_ns = fact->Number("start_ns");
-  return process;
+  return {.names = {fact != nullptr ? ReadProcessFields(*fact) : ProcessFields(), header.pid,
+                    std::string(record.comm()), header.cgroup_id},
+          .attributed = fact != nullptr,
+          .container_id = fact != nullptr ? ReadContainerId(*fact) : ""};
 }
 
 std::string Describe(const AlertProcess& process) {
@@ -67,10 +51,10 @@ std::string Describe(const AlertProcess& process) {
 
 std::string DescribePlace(const ContainerIdentity* container) {
   if (container == nullptr) return "the host";
-  const AlertContainer& names = container->names;
+  const ContainerFields& names = container->names;
   if (!names.pod.empty()) return Printable(Cat("pod ", names.pod_namespace, "/", names.pod));
-  return Printable(
-      Cat("container ", names.name.empty() ? names.id.substr(0, kShortId) : names.name));
+  if (!names.slurm_job.empty()) return Printable(Cat("Slurm job ", names.slurm_job));
+  return Printable(Cat("container ", names.name.empty() ? names.short_id() : names.name));
 }
 
 std::string Describe(const Gpu& gpu) {

@@ -9,14 +9,14 @@
 #include <string>
 #include <vector>
 
+#include "decoder/attribution.h"
 #include "detect/alert.h"
 #include "trace/fact.h"
 
 namespace nvtap::detect {
 
 struct ContainerIdentity {
-  AlertContainer names;
-  std::optional<uint64_t> start_ns;
+  ContainerFacts names;
   // Both are absent while they are unknown.
   std::optional<std::vector<std::string>> gpus;
   std::optional<std::vector<std::string>> mig;
@@ -27,9 +27,7 @@ struct ContainerIdentity {
 struct ProcessIdentity {
   AlertProcess names;
   bool attributed = false;  // The trace has its `process` fact.
-  std::string origin;       // That fact's exe_origin.
   std::string container_id;
-  std::optional<uint64_t> start_ns;
 };
 
 struct Identity {

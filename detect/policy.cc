@@ -48,7 +48,7 @@ bool Selector::empty() const {
          scripts.empty();
 }
 
-bool Selector::Matches(const AlertProcess& process, const AlertContainer& container) const {
+bool Selector::Matches(const AlertProcess& process, const ContainerFields& container) const {
   return Allows(namespaces, container.pod_namespace) && Allows(images, container.image) &&
          Allows(pods, container.pod) && Allows(executables, process.exe) &&
          Allows(scripts, process.script);
@@ -63,8 +63,8 @@ bool Exception::Covers(const Alert& alert) const {
 }
 
 const Profile* Policy::FindProfile(const Identity& identity) const {
-  const AlertContainer none;
-  const AlertContainer& container = identity.container ? identity.container->names : none;
+  const ContainerFacts none;
+  const ContainerFields& container = identity.container ? identity.container->names : none;
   const auto found = std::ranges::find_if(profiles, [&](const Profile& profile) {
     return profile.match.Matches(identity.process->names, container);
   });

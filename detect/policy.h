@@ -40,7 +40,7 @@ struct Selector {
   Patterns scripts;
 
   bool empty() const;
-  bool Matches(const AlertProcess& process, const AlertContainer& container) const;
+  bool Matches(const AlertProcess& process, const ContainerFields& container) const;
 };
 
 struct Exception {

@@ -138,13 +138,17 @@ void Router::PostAccess(const Process& actor, std::string_view access, Identity 
 }
 
 template <typename Item>
-void Router::MatchCustomRules(const Item& item, const Process& process) {
+void Router::MatchCustomRules(const Item& item, Process& process) {
   const std::vector<CustomRule>& rules = policy_->custom_rules;
   for (size_t i = 0; i < rules.size(); ++i) {
-    if (rules[i].on_operations == std::is_same_v<Item, Operation> &&
-        rules[i].filter.Matches(item)) {
-      Post(process, kCustomMatch, i);
+    const CustomRule& rule = rules[i];
+    bool matches = false;
+    if constexpr (std::is_same_v<Item, Operation>) {
+      matches = rule.on_operations && rule.filter.Matches(item);
+    } else {
+      matches = !rule.on_operations && rule.filter.Matches(item, process.Facts());
     }
+    if (matches) Post(process, kCustomMatch, i);
   }
 }
 
@@ -275,7 +279,7 @@ void Router::TakeOpen(const Record& record) {
 }
 
 void Router::TakeCall(const Call& call) {
-  const Process& caller = *caller_;
+  Process& caller = *caller_;
   site_ = call.body.site;
   MatchCustomRules(call, caller);
   const bool readable = call.shape != nullptr && !(call.args.in.empty() && call.args.out.empty());

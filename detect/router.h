@@ -51,7 +51,7 @@ class Router {
   void TakeMigSubscription(const Call& call);
   void TakeAccess(const Operation& operation, Process& actor);
   template <typename Item>
-  void MatchCustomRules(const Item& item, const Process& process);
+  void MatchCustomRules(const Item& item, Process& process);
 
   // Of the record in hand. Null if there is no room for it.
   Process* Caller();

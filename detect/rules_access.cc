@@ -29,8 +29,8 @@ bool AreTogether(const Identity& first, const Identity& second) {
   if (first.container == nullptr || second.container == nullptr) {
     return first.container == second.container;
   }
-  const AlertContainer& one = first.container->names;
-  const AlertContainer& other = second.container->names;
+  const ContainerFields& one = first.container->names;
+  const ContainerFields& other = second.container->names;
   if (!one.pod_uid.empty() && !other.pod_uid.empty()) return one.pod_uid == other.pod_uid;
   return one.id == other.id ||
          (!one.pod.empty() && one.pod == other.pod && one.pod_namespace == other.pod_namespace);
@@ -58,7 +58,7 @@ void JudgeAccess(const Case& c) {
                   Cat(access.name, " ", DescribePlace(target.container.get()))};
   AddEvidence(finding.evidence, "target_exe", names.exe);
   if (target.container != nullptr) {
-    const AlertContainer& container = target.container->names;
+    const ContainerFields& container = target.container->names;
     AddEvidence(finding.evidence, "target_container", container.id);
     AddEvidence(finding.evidence, "target_image", container.image);
     AddEvidence(finding.evidence, "target_namespace", container.pod_namespace);

@@ -12,7 +12,7 @@ using enum Severity;
 constexpr size_t kMaxSites = 16;
 
 bool IsUnshipped(const ProcessIdentity& process) {
-  return process.origin == "writable" || process.origin == "memfd";
+  return process.names.exe_origin == "writable" || process.names.exe_origin == "memfd";
 }
 
 void AddOther(std::vector<Evidence>& evidence, const Process& other) {
@@ -78,7 +78,7 @@ void JudgeProgram(const Case& c) {
       Cat(c.Who(), ", which ", unlisted ? "the policy does not list" : "did not ship in the image",
           ", made a context on ", Describe(c.gpu()),
           other != nullptr ? Cat(" beside ", Describe(other->names())) : "", ".")};
-  AddEvidence(finding.evidence, "exe_origin", process.origin);
+  AddEvidence(finding.evidence, "exe_origin", process.names.exe_origin);
   if (other != nullptr) AddOther(finding.evidence, *other);
   c.Raise(Rule::kUnexpectedProcess, std::move(finding));
 }

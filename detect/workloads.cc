@@ -34,7 +34,7 @@ void Adopt(const Process& process) {
 Identity Process::Identify() const { return {identity, group->container}; }
 
 std::optional<uint64_t> Process::settling_start_ns() const {
-  return group->container != nullptr ? group->container->start_ns : identity->start_ns;
+  return group->container != nullptr ? group->container->names.start_ns : names().start_ns;
 }
 
 const Gpu& Process::gpu(uint8_t number) const {

@@ -44,7 +44,7 @@ std::optional<Container> EngineContainer(std::string_view name, std::string_view
   const std::string_view id = name.substr(name.size() - kIdSize);
   const std::string_view prefix = name.substr(0, name.size() - kIdSize);
   if (!IsMadeOf(id, "0123456789abcdef")) return std::nullopt;
-  const auto of = [&](const char* engine) { return Container{std::string(id), engine}; };
+  const auto of = [&](const char* engine) { return Container{{std::string(id), engine}}; };
   if (prefix.empty()) return of(parent == "docker" ? "docker" : "");
   if (prefix == "docker-") return of("docker");
   if (prefix == "crio-") return of("cri-o");
@@ -63,7 +63,7 @@ std::optional<Container> SlurmJob(std::string_view name, std::string_view parent
   // From Slurm 26.05 the job has an opaque name; "system" holds the daemons.
   const bool opaque = v2 && name.starts_with('s') && name != "system";
   if (!numbered && !opaque) return std::nullopt;
-  return Container{.id = Cat("slurm-", name), .engine = "slurm", .slurm_job = std::string(name)};
+  return Container{{.id = Cat("slurm-", name), .engine = "slurm", .slurm_job = std::string(name)}};
 }
 
 // Outermost first.
@@ -103,7 +103,9 @@ std::optional<Container> PlainContainer(const CgroupPaths& init) {
     name = WithoutSuffix(name, ".scope");
   }
   if (name.empty() || name == "..") return std::nullopt;
-  return Container{.id = std::string(name), .cgroup = std::string(cgroup)};
+  Container container{{.id = std::string(name)}};
+  container.cgroup = cgroup;
+  return container;
 }
 
 }  // namespace

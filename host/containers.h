@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "decoder/attribution_fields.h"
 #include "host/gpus.h"
 #include "host/root_folder.h"
 
@@ -53,23 +54,13 @@ struct GivenGpus {
   std::optional<Names> mig;  // "GPU-…/gi1/ci0", from its capability nodes.
 };
 
-struct Container {
-  std::string id;
-  // "docker", "containerd", "cri-o", "podman", "runc", "crun" or "slurm"
-  std::string engine;
-  std::string name;
-  std::string image;
-  std::string pod;
-  std::string pod_namespace;
-  std::string pod_uid;
-  std::string slurm_job;
+struct Container : ContainerFields {
   Names labels;  // KEY=VALUE
 
   std::string cgroup;  // The container's own; a process may be further down.
   std::string bundle;  // The folder that has config.json.
   std::string rootfs;
   uint32_t init_pid = 0;             // Its oldest process, as the host's /proc numbers it.
-  std::optional<uint64_t> start_ns;  // Since the Unix epoch.
   std::optional<ContainerConfig> config;
   GivenGpus gpus;
 };

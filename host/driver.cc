@@ -4,6 +4,7 @@
 #include <sys/sysmacros.h>
 
 #include "base/file.h"
+#include "host/mounts.h"
 #include "ioctl-defs/table_set.h"
 #include "ioctl-defs/version.h"
 
@@ -36,16 +37,13 @@ LoadedDriver FindLoadedDriver(const std::string& root) {
   return driver;
 }
 
-// A line is "ID PARENT MAJOR:MINOR ROOT POINT OPTIONS... - TYPE SOURCE OPTIONS".
 std::optional<StandInMount> FindStandIn(std::string_view mountinfo) {
   std::optional<StandInMount> found;
-  for (const std::string_view line : Split(mountinfo, '\n')) {
-    const std::vector<std::string_view> words = Split(line);
-    if (words.size() < 10 || words[words.size() - 3] != kStandInFileSystem) continue;
-    std::string_view number = words[2];
+  for (const Mount& mount : ParseMounts(mountinfo)) {
+    if (mount.type != kStandInFileSystem) continue;
+    std::string_view number = mount.file_system;
     const uint64_t major = ParseNumber(TakeUntil(number, ':')).value_or(0);
-    found = {std::string(words[words.size() - 2]),
-             DeviceNumber(major, ParseNumber(number).value_or(0))};
+    found = {mount.source, DeviceNumber(major, ParseNumber(number).value_or(0))};
   }
   return found;
 }

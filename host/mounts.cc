@@ -33,7 +33,8 @@ std::vector<Mount> ParseMounts(std::string_view mountinfo) {
     const std::vector<std::string_view> tail = Split(line.substr(dash + 3));
     if (head.size() < 5 || tail.size() < 2) continue;
     mounts.push_back({Unescaped(head[3]), Unescaped(head[4]), std::string(tail.front()),
-                      std::string(tail.back()), std::string(head[2])});
+                      std::string(tail.back()), std::string(head[2]),
+ tail.size() > 2 ? Unescaped(tail[1]) : ""});
   }
   return mounts;
 }

@@ -14,6 +14,7 @@ struct Mount {
   std::string type;
   std::string options;      // The file system's, not the mount's.
   std::string file_system;  // "8:1"
+  std::string source;
 };
 std::vector<Mount> ParseMounts(std::string_view mountinfo);
 

@@ -184,7 +184,8 @@ TEST_F(HostFiles, CrunStateLeadsToTheBundle) {
   dir_.Write("run/crun/other/status", R"({"cgroup-path":"/jobs/other","bundle":"/wrong"})");
   dir_.Write("run/crun/mine/status", R"({"cgroup-path":"/jobs/seven","bundle":"/bundle"})");
   dir_.Write("bundle/config.json", R"({"root":{"path":"rootfs"}})");
-  Container container{.id = "seven", .cgroup = "/jobs/seven"};
+  Container container{{.id = "seven"}};
+  container.cgroup = "/jobs/seven";
   ReadEngineFiles(Root(), container);
   EXPECT_THAT((Names{container.engine, container.name, container.rootfs}),
               ElementsAre("crun", "mine", "/bundle/rootfs"));

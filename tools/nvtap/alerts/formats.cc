@@ -127,7 +127,7 @@ Object OcsfProcess(const AlertProcess& process) {
   return object;
 }
 
-Object OcsfContainer(const AlertContainer& container) {
+Object OcsfContainer(const ContainerFields& container) {
   Object object;
   if (container.id.empty()) return object;
   // An image must have a uid, and its name is all that is known of it.

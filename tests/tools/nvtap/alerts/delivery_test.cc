@@ -35,7 +35,7 @@ Alert FullAlert() {
           .first_time_ns = 1'600'000'000'000'000'000,
           .id = "0123456789abcdef",
           .node = "gpu 7",
-          .process = {.pid = 42, .comm = "a\"b\n\xff", .exe = "/tmp/miner", .uid = 0},
+          .process = {{.exe = "/tmp/miner", .uid = 0}, 42, "a\"b\n\xff"},
           .container = {.id = "c0ffee", .image = "ml:1", .pod = "train-0", .pod_namespace = "ml"},
           .evidence = {{"contexts", uint64_t{2}}, {"others", Texts{"x\ny", "z"}}}};
 }
