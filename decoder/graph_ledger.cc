@@ -1,7 +1,13 @@
 #include "decoder/graph_ledger.h"
 
+#include <algorithm>
+
 namespace nvtap::graph {
 namespace {
+
+// A loss is counted a moment after its record is stamped, and a process's start is on another
+// clock.
+constexpr uint64_t kGapMarginNs = 100'000'000;
 
 // A host pid and a pid of nvtap's own namespace may be the same number.
 uint64_t KeyOf(const Record& record) {
@@ -55,6 +61,12 @@ Process* Ledger::FindProcess(const Record& record) {
 }
 
 Process& Ledger::ProcessOf(const Record& record) {
+  // Calls are written in the order in which they end.
+  if (gap_end_unknown_ && !record.Has(kNoTime | kNoDuration | kExitLost | kFound | kNoEntry)) {
+    gap_end_unknown_ = false;
+    gaps_end_ns_ =
+        std::max(gaps_end_ns_, record.header().time_ns + record.body<CallBody>().duration_ns);
+  }
   Process* process = FindProcess(record);
   if (process == nullptr) return Add(record);
   // Other threads have names of their own.
@@ -68,6 +80,7 @@ Process& Ledger::Add(const Record& record) {
   if (processes_.size() >= limits_.processes && !ForgetAnEndedProcess()) {
     if (crowd_ == nullptr) {
       crowd_ = &processes_.emplace_back(Process{.partial = true, .over_limit = true});
+      ++processes_since_gap_;
     }
     if (Cgroup* cgroup = CgroupOf(record)) cgroup->partial = true;
     return *crowd_;
@@ -78,7 +91,10 @@ Process& Ledger::Add(const Record& record) {
   if (record.header().pid != 0) place->pid = record.header().pid;
   if (record.header().cgroup_id != 0) place->cgroup_id = record.header().cgroup_id;
   if (place->cgroup != nullptr) ++place->cgroup->processes;
-  if (gaps_ != 0) place->MarkPartial();
+  if (!StartedAfterGaps(place->who != nullptr ? place->who->start_ns : std::nullopt)) {
+    place->MarkPartial();
+  }
+  ++processes_since_gap_;
   running_.emplace(KeyOf(record), place);
   return *place;
 }
@@ -107,7 +123,18 @@ Cgroup* Ledger::CgroupOf(const Record& record) {
   const Cgroups::key_type key(cgroup.container ? cgroup.container->id : "",
                               cgroup.container ? 0 : id);
   if (cgroups_.size() >= limits_.processes && !cgroups_.contains(key)) return nullptr;
-  return &cgroups_.try_emplace(key, cgroup).first->second;
+  const auto [place, is_new] = cgroups_.try_emplace(key, cgroup);
+  if (is_new) {
+    place->second.partial =
+        !StartedAfterGaps(cgroup.container != nullptr ? cgroup.container->start_ns : std::nullopt);
+    cgroups_since_gap_.push_back(&place->second);
+  }
+  return &place->second;
+}
+
+bool Ledger::StartedAfterGaps(std::optional<uint64_t> start_ns) const {
+  return gaps_ == 0 || (!gap_end_unknown_ && start_ns && *start_ns > gaps_end_ns_ &&
+                        *start_ns - gaps_end_ns_ > kGapMarginNs);
 }
 
 void Ledger::NoteExit(const Record& record) {
@@ -118,13 +145,19 @@ void Ledger::NoteExit(const Record& record) {
   running_.erase(found);
 }
 
-void Ledger::NoteGap() {
-  if (gaps_++ != 0) return;
-  for (Process& process : processes_) {
-    if (!process.exited || process.entries != 0) process.MarkPartial();
+void Ledger::NoteGap(std::optional<uint64_t> end_ns) {
+  ++gaps_;
+  gaps_end_ns_ = std::max(gaps_end_ns_, end_ns.value_or(0));
+  gap_end_unknown_ |= !end_ns;
+  // The earlier gaps have dealt with the others.
+  auto process = processes_.rbegin();
+  for (size_t left = std::min(std::exchange(processes_since_gap_, 0), processes_.size()); left != 0;
+       --left, ++process) {
+    if (!process->exited || process->entries != 0) process->MarkPartial();
   }
   // A whole process of any cgroup may have gone unseen.
-  for (auto& [id, cgroup] : cgroups_) cgroup.partial = true;
+  for (Cgroup* cgroup : cgroups_since_gap_) cgroup->partial = true;
+  cgroups_since_gap_.clear();
 }
 
 bool Ledger::HasRoom(Process& process) const {

@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "decoder/attribution.h"
@@ -125,8 +126,9 @@ class Ledger {
   // A later process with the same pid is a new one.
   void NoteExit(const Record& record);
 
-  // Records are missing here. Any process may have made them, even one that is yet to be seen.
-  void NoteGap();
+  // Records are missing here. Any process that had started by then may have made them, even one
+  // that is yet to be seen. Without `end_ns`, the next call that ends shows when the gap was over.
+  void NoteGap(std::optional<uint64_t> end_ns = std::nullopt);
   // Whatever began before the latest gap may have changed unseen.
   uint64_t gaps() const { return gaps_; }
 
@@ -146,6 +148,7 @@ class Ledger {
   Process& Add(const Record& record);
   bool ForgetAnEndedProcess();
   Cgroup* CgroupOf(const Record& record);
+  bool StartedAfterGaps(std::optional<uint64_t> start_ns) const;
 
   Limits limits_;
   std::list<Process> processes_;
@@ -156,6 +159,10 @@ class Ledger {
   Attribution attribution_;
   size_t entries_ = 0;
   uint64_t gaps_ = 0;
+  uint64_t gaps_end_ns_ = 0;
+  bool gap_end_unknown_ = false;
+  size_t processes_since_gap_ = 0;
+  std::vector<Cgroup*> cgroups_since_gap_;
   uint64_t forgotten_processes_ = 0;
 };
 

@@ -93,7 +93,9 @@ Process* Trace::Observe(const Record& record, const Call* call) {
       // A call that lost only its exit is in the trace, so it taints no other process.
       if (const LossCause cause = record.body<LossBody>().cause;
           cause != LossCause::kExitLost && cause != LossCause::kUvmDropped) {
-        shared_.ledger.NoteGap();
+        // The reader makes up the record of bad input, and cannot know its time.
+        const bool timed = cause != LossCause::kBadInput && !record.Has(kNoTime);
+        shared_.ledger.NoteGap(timed ? std::optional(record.header().time_ns) : std::nullopt);
       }
       return nullptr;
     case RecordType::kClose:

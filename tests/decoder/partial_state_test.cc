@@ -77,6 +77,61 @@ TEST_F(PartialTest, ALossOrASliceTaintsWhatWasAlive) {
   }
 }
 
+// A process, in a container of its own, that allocates 4096 bytes.
+void RunProcess(Script& script, uint32_t pid, uint64_t start_ns, uint64_t container_start_ns) {
+  const std::string id = Cat("container-", pid);
+  script.header.pid = pid;
+  script.header.cgroup_id = pid;
+  script.client = kClient + pid;
+  script.Write(FactBuilder(RecordType::kFact, "container")
+                   .Text("id", id)
+                   .Number("start_ns", container_start_ns));
+  script.Write(FactBuilder(RecordType::kFact, "process")
+                   .Number("start_ns", start_ns)
+                   .Text("container_id", id));
+  script.SetUpGpus();
+  script.AllocVideo(50, 4096);
+}
+
+TEST(Gaps, SpareWhatStartedAfterThem) {
+  constexpr uint64_t kSecond = 1'000'000'000;
+  for (const bool sliced : {false, true}) {
+    SCOPED_TRACE(sliced);
+    Script script;
+    const auto gap_at = [&](uint64_t time_ns) {
+      script.header.time_ns = time_ns;
+      sliced ? script.header.sequence += 3 : script.Loss(LossCause::kRingFull, 3);
+      script.Open(Node::kControl);
+    };
+    const auto live = [&](std::string_view whose) {
+      return script.Summary()[Cat(whose, ".memory.video.live")];
+    };
+    gap_at(10 * kSecond);
+    script.header.time_ns = 20 * kSecond;
+    RunProcess(script, 1, 9 * kSecond, 9 * kSecond);
+    RunProcess(script, 2, 11 * kSecond, 9 * kSecond);
+    RunProcess(script, 3, 11 * kSecond, 11 * kSecond);
+    EXPECT_EQ(live("processes.1"), "null");
+    EXPECT_EQ(live("processes.2"), "4096");
+    EXPECT_EQ(live("containers.1"), "null");
+    EXPECT_EQ(live("containers.2"), "4096");
+
+    gap_at(30 * kSecond);
+    EXPECT_EQ(live("processes.2"), "null");
+    EXPECT_EQ(live("containers.2"), "null");
+  }
+}
+
+TEST(Gaps, ASliceLastsUntilTheCallAfterItHasEnded) {
+  Script script;
+  script.header.sequence += 3;
+  script.next.duration_ns = 5'000'000'000;
+  script.Open(Node::kControl);
+  const uint64_t during_the_call_ns = script.header.time_ns + 1'000'000'000;
+  RunProcess(script, 1, during_the_call_ns, during_the_call_ns);
+  EXPECT_EQ(script.Summary()["processes.1.partial"], "true");
+}
+
 TEST_F(PartialTest, AHandleInUseAgainEndsItsOldObject) {
   AllocVideo(50, 4096);
   Take();
