@@ -231,6 +231,8 @@ void VidHeapControl(const Step& step) {
     allocate(data.Struct("AllocSizeRange"));
   } else if (function == "ALLOC_TILED_PITCH_HEIGHT") {
     allocate(data.Struct("AllocTiledPitchHeight"));
+  } else if (function == "ALLOC_DEPTH_WIDTH_HEIGHT") {
+    allocate(data.Struct("AllocDepthWidthHeight"));
   } else if (function == "ALLOC_OS_DESCRIPTOR") {
     ObjectSpec spec = SpecOfClass(step, abi.FindClass("NV01_MEMORY_SYSTEM_OS_DESCRIPTOR"));
     ReadPinnedPages(abi, data.Struct("AllocOsDesc"), spec);

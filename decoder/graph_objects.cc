@@ -145,6 +145,11 @@ void RmObjects::Add(Client& client, const ObjectSpec& spec) {
     object->spec.engine = parent.spec.engine;
   }
   if (spec.kind == kCompute && parent.spec.kind == kChannel) StartContext(client, parent);
+  // Such a profiler sees only what it hangs from (rmapi/resource_list.h).
+  if (spec.kind == kProfiler && (parent.spec.kind == kGroup || parent.spec.kind == kChannel)) {
+    object->spec.target_client = client.handle;
+    object->spec.target_handle = spec.parent;
+  }
   if (spec.kind == kDebugger || spec.kind == kProfiler) AimTool(*object);
   if (spec.kind == kPeerLink && spec.needs.size() == 2) {
     object->gpu = client.Find(spec.needs[0])->gpu;
