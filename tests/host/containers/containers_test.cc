@@ -292,9 +292,9 @@ TEST_F(HostFiles, UnknownIsNotEmpty) {
   EXPECT_EQ(Given(Asking("void")).uuids, std::nullopt);
   EXPECT_THAT(Given(Asking("void"), {.nodes = std::vector<DeviceNode>()}).uuids,
               Optional(IsEmpty()));
-  EXPECT_EQ(Given({.pod_uid = kPod}).allocated, std::nullopt);
+  EXPECT_EQ(Given({{.pod_uid = kPod}}).allocated, std::nullopt);
   dir_.Write("var/lib/kubelet/device-plugins/kubelet_internal_checkpoint", R"({"Data":{"PodDev)");
-  EXPECT_EQ(Given({.pod_uid = kPod}).allocated, std::nullopt);
+  EXPECT_EQ(Given({{.pod_uid = kPod}}).allocated, std::nullopt);
 }
 
 TEST_F(HostFiles, KubeletsAllocationOutranksTheRequest) {
@@ -322,13 +322,13 @@ TEST_F(HostFiles, DraClaimsAreResolvedThroughCdi) {
                    Cat(R"({"ClaimInfoStateList":[{"PodUIDs":{")", kPod, R"(":{}},"DriverState":
       {"gpu.nvidia.com":{"Devices":[{"CDIDeviceIDs":["k8s.gpu.nvidia.com/claim=c-gpu-0"]}]}}}]})"));
   dir_.Write("var/lib/kubelet/dra_manager_state", checkpoint + "}");
-  EXPECT_EQ(Given({.pod_uid = kPod}).uuids, std::nullopt);
+  EXPECT_EQ(Given({{.pod_uid = kPod}}).uuids, std::nullopt);
   dir_.Write("var/run/cdi/claim.json", R"({"kind":"k8s.gpu.nvidia.com/claim","devices":[
       {"name":"c-gpu-0","containerEdits":{"deviceNodes":[{"path":"/dev/nvidia0"}]}}]})");
-  const GivenGpus given = Given({.pod_uid = kPod});
+  const GivenGpus given = Given({{.pod_uid = kPod}});
   EXPECT_THAT(given.uuids, Optional(ElementsAre(kUuid[1])));
   EXPECT_EQ(given.source, "dra");
-  EXPECT_EQ(Given({.pod_uid = kOtherId}).allocated, std::nullopt);
+  EXPECT_EQ(Given({{.pod_uid = kOtherId}}).allocated, std::nullopt);
 }
 
 TEST_F(HostFiles, MigInstancesComeFromCapabilityNodes) {
