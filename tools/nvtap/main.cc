@@ -1,6 +1,7 @@
 #include <exception>
 
 #include "tools/nvtap/abi_command.h"
+#include "tools/nvtap/bench_command.h"
 #include "tools/nvtap/console.h"
 #include "tools/nvtap/detect_command.h"
 #include "tools/nvtap/inspect_command.h"
@@ -34,6 +35,7 @@ void AddCommands(Command program) {
   AddModulesCommand(program);
   AddInspectCommand(program);
   AddAbiCommand(program);
+  AddBenchCommand(program);
 }
 
 }  // namespace
