@@ -231,7 +231,9 @@ static __always_inline void EnterOpen(const struct Call* call) {
   thread->open_lost = !EmitEntry(scratch, thread);
 }
 
-static __always_inline void ExitOpen(const struct Call* call, __s64 ret) {
+// `refused` is the device that a failed open reached, if that is known.
+static __always_inline void ExitOpen(const struct Call* call, __s64 ret,
+                                     struct EventDevice refused) {
   struct GpuFile file = {};
   const bool is_gpu = ret >= 0 && ClassifyFile(FileOfDescriptor(call->task, ret), &file);
   // Whoever opened it, this file is not the one that had its address before.
@@ -241,7 +243,7 @@ static __always_inline void ExitOpen(const struct Call* call, __s64 ret) {
     thread->open_lost = false;
     return;
   }
-  const bool certain = is_gpu || (thread && thread->began_ns != 0);
+  const bool certain = is_gpu || refused.node != 0 || (thread && thread->began_ns != 0);
   // The path of a failed open is read again, since its page may have been missing at entry.
   if (!certain && ret >= 0) return;
   struct Scratch* scratch = StartOpen(call, kWriterExit, certain, &thread);
@@ -249,6 +251,9 @@ static __always_inline void ExitOpen(const struct Call* call, __s64 ret) {
   if (is_gpu) {
     NoteGpuUse(thread);
     DescribeFile(&file, AddFile(&file, &scratch->event.task), ret, &scratch->event);
+  } else if (refused.node != 0) {
+    scratch->event.head.flags = 0;
+    scratch->event.device = refused;
   }
   EmitWhole(scratch, thread, ret);
 }

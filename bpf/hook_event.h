@@ -54,6 +54,7 @@ enum {
   kHookBinds = 1 << 2,
   kHookNvidiaDevice = 1 << 3,
   kHookByRuntime = 1 << 4,
+  kHookMountIsExact = 1 << 5,  // Its files are those that this very call reached.
 };
 
 struct HookEvent {

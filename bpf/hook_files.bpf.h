@@ -83,6 +83,14 @@ static __always_inline void DescribeOpenFile(struct HookEvent* event, __u64 addr
                    (__u64)BPF_CORE_READ(file, f_path.dentry));
 }
 
+static __always_inline void DescribeMount(struct ProcessEvent* names, struct HookFile* source,
+                                          struct HookFile* mounted_on, __u64 address) {
+  struct mount___who* mount = (void*)address;
+  DescribeHookFile(names, source, 0, (__u64)BPF_CORE_READ(mount, mnt.mnt_root));
+  DescribeHookFile(names, mounted_on, (__u64)BPF_CORE_READ(mount, mnt_parent),
+                   (__u64)BPF_CORE_READ(mount, mnt_mountpoint));
+}
+
 // Returns how much it has put behind the used texts, with the NUL.
 static __always_inline long PeekText(struct ProcessEvent* names, __u64 address) {
   __u64 used = names->used;

@@ -6,6 +6,7 @@
 
 #include "bpf/calls.bpf.h"
 #include "bpf/hook_files.bpf.h"
+#include "bpf/reached.bpf.h"
 
 // Besides the front end's and UVM's. Set by the loader.
 __u32 nvidia_majors[kMaxNvidiaMajors] = {};
@@ -182,6 +183,8 @@ __noinline int ReportHookFile(__u32 kind, __s64 fd, __u64 path, __u64 flags) {
   struct HookEvent* event = StartHookEvent(kind, fd);
   if (!event) return 0;
   event->call_flags = flags;
+  const struct Reached* note = fd < 0 ? TakeReached(event) : NULL;
+  if (note) event->file = note->file;
   if (fd >= 0) DescribeOpenFile(event, PlainFileOfDescriptor(bpf_get_current_task_btf(), fd));
   if (event->file.file_system == 0) event->asked_path = AddUserText(&event->names, path);
   return SendHookEvent(event);
@@ -212,12 +215,18 @@ __noinline int ReportMount(__u64 source, __u64 target, __u64 flags, __s64 ret, _
   if (!event) return 0;
   event->call_flags = flags;
   if (attaches || (flags & (kBind | kRemount)) == kBind) event->flags = kHookBinds;
-  struct mount___who* mount = ret == 0 ? (void*)MountAfter(hook->newest_mount) : NULL;
-  if (mount) {
-    DescribeHookFile(&event->names, &event->file, 0, (__u64)BPF_CORE_READ(mount, mnt.mnt_root));
-    DescribeHookFile(&event->names, &event->folder, (__u64)BPF_CORE_READ(mount, mnt_parent),
-                     (__u64)BPF_CORE_READ(mount, mnt_mountpoint));
+  const struct Reached* note = TakeReached(event);
+  const bool is_noted = note && ret == 0 && note->source.file_system != 0;
+  const __u64 mount = ret == 0 && !is_noted ? MountAfter(hook->newest_mount) : 0;
+  if (mount != 0) {
+    DescribeMount(&event->names, &event->file, &event->folder, mount);
+  } else if (is_noted) {
+    event->file = note->source;
+    event->folder = note->mounted_on;
+  } else if (note) {
+    event->folder = note->file;
   }
+  if (mount == 0 && event->folder.file_system != 0) event->flags |= kHookMountIsExact;
   event->asked_source = AddUserText(&event->names, source);
   event->asked_path = AddUserText(&event->names, target);
   return SendHookEvent(event);
@@ -231,10 +240,13 @@ __noinline int IsNvidiaMajor(__u32 major) {
   return major == kFrontendMajorNumber || major == driver.uvm_major;
 }
 
+static __always_inline bool IsNvidiaNode(__u32 mode, __u32 number) {
+  return (mode & kFileTypeMask) == kCharacterDevice && IsNvidiaMajor(number >> 8 & 0xfff);
+}
+
 __noinline int ReportMknod(__u64 path, __u32 mode, __u32 number, __s64 ret) {
   struct task_struct* task = bpf_get_current_task_btf();
-  const bool is_nvidia =
-      (mode & kFileTypeMask) == kCharacterDevice && IsNvidiaMajor(number >> 8 & 0xfff);
+  const bool is_nvidia = IsNvidiaNode(mode, number);
   __u32 flags = is_nvidia ? kHookNvidiaDevice : 0;
   if (!FindHook(task)) {
     if (!is_nvidia || !IsSelected(task, ProcessId(task))) return 0;
@@ -248,6 +260,8 @@ __noinline int ReportMknod(__u64 path, __u32 mode, __u32 number, __s64 ret) {
   if (!event) return 0;
   event->flags = flags;
   event->device_number = number;
+  const struct Reached* note = TakeReached(event);
+  if (note) event->file = note->file;
   event->asked_path = AddUserText(&event->names, path);
   return SendHookEvent(event);
 }

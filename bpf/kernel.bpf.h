@@ -34,9 +34,16 @@ typedef struct {
   atomic64_t refcnt;
 } file_ref_t;
 
+#ifdef __TARGET_ARCH_arm64
 struct pt_regs {
-  unsigned long bp, bx, r10, r9, r8, cx, dx, si, di, orig_ax;
+  __u64 regs[31], sp, pc, orig_x0;
+  __s32 syscallno;
 };
+#else
+struct pt_regs {
+  unsigned long bp, bx, r10, r9, r8, ax, cx, dx, si, di, orig_ax, ip, sp;
+};
+#endif
 struct super_block {
   __u32 s_dev;
 };
@@ -86,7 +93,8 @@ struct signal_struct {
   int group_exit_code;
 };
 struct thread_info {
-  __u32 status;
+  unsigned long flags;
+  __u32 status;  // Only on x86.
 };
 struct task_struct {
   struct thread_info thread_info;

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <ctime>
 
+#include "bpf/syscall_hooks.h"
 #include "trace/record.h"
 #include "tracer.skel.h"
 
@@ -56,19 +57,34 @@ absl::Status Refused(std::string_view what) {
                  "and CAP_PERFMON, and in a container use --privileged");
   }
   return Error(Message(SystemError("the kernel refused to ", what)),
-               "; nvtap needs Linux 6.1 or later on x86-64, and NVTAP_BPF_LOG=1 shows the details");
+               "; nvtap needs Linux 6.1 or later, and NVTAP_BPF_LOG=1 shows the details");
 }
 
-absl::StatusOr<bool> KernelCanCast() {
+using KernelTypes = std::unique_ptr<btf, decltype(&btf__free)>;
+
+bool HasFunction(const btf& kernel, const char* name) {
+  return btf__find_by_name_kind(&kernel, name, BTF_KIND_FUNC) > 0;
+}
+
+absl::StatusOr<KernelTypes> ReadKernelTypes() {
   constexpr const char* kPath = "/sys/kernel/btf/vmlinux";
-  btf* types = btf__parse_raw(kPath);
+  KernelTypes types(btf__parse_raw(kPath), btf__free);
   if (types == nullptr) {
     return Error("this kernel has no BTF at ", kPath,
                  "; use one built with CONFIG_DEBUG_INFO_BTF, and in a container mount /sys");
   }
-  const bool found = btf__find_by_name_kind(types, "bpf_rdonly_cast", BTF_KIND_FUNC) > 0;
-  btf__free(types);
-  return found;
+  // By what it has and not by its number, since vendors bring features back to old kernels.
+  for (const char* helper : {"bpf_loop", "bpf_find_vma"}) {
+    if (HasFunction(*types, helper)) continue;
+    return Error("this kernel's eBPF lacks ", helper, "; capturing needs Linux 6.1 or later");
+  }
+  return types;
+}
+
+// The variable lets the tests run on each method.
+std::optional<AttachMethod> MethodInEnvironment() {
+  const char* name = std::getenv("NVTAP_BPF_ATTACH");
+  return name != nullptr ? ParseAttachMethod(name) : std::nullopt;
 }
 
 absl::Status RunOnce(const bpf_program* program) {
@@ -97,18 +113,42 @@ T LoadShared(const T& value) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<KernelTracer>> KernelTracer::Load(
-    Settings settings, RingOptions rings, const std::function<void(tracer_bpf&)>& configure) {
+    Settings settings, RingOptions rings, const std::function<void(tracer_bpf&)>& configure,
+    std::optional<AttachMethod> method) {
   libbpf_set_print(std::getenv("NVTAP_BPF_LOG") != nullptr ? PrintLibbpfMessage : nullptr);
-  ASSIGN_OR_RETURN(const bool can_cast, KernelCanCast());
+  ASSIGN_OR_RETURN(const KernelTypes kernel, ReadKernelTypes());
   // The variable lets a new kernel test the path that older ones take.
-  settings.can_cast = can_cast && std::getenv("NVTAP_BPF_NO_CAST") == nullptr;
-  std::unique_ptr<KernelTracer> tracer(new KernelTracer);
-  RETURN_IF_ERROR(tracer->Prepare(settings, rings, configure));
-  return tracer;
+  settings.can_cast =
+      HasFunction(*kernel, "bpf_rdonly_cast") && std::getenv("NVTAP_BPF_NO_CAST") == nullptr;
+  if (!method) method = MethodInEnvironment();
+  std::vector<std::string> passed_over;
+  absl::Status status;
+  bool uses_fentry = false;  // For the inner hooks, if not for the syscalls.
+  for (const AttachMethod tried : kAttachMethods) {
+    if (method && tried != *method) continue;
+    status = CheckAttachMethod(tried, *kernel);
+    if (tried == AttachMethod::kFentry && status.ok()) {
+      uses_fentry = true;
+      if (!method && ThisKernelPreemptsItself()) {
+        status = Error("it would miss calls, since this kernel preempts its own code");
+      }
+    }
+    if (status.ok()) {
+      std::unique_ptr<KernelTracer> tracer(new KernelTracer);
+      status = tracer->Prepare(settings, rings, configure, tried, uses_fentry, *kernel);
+      tracer->passed_over_ = passed_over;
+      if (status.ok()) return tracer;
+      uses_fentry = false;
+    }
+    passed_over.push_back(Cat(NameOf(tried), ": ", Message(status)));
+  }
+  if (!method || *method == AttachMethod::kTracepoint) return status;
+  return Error("cannot attach by ", passed_over[0], "; without --attach, nvtap finds a way");
 }
 
 absl::Status KernelTracer::Prepare(Settings settings, RingOptions rings,
-                                   const std::function<void(tracer_bpf&)>& configure) {
+                                   const std::function<void(tracer_bpf&)>& configure,
+                                   AttachMethod method, bool uses_fentry, const btf& kernel) {
   const int possible_cpus = libbpf_num_possible_cpus();
   if (possible_cpus <= 0) return SystemError("cannot count the CPUs");
   const uint32_t cpus = possible_cpus;
@@ -126,6 +166,8 @@ absl::Status KernelTracer::Prepare(Settings settings, RingOptions rings,
   bpf_map__set_max_entries(programs_->maps.rings, rings.count);
   bpf_map__set_max_entries(programs_->maps.writers, cpus * kWritersPerCpu);
   bpf_map__set_max_entries(programs_->maps.scratches, cpus * 2);
+  hooks_ = std::make_unique<SyscallHooks>(method, *programs_);
+  if (uses_fentry) hooks_->AddInnerHooks(kernel);
   configure(*programs_);
   if (tracer_bpf__load(programs_) != 0) return Refused("load nvtap's eBPF programs");
 
@@ -140,10 +182,14 @@ absl::Status KernelTracer::Prepare(Settings settings, RingOptions rings,
   // In a time namespace the two clocks differ. Elsewhere the difference is only this call's delay.
   const auto offset_ns = static_cast<int64_t>(programs_->bss->clock_sample_ns - MonotonicNs());
   clock_offset_ns_ = offset_ns <= 0 && offset_ns > -1'000'000 ? 0 : offset_ns;
-  return absl::OkStatus();
+  return hooks_->Place(kernel);
 }
 
+KernelTracer::KernelTracer() = default;
+
 KernelTracer::~KernelTracer() { tracer_bpf__destroy(programs_); }
+
+AttachMethod KernelTracer::attach_method() const { return hooks_->method(); }
 
 absl::Status KernelTracer::SetPlans(const Plans& plans) {
   const int map = bpf_map__fd(programs_->maps.params_plans);
@@ -167,7 +213,7 @@ void KernelTracer::SetUvmMajor(uint32_t major) {
   if (programs_->bss->driver.uvm_major != major) programs_->bss->driver.uvm_major = major;
 }
 
-void KernelTracer::SetJoining(bool joining) { programs_->bss->joining = joining ? 1 : 0; }
+void KernelTracer::SetJoining(bool joining) { hooks_->SetJoining(joining); }
 
 absl::Status KernelTracer::SelectProcess(uint32_t pid) {
   const uint32_t flags = kProcessSelected;
@@ -185,26 +231,24 @@ bool KernelTracer::HasProcesses() const {
   return bpf_map_get_next_key(bpf_map__fd(programs_->maps.processes), nullptr, &pid) == 0;
 }
 
-// Entries come last, so that none is without its exit.
 absl::Status KernelTracer::Attach() {
   const auto& programs = programs_->progs;
   auto& links = programs_->links;
   for (const auto& [program, link] : {std::pair{programs.nvtap_task_end, &links.nvtap_task_end},
                                       {programs.nvtap_fork, &links.nvtap_fork},
-                                      {programs.nvtap_exec, &links.nvtap_exec},
-                                      {programs.nvtap_exit, &links.nvtap_exit},
-                                      {programs.nvtap_enter, &links.nvtap_enter}}) {
+                                      {programs.nvtap_exec, &links.nvtap_exec}}) {
     *link = bpf_program__attach(program);
     if (*link == nullptr) return Refused("attach to a tracepoint");
   }
-  return absl::OkStatus();
+  return hooks_->Start();
 }
 
-void KernelTracer::DetachEntries() {
-  bpf_link__destroy(std::exchange(programs_->links.nvtap_enter, nullptr));
-}
+void KernelTracer::DetachEntries() { hooks_->StopEntries(); }
 
-void KernelTracer::Detach() { tracer_bpf__detach(programs_); }
+void KernelTracer::Detach() {
+  hooks_->Stop();
+  tracer_bpf__detach(programs_);
+}
 
 absl::StatusOr<std::vector<Event>> KernelTracer::FindOpenFiles() {
   ASSIGN_OR_RETURN(const UniqueFd fd, OpenIterator(programs_->progs.nvtap_find_files, 0));
@@ -237,13 +281,11 @@ KernelCounts KernelTracer::Counts() const {
   KernelCounts counts{LoadShared(globals.lost_events), LoadShared(globals.lost_exit_count),
                       LoadShared(globals.untracked)};
   const auto& programs = programs_->progs;
-  for (const bpf_program* program : {programs.nvtap_enter, programs.nvtap_exit, programs.nvtap_fork,
-                                     programs.nvtap_exec, programs.nvtap_task_end}) {
-    bpf_prog_info info{};
-    uint32_t size = sizeof info;
-    bpf_obj_get_info_by_fd(bpf_program__fd(program), &info, &size);
-    counts.missed += info.recursion_misses;
+  for (const bpf_program* program :
+       {programs.nvtap_fork, programs.nvtap_exec, programs.nvtap_task_end}) {
+    counts.missed += TimesSkipped(bpf_program__fd(program));
   }
+  counts.missed += hooks_->Skipped();
   return counts;
 }
 

@@ -3,15 +3,21 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
+#include "bpf/attach_method.h"
 #include "bpf/plans.h"
 #include "bpf/ring_reader.h"
 #include "bpf/shared.h"
 
+struct btf;
 struct tracer_bpf;
 
 namespace nvtap {
+
+class SyscallHooks;
 
 struct RingOptions {
   uint32_t count = 0;  // 0: one for every eight CPUs.
@@ -28,11 +34,17 @@ struct KernelCounts {
 class KernelTracer {
  public:
   // Fills in the settings that depend on the rings and the kernel.
-  // `configure` may set constants, sizes and which optional programs to load.
+  // `configure` may set constants, sizes and which optional programs to load; it is called once
+  // for each method that is tried. Without `method`, the cheapest that works is used.
   static absl::StatusOr<std::unique_ptr<KernelTracer>> Load(
-      Settings settings, RingOptions rings, const std::function<void(tracer_bpf&)>& configure);
+      Settings settings, RingOptions rings, const std::function<void(tracer_bpf&)>& configure,
+      std::optional<AttachMethod> method = std::nullopt);
   KernelTracer(const KernelTracer&) = delete;
   ~KernelTracer();
+
+  AttachMethod attach_method() const;
+  // Why each cheaper method was passed over, as in "fentry: the kernel refuses it: ...".
+  const std::vector<std::string>& passed_over() const { return passed_over_; }
 
   // Both may be called again while attached, if the driver changes.
   absl::Status SetPlans(const Plans& plans);
@@ -42,7 +54,7 @@ class KernelTracer {
   void ForgetProcess(uint32_t pid);
   // Whether any process that is selected, or has used a GPU, still runs.
   bool HasProcesses() const;
-  // Whether to look for the exits of ioctls that began before Attach.
+  // Whether to look for the exits of ioctls that began before Attach. Say so before Attach.
   void SetJoining(bool joining);
 
   absl::Status Attach();
@@ -69,11 +81,14 @@ class KernelTracer {
   bool ExitWasLost(uint32_t tid, uint64_t began_ns) const;
 
  private:
-  KernelTracer() = default;
+  KernelTracer();
   absl::Status Prepare(Settings settings, RingOptions rings,
-                       const std::function<void(tracer_bpf&)>& configure);
+                       const std::function<void(tracer_bpf&)>& configure, AttachMethod method,
+                       bool uses_fentry, const btf& kernel);
 
   tracer_bpf* programs_ = nullptr;
+  std::unique_ptr<SyscallHooks> hooks_;
+  std::vector<std::string> passed_over_;
   RingReader reader_;
   int64_t clock_offset_ns_ = 0;
   std::vector<uint64_t> params_keys_;

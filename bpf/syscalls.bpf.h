@@ -1,10 +1,10 @@
 #ifndef NVTAP_BPF_SYSCALLS_BPF_H_
 #define NVTAP_BPF_SYSCALLS_BPF_H_
 
-// The syscalls that matter on x86-64, in their 64-bit and 32-bit forms.
+// The syscalls that matter, in their 64-bit and 32-bit forms.
 
 #include "bpf/hook_event.h"
-#include "bpf/kernel.bpf.h"
+#include "bpf/registers.bpf.h"
 #include "bpf/shared.h"
 
 struct Syscall {
@@ -16,34 +16,52 @@ struct Syscall {
 enum { kFormOpen, kFormOpenAt, kFormOpenAt2, kFormCreat, kFormByHandle };
 enum { kFormAt = 1 };  // move_mount and mknodat
 
+// Each line gives a syscall's 64-bit number and its 32-bit one. Those from 1000 up do not exist.
+// bpf/syscall_hooks.cc names the kernel's function for each.
+// clang-format off
+#ifdef __TARGET_ARCH_arm64
+#define SYSCALLS(X) \
+  X(29, 54, kEventIoctl, 0) \
+  X(57, 6, kEventClose, 0) \
+  X(222, 192, kEventMmap, 0) \
+  X(215, 91, kEventMunmap, 0) \
+  X(1000, 5, kEventOpen, kFormOpen) \
+  X(56, 322, kEventOpen, kFormOpenAt) \
+  X(437, 437, kEventOpen, kFormOpenAt2) \
+  X(1001, 8, kEventOpen, kFormCreat) \
+  X(265, 371, kEventOpen, kFormByHandle) \
+  X(40, 21, kEventHookMount, 0) \
+  X(429, 429, kEventHookMount, kFormAt) \
+  X(1002, 14, kEventMknod, 0) \
+  X(33, 324, kEventMknod, kFormAt)
+#else
+#define SYSCALLS(X) \
+  X(16, 54, kEventIoctl, 0) \
+  X(3, 6, kEventClose, 0) \
+  X(9, 192, kEventMmap, 0) \
+  X(11, 91, kEventMunmap, 0) \
+  X(2, 5, kEventOpen, kFormOpen) \
+  X(257, 295, kEventOpen, kFormOpenAt) \
+  X(437, 437, kEventOpen, kFormOpenAt2) \
+  X(85, 8, kEventOpen, kFormCreat) \
+  X(304, 342, kEventOpen, kFormByHandle) \
+  X(165, 21, kEventHookMount, 0) \
+  X(429, 429, kEventHookMount, kFormAt) \
+  X(133, 14, kEventMknod, 0) \
+  X(259, 297, kEventMknod, kFormAt)
+#endif
+// clang-format on
+
+#define CASE_64(wide, narrow, kind, form) \
+  case wide:                              \
+    return (struct Syscall){(wide) < 1000 ? (kind) : 0, false, form};
+#define CASE_32(wide, narrow, kind, form) \
+  case narrow:                            \
+    return (struct Syscall){kind, true, form};
+
 static __always_inline struct Syscall Syscall64(long number) {
   switch (number) {
-    case 16:
-      return (struct Syscall){kEventIoctl};
-    case 3:
-      return (struct Syscall){kEventClose};
-    case 9:
-      return (struct Syscall){kEventMmap};
-    case 11:
-      return (struct Syscall){kEventMunmap};
-    case 2:
-      return (struct Syscall){kEventOpen, false, kFormOpen};
-    case 257:
-      return (struct Syscall){kEventOpen, false, kFormOpenAt};
-    case 437:
-      return (struct Syscall){kEventOpen, false, kFormOpenAt2};
-    case 85:
-      return (struct Syscall){kEventOpen, false, kFormCreat};
-    case 304:
-      return (struct Syscall){kEventOpen, false, kFormByHandle};
-    case 165:
-      return (struct Syscall){kEventHookMount, false};
-    case 429:
-      return (struct Syscall){kEventHookMount, false, kFormAt};
-    case 133:
-      return (struct Syscall){kEventMknod, false};
-    case 259:
-      return (struct Syscall){kEventMknod, false, kFormAt};
+    SYSCALLS(CASE_64)
     default:
       return (struct Syscall){};
   }
@@ -51,60 +69,23 @@ static __always_inline struct Syscall Syscall64(long number) {
 
 static __always_inline struct Syscall Syscall32(long number) {
   switch (number) {
-    case 54:
-      return (struct Syscall){kEventIoctl, true};
-    case 6:
-      return (struct Syscall){kEventClose, true};
-    case 192:
-      return (struct Syscall){kEventMmap, true};
-    case 91:
-      return (struct Syscall){kEventMunmap, true};
-    case 5:
-      return (struct Syscall){kEventOpen, true, kFormOpen};
-    case 295:
-      return (struct Syscall){kEventOpen, true, kFormOpenAt};
-    case 437:
-      return (struct Syscall){kEventOpen, true, kFormOpenAt2};
-    case 8:
-      return (struct Syscall){kEventOpen, true, kFormCreat};
-    case 342:
-      return (struct Syscall){kEventOpen, true, kFormByHandle};
-    case 21:
-      return (struct Syscall){kEventHookMount, true};
-    case 429:
-      return (struct Syscall){kEventHookMount, true, kFormAt};
-    case 14:
-      return (struct Syscall){kEventMknod, true};
-    case 297:
-      return (struct Syscall){kEventMknod, true, kFormAt};
+    SYSCALLS(CASE_32)
     default:
       return (struct Syscall){};
   }
 }
 
-// The kernel dispatches on the low half of the number, and a 64-bit process can make 32-bit calls.
+// The kernel dispatches on the low half of the number.
 static __always_inline struct Syscall IdentifySyscall(struct task_struct* task, int number) {
-  enum { kStatusCompat = 2 };
-  return UNLIKELY(task->thread_info.status & kStatusCompat) ? Syscall32(number) : Syscall64(number);
+  return UNLIKELY(IsIn32BitCall(task)) ? Syscall32(number) : Syscall64(number);
 }
 
-// `index` is a constant. The registers are the same at exit as at entry.
+// `index` is a constant. This holds at exit too.
 static __always_inline __u64 Argument(const struct pt_regs* regs, struct Syscall call, int index) {
-  __u64 wide = index == 0   ? regs->di
-               : index == 1 ? regs->si
-               : index == 2 ? regs->dx
-               : index == 3 ? regs->r10
-               : index == 4 ? regs->r8
-                            : regs->r9;
+  __u64 wide = SyscallArgument64(regs, index);
   // Or the compiler chooses between the two addresses, which the verifier does not allow.
   asm volatile("" : "+r"(wide));
-  if (LIKELY(!call.is_32_bit)) return wide;
-  return (__u32)(index == 0   ? regs->bx
-                 : index == 1 ? regs->cx
-                 : index == 2 ? regs->dx
-                 : index == 3 ? regs->si
-                 : index == 4 ? regs->di
-                              : regs->bp);
+  return LIKELY(!call.is_32_bit) ? wide : SyscallArgument32(regs, index);
 }
 
 #endif  // NVTAP_BPF_SYSCALLS_BPF_H_

@@ -1,8 +1,8 @@
 // The kernel programs. They filter, copy and count; everything else happens in the sequencer.
 
-#include "bpf/calls.bpf.h"
-#include "bpf/hooks.bpf.h"
-#include "bpf/modules.bpf.h"
+#include "bpf/dispatch.bpf.h"
+#include "bpf/function_hooks.bpf.h"
+#include "bpf/inner_hooks.bpf.h"
 
 char program_license[] SEC("license") = "Dual MIT/GPL";
 
@@ -12,39 +12,14 @@ SEC("tp_btf/sys_enter")
 int nvtap_enter(__u64* arguments) {
   struct task_struct* task = bpf_get_current_task_btf();
   const struct Call call = {task, (void*)arguments[0], IdentifySyscall(task, arguments[1])};
-  const __u8 kind = call.syscall.kind;
-  if (kind == 0) return 0;
-  if (kind == kEventIoctl) {
-    StartIoctl(&call, kWriterEntry, 0);
-  } else if (kind == kEventClose) {
-    EnterClose(&call);
-  } else if (kind == kEventOpen) {
-    EnterOpen(&call);
-  } else if (kind >= kFirstExtensionEvent) {
-    if (kind == kEventHookMount) EnterMount(&call);
-  } else {
-    EnterMap(&call);
-    NoteMappedLibrary(&call);
-  }
+  EnterSyscall(&call);
   return 0;
 }
 
 SEC("tp_btf/sys_exit")
 int nvtap_exit(__u64* arguments) {
-  struct task_struct* task = bpf_get_current_task_btf();
-  const struct pt_regs* regs = (void*)arguments[0];
-  const struct Call call = {task, regs, IdentifySyscall(task, regs->orig_ax)};
-  if (call.syscall.kind == 0) return 0;
-  if (call.syscall.kind == kEventOpen) {
-    ExitOpen(&call, arguments[1]);
-    if (probes_enabled && (__s64)arguments[1] >= 0) NoteOpenedCode(arguments[1]);
-    NoteHookOpen(&call, arguments[1]);
-  } else if (call.syscall.kind >= kFirstExtensionEvent) {
-    ExitMountOrMknod(&call, arguments[1]);
-  } else {
-    if (call.syscall.kind == kEventMmap) NoteHookMap(&call, arguments[1]);
-    ExitCall(&call, arguments[1]);
-  }
+  const struct Call call = CurrentCall((void*)arguments[0]);
+  ExitSyscall(&call, arguments[1]);
   return 0;
 }
 

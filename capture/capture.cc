@@ -44,9 +44,10 @@ class Capture::State {
     ASSIGN_OR_RETURN(Settings settings, MakeSettings(options_, stand_in_));
     filtered_ = filter != nullptr;
     if (filtered_) command_filter_ = PushDown(*filter, settings);
-    if (FindDriver().version.empty() && options_.devices.empty()) {
-      return Error("no NVIDIA driver is loaded; load it (nvidia-smi does), or try nvtap without a ",
-                   "GPU inside `nvtap-standin run`");
+    if (FindDriver().version.empty() && options_.devices.empty() && !options_.waits_for_driver) {
+      return Error(
+          "no NVIDIA driver is loaded; load it (nvidia-smi does), give --wait-for-driver, ",
+          "or try nvtap without a GPU inside `nvtap-standin run`");
     }
     for (const uint32_t pid : options_.pids) {
       ASSIGN_OR_RETURN(ProcessHandle process, ProcessHandle::Open(pid));
@@ -61,8 +62,9 @@ class Capture::State {
     const auto configure = [this](tracer_bpf& programs) {
       for (const auto& extension : extensions_) extension->Configure(programs);
     };
-    ASSIGN_OR_RETURN(tracer_, KernelTracer::Load(
-                                  settings, {options_.ring_count, options_.ring_size}, configure));
+    ASSIGN_OR_RETURN(
+        tracer_, KernelTracer::Load(settings, {options_.ring_count, options_.ring_size}, configure,
+                                    ParseAttachMethod(options_.attach)));
     for (const auto& ring : tracer_->reader().rings()) RETURN_IF_ERROR(waiter_.AddRing(ring->fd()));
     RETURN_IF_ERROR(FollowDriver());
     if (child_ != nullptr) RETURN_IF_ERROR(tracer_->SelectProcess(child_->pid()));
@@ -123,8 +125,9 @@ class Capture::State {
   std::string Description() const {
     utsname system{};
     uname(&system);
-    return Cat("kernel=", system.release, "\nrings=", tracer_->reader().rings().size(),
-               "\nnode=", system.nodename, "\nsources=", SourceNames(options_), "\n");
+    return Cat("kernel=", system.release, "\nattach=", NameOf(tracer_->attach_method()),
+               "\nrings=", tracer_->reader().rings().size(), "\nnode=", system.nodename,
+               "\nsources=", SourceNames(options_), "\n");
   }
 
   absl::Status Begin() {

@@ -84,7 +84,7 @@ std::string RootfsOfBundle(const std::string& host_root, const std::string& bund
 }
 
 std::string_view FileType(const HookFile& file) {
-  if (file.file_system == 0) return "";
+  if (file.mode == 0) return "";
   if (S_ISREG(file.mode)) return "file";
   if (S_ISDIR(file.mode)) return "folder";
   if (S_ISCHR(file.mode) || S_ISBLK(file.mode)) return "device";
@@ -114,6 +114,10 @@ class HookCall {
     }
     if (text.whole == 0) return "..." + path;
     return path.empty() ? "/" : path;
+  }
+
+  std::string PathOrAsked(const HookFile& file) const {
+    return file.file_system != 0 ? Path(file.path) : std::string(Text(event_.asked_path));
   }
 
   Location LocationOf(const HookFile& file) const {
@@ -171,7 +175,8 @@ class HookWatch : public Extension {
     const HookCall call(bytes);
     const HookEvent& event = call.event();
     if (call.Has(kHookBegins)) BeginRun(call);
-    const bool path_only = event.file.file_system == 0 || head.kind == kEventHookMount;
+    const bool path_only =
+        head.kind == kEventHookMount ? !call.Has(kHookMountIsExact) : event.file.file_system == 0;
     records_->WriteFact(call.Has(kHookNvidiaDevice) ? DeviceFact(call) : HookFact(call),
                         head.time_ns, event.task, head.tid, path_only ? uint32_t{kPathOnly} : 0);
   }
@@ -214,7 +219,7 @@ class HookWatch : public Extension {
   static FactBuilder DeviceFact(const HookCall& call) {
     const HookEvent& event = call.event();
     FactBuilder fact(RecordType::kOperation, "device.mknod");
-    fact.Text("path", call.Text(event.asked_path));
+    fact.Text("path", call.PathOrAsked(event.file));
     AddDeviceNumber(event, fact);
     fact.Number("errno", Errno(event))
         .Text("by", event.run.id != 0          ? "toolkit"
@@ -236,8 +241,7 @@ class HookWatch : public Extension {
     const Rootfs* rootfs = found != rootfs_of_run_.end() ? &found->second : nullptr;
     const HookFile& file = kind == kEventHookMount ? event.folder : event.file;
     const bool reached = file.file_system != 0;
-    const std::string path =
-        reached ? call.Path(file.path) : std::string(call.Text(event.asked_path));
+    const std::string path = call.PathOrAsked(file);
     std::string_view place;
     if (rootfs != nullptr)
       place = reached ? call.PlaceOf(file, *rootfs) : call.PlaceOf(path, *rootfs);

@@ -20,7 +20,9 @@ struct CaptureOptions {
   std::string host_root;  // Empty: "/".
 
   std::string driver;                // Empty: the one that is loaded.
+  bool waits_for_driver = false;     // Start even if none is loaded.
   std::vector<std::string> devices;  // Each is PATH=NODE.
+  std::string attach = "auto";       // Or the name of an AttachMethod.
   uint32_t snaplen = 64 * 1024;
   uint64_t duration_ns = 0;  // 0: no limit.
   uint32_t ring_count = 0;   // Both as in RingOptions.

@@ -16,6 +16,8 @@ void AddCaptureFlags(Command command, LiveCommand& live) {
   command.Option("--host-root", "PATH", capture.host_root,
                  "Where the host's / is, inside a container");
   command.Option("--duration", "TIME", live.duration, "Stop after this long: 30, 500ms, 2h");
+  command.Switch("--wait-for-driver", capture.waits_for_driver,
+                 "Start though no driver is loaded yet");
   command.Option("--device", "PATH=NODE", capture.devices,
                  "Treat another device as an NVIDIA node");
   command.Option("-s,--snaplen", "SIZE", capture.snaplen, "Cut each payload here (default 64KiB)")
@@ -40,6 +42,8 @@ void AddCaptureFlags(Command command, LiveCommand& live) {
       .Needs(uvm);
   command.Switch("!--no-call-sites", capture.call_sites,
                  "Do not find out which code made each ioctl");
+  command.Option("--attach", "METHOD", capture.attach, "How to hook syscalls (default: cheapest)")
+      .OneOf({"auto", "fentry", "kprobe", "tracepoint"});
   command.Option("--rings", "N", capture.ring_count, "Kernel rings (default: one for 8 CPUs)");
   command.Option("--ring-size", "SIZE", capture.ring_size, "Of each ring (default 16MiB to 64MiB)")
       .InBytes();

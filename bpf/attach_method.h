@@ -1,0 +1,32 @@
+#ifndef NVTAP_BPF_ATTACH_METHOD_H_
+#define NVTAP_BPF_ATTACH_METHOD_H_
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace nvtap {
+
+// How the syscalls are hooked, cheapest first. With the first two, other syscalls pay nothing.
+enum class AttachMethod : uint8_t { kFentry, kKprobe, kTracepoint };
+
+inline constexpr AttachMethod kAttachMethods[] = {AttachMethod::kFentry, AttachMethod::kKprobe,
+                                                  AttachMethod::kTracepoint};
+
+// As --attach takes it, and a trace gives it.
+constexpr std::string_view NameOf(AttachMethod method) {
+  return method == AttachMethod::kFentry   ? "fentry"
+         : method == AttachMethod::kKprobe ? "kprobe"
+                                           : "tracepoint";
+}
+
+constexpr std::optional<AttachMethod> ParseAttachMethod(std::string_view name) {
+  for (const AttachMethod method : kAttachMethods) {
+    if (NameOf(method) == name) return method;
+  }
+  return std::nullopt;
+}
+
+}  // namespace nvtap
+
+#endif  // NVTAP_BPF_ATTACH_METHOD_H_
