@@ -4,6 +4,8 @@
 #include <sys/stat.h>
 #include <zstd.h>
 
+#include <tuple>
+
 namespace nvtap {
 namespace {
 
@@ -29,12 +31,10 @@ absl::StatusOr<UniqueFd> CreatePrivateFile(const std::string& path) {
                  "; name a file in a folder that you may write to");
   }
   if (!S_ISREG(info.st_mode)) return fd;
-  // In this order, so that a file that cannot be made private keeps its contents.
   if ((info.st_mode & ALLPERMS) != kPrivateMode && fchmod(fd.get(), kPrivateMode) != 0) {
     return Error(Message(SystemError("cannot make ", path, " private")),
                  "; name another file, or write to standard output with -");
   }
-  if (ftruncate(fd.get(), 0) != 0) return SystemError("cannot overwrite ", path);
   return fd;
 }
 
@@ -43,7 +43,11 @@ absl::StatusOr<UniqueFd> CreatePrivateFile(const std::string& path) {
 absl::StatusOr<OutputFile> OutputFile::Open(const std::string& path) {
   OutputFile file;
   file.name_ = path == "-" ? "standard output" : path;
+  struct stat info;
+  file.is_new_ = path != "-" && lstat(path.c_str(), &info) != 0;
   ASSIGN_OR_RETURN(file.fd_, path == "-" ? OpenStandardOutput() : CreatePrivateFile(path));
+  file.holds_old_contents_ = path != "-" && fstat(file.fd_.get(), &info) == 0 && info.st_size != 0;
+  file.output_.emplace(file.fd_.get(), file.name_);
   if (path.ends_with(".zst")) {
     file.compressor_.reset(ZSTD_createCCtx(), ZSTD_freeCCtx);
     if (file.compressor_ == nullptr) return Error("no memory to compress ", path);
@@ -54,13 +58,29 @@ absl::StatusOr<OutputFile> OutputFile::Open(const std::string& path) {
   return file;
 }
 
-absl::Status OutputFile::Write(Bytes bytes) {
-  if (compressor_ != nullptr) return WriteCompressed(bytes, false);
-  return WriteAll(fd_.get(), bytes) ? absl::OkStatus() : WriteError();
+absl::Status OutputFile::Write(Bytes& bytes) {
+  if (std::exchange(holds_old_contents_, false) && ftruncate(fd_.get(), 0) != 0) {
+    return SystemError("cannot overwrite ", name_);
+  }
+  if (compressor_ == nullptr) return output_->Write(bytes) ? absl::OkStatus() : WriteError();
+  const off_t flushed = lseek(fd_.get(), 0, SEEK_CUR);
+  absl::Status status = WriteCompressed(bytes, false);
+  if (status.ok()) {
+    bytes = {};
+  } else {
+    // There is no telling how much of a piece of compressed data can be read.
+    std::ignore = ftruncate(fd_.get(), flushed);
+  }
+  return status;
+}
+
+void OutputFile::Abandon() const {
+  if (is_new_) unlink(name_.c_str());
 }
 
 absl::Status OutputFile::Close() {
   if (compressor_ != nullptr) RETURN_IF_ERROR(WriteCompressed({}, true));
+  output_.reset();
   // Network file systems report a full disk only here.
   return close(fd_.Release()) == 0 ? absl::OkStatus() : WriteError();
 }
@@ -75,14 +95,16 @@ absl::Status OutputFile::WriteCompressed(Bytes bytes, bool last) {
     if (ZSTD_isError(left) != 0) {
       return Error("cannot compress ", name_, ": ", ZSTD_getErrorName(left));
     }
-    if (!WriteAll(fd_.get(), Bytes(packed_.data(), out.pos))) return WriteError();
+    if (Bytes packed(packed_.data(), out.pos); !output_->Write(packed)) return WriteError();
   } while (left != 0);
   return absl::OkStatus();
 }
 
 absl::Status OutputFile::WriteError() const {
   const int error = errno;
-  if (error == EPIPE) return Error("cannot write to ", name_, ": its reader has closed the pipe");
+  if (error == EPIPE || error == ECANCELED) {
+    return Error("cannot write to ", name_, ": ", WriteFailure(error));
+  }
   const bool full = error == ENOSPC || error == EDQUOT || error == EFBIG;
   return Error("cannot write to ", name_, ": ", std::strerror(error),
                "; the trace can be read up to that point",

@@ -2,10 +2,11 @@
 #define NVTAP_TRACE_OUTPUT_FILE_H_
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "base/file.h"
+#include "trace/patient_output.h"
 
 struct ZSTD_CCtx_s;
 
@@ -14,11 +15,15 @@ namespace nvtap {
 // A private file, or standard output, that can be read up to the last Write.
 class OutputFile {
  public:
-  // "-" is standard output, and a name that ends in ".zst" compresses.
+  // "-" is standard output, and a name that ends in ".zst" compresses. An existing file keeps its
+  // contents until the first Write.
   static absl::StatusOr<OutputFile> Open(const std::string& path);
 
-  absl::Status Write(Bytes bytes);
+  // Takes off `bytes` what a reader of the file will find.
+  absl::Status Write(Bytes& bytes);
   absl::Status Close();
+  // In place of any Write and Close. Removes the file if Open made it.
+  void Abandon() const;
 
  private:
   OutputFile() = default;
@@ -27,6 +32,9 @@ class OutputFile {
 
   std::string name_;
   UniqueFd fd_;
+  std::optional<PatientOutput> output_;
+  bool is_new_ = false;
+  bool holds_old_contents_ = false;
   std::shared_ptr<ZSTD_CCtx_s> compressor_;  // May be null.
   std::vector<uint8_t> packed_;
 };

@@ -105,6 +105,17 @@ void AppendPacket(Chunk& chunk, const Record& record, uint64_t time_ns) {
   chunk.EndBlock(start);
 }
 
+// Those that do not end within the first `written` bytes.
+uint64_t PacketsAfter(Bytes blocks, size_t written) {
+  uint64_t packets = 0;
+  for (size_t end = 0; end < blocks.size();) {
+    const auto type = Load<pcapng::BlockType>(&blocks[end]);
+    end += Load<uint32_t>(&blocks[end + sizeof type]);
+    packets += type == pcapng::kPacketBlock && end > written ? 1 : 0;
+  }
+  return packets;
+}
+
 }  // namespace
 
 struct PcapngWriter::State {
@@ -118,11 +129,14 @@ struct PcapngWriter::State {
   std::unique_ptr<Chunk> filling;  // Null, or not empty.
   size_t chunk_count = 0;
   uint64_t time_ns = 0;
-  std::thread thread;
+  uint64_t records = 0;
+  std::thread thread;  // Starts with the first chunk.
+  bool closed = false;
 
   // The thread's, until it is joined.
   OutputFile file;
   absl::Status status;
+  uint64_t unwritten_records = 0;
   std::atomic<bool> failed = false;
 
   std::mutex mutex;
@@ -134,6 +148,7 @@ struct PcapngWriter::State {
 
 void PcapngWriter::State::Submit() {
   if (filling == nullptr) return;
+  if (!thread.joinable()) thread = StartWithoutSignals("nvtap-writer", [this] { Drain(); });
   {
     const std::lock_guard lock(mutex);
     // Frequent flushes must not use up the chunks while the file is slow.
@@ -168,8 +183,12 @@ void PcapngWriter::State::Drain() {
     std::unique_ptr<Chunk> chunk = std::move(full.front());
     full.pop_front();
     lock.unlock();
-    if (status.ok()) status = file.Write(chunk->bytes());
-    if (!status.ok()) failed.store(true, std::memory_order_relaxed);
+    Bytes left = chunk->bytes();
+    if (status.ok()) status = file.Write(left);
+    if (!status.ok()) {
+      failed.store(true, std::memory_order_relaxed);
+      unwritten_records += PacketsAfter(chunk->bytes(), chunk->bytes().size() - left.size());
+    }
     lock.lock();
     spare.push_back(std::move(chunk));
     changed.notify_one();
@@ -185,16 +204,17 @@ absl::StatusOr<std::unique_ptr<PcapngWriter>> PcapngWriter::Open(const std::stri
 PcapngWriter::PcapngWriter(std::unique_ptr<State> state) : state_(std::move(state)) {
   state_->TakeSpare();
   AppendFileHeader(*state_->filling);
-  state_->Submit();
-  state_->thread = StartWithoutSignals("nvtap-writer", [this] { state_->Drain(); });
 }
 
-PcapngWriter::~PcapngWriter() { Close().IgnoreError(); }
+PcapngWriter::~PcapngWriter() {
+  if (state_->thread.joinable()) Close().IgnoreError();
+  if (!state_->closed) state_->file.Abandon();
+}
 
 void PcapngWriter::Write(const Record& record) {
   State& state = *state_;
   if (state.filling == nullptr || state.filling->room() < kPacketOverhead + record.bytes().size()) {
-    if (!state.thread.joinable()) return;
+    if (state.closed) return;
     state.Submit();
     state.TakeSpare();
   }
@@ -204,6 +224,7 @@ void PcapngWriter::Write(const Record& record) {
         record.header().time_ns + (record.is_call() ? record.body<CallBody>().duration_ns : 0);
   }
   AppendPacket(*state.filling, record, state.time_ns);
+  ++state.records;
 }
 
 void PcapngWriter::Flush() { state_->Submit(); }
@@ -211,7 +232,7 @@ void PcapngWriter::Flush() { state_->Submit(); }
 bool PcapngWriter::failed() const { return state_->failed.load(std::memory_order_relaxed); }
 
 absl::Status PcapngWriter::Close() {
-  if (state_->thread.joinable()) {
+  if (!std::exchange(state_->closed, true)) {
     state_->Submit();
     {
       const std::lock_guard lock(state_->mutex);
@@ -220,7 +241,9 @@ absl::Status PcapngWriter::Close() {
     state_->changed.notify_one();
     state_->thread.join();
   }
-  return state_->status;
+  if (state_->unwritten_records == 0) return state_->status;
+  return Error(Message(state_->status), "; ", state_->unwritten_records, " of ", state_->records,
+               " records were not written");
 }
 
 }  // namespace nvtap

@@ -15,12 +15,14 @@ class PcapngWriter : public RecordSink {
  public:
   // "-" is standard output, and a name that ends in ".zst" compresses. Files have mode 0600.
   static absl::StatusOr<std::unique_ptr<PcapngWriter>> Open(const std::string& path);
+  // Closes it. If it was never flushed and holds under a megabyte, as after a run that failed to
+  // start, the file is left as Open found it.
   ~PcapngWriter() override;
 
   void Write(const Record& record) override;
   void Flush() override;
   bool failed() const override;
-  // Waits until everything is in the file, and reports the first error.
+  // Waits until everything is in the file, and reports the first error and the records it cost.
   absl::Status Close();
 
  private:

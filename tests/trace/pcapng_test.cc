@@ -170,6 +170,7 @@ TEST_F(PcapngTest, WriteErrorsNameTheirCause) {
               HasSubstr("no/such: No such file or directory; name a file"));
 
   const std::unique_ptr<PcapngWriter> full = PcapngWriter::Open("/dev/full").value();
+  full->Flush();
   EXPECT_TRUE(WaitUntil([&] { return full->failed(); }));
   WriteAllTo(*full, Ioctls(3));
   EXPECT_THAT(Message(full->Close()), HasSubstr("/dev/full: No space left on device"));

@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "tools/nvtap/options.h"
+#include "trace/patient_output.h"
 
 namespace nvtap {
 namespace {
@@ -21,8 +22,9 @@ void Say(std::string_view message) {
 }
 
 absl::Status Print(std::string_view text) {
-  return WriteAll(STDOUT_FILENO, AsBytes(text)) ? absl::OkStatus()
-                                                : SystemError("cannot write to standard output");
+  static PatientOutput output(STDOUT_FILENO, "standard output");
+  if (Bytes left = AsBytes(text); output.Write(left)) return absl::OkStatus();
+  return Error("cannot write to standard output: ", WriteFailure(errno));
 }
 
 int ExitStatusOf(const absl::Status& status) {

@@ -220,16 +220,19 @@ absl::StatusOr<int> DetectLive(const DetectCommand& command, const Catalog& cata
   }
   detection.emplace(command, catalog, std::move(policy), std::move(outputs));
   if (writer != nullptr) detection->AddCopy(*writer);
+  bool started = false;
   const absl::StatusOr<CaptureResult> result = capture->Run(*detection, [&] {
+    started = true;
     detection->SayInactiveRules();
     SayCapturing(options, *capture);
   });
+  if (!started) return result.status();  // Unclosed, the writer leaves an old file alone.
 
   absl::Status status = result.status();
   if (writer != nullptr) status.Update(writer->Close());
-  ASSIGN_OR_RETURN(const int verdict, detection->Finish(status));
-  SayCaptured(*result);
-  return result->command_status != 0 ? result->command_status : verdict;
+  const absl::StatusOr<int> verdict = detection->Finish(status);
+  if (result.ok()) SayCaptured(*result);
+  return verdict.ok() && result->command_status != 0 ? result->command_status : verdict;
 }
 
 absl::StatusOr<int> Run(const DetectCommand& command) {

@@ -5,6 +5,7 @@
 #include "tools/nvtap/console.h"
 #include "tools/nvtap/shared_flags.h"
 #include "tools/nvtap/tables.h"
+#include "trace/patient_output.h"
 #include "trace/pcapng_writer.h"
 
 namespace nvtap {
@@ -70,14 +71,18 @@ absl::StatusOr<int> Run(const LiveCommand& command) {
     ASSIGN_OR_RETURN(analysis, Analysis::Create(catalog, output, writer.get()));
   }
   RecordSink& sink = analysis != nullptr ? static_cast<RecordSink&>(*analysis) : *writer;
-  const absl::StatusOr<CaptureResult> result =
-      capture->Run(sink, [&] { SayCapturing(options, *capture); });
+  bool started = false;
+  const absl::StatusOr<CaptureResult> result = capture->Run(sink, [&] {
+    started = true;
+    SayCapturing(options, *capture);
+  });
+  if (!started) return result.status();  // Unclosed, the writer leaves an old file alone.
 
   absl::Status status = result.status();
   if (analysis != nullptr) status.Update(analysis->Finish());
   if (writer != nullptr) status.Update(writer->Close());
+  if (result.ok()) SayCaptured(*result);
   RETURN_IF_ERROR(status);
-  SayCaptured(*result);
   return result->command_status;
 }
 
@@ -94,6 +99,7 @@ absl::StatusOr<CaptureOptions> MakeCaptureOptions(const LiveCommand& command) {
   options.driver = command.tables.driver;
   options.command_output_to_stderr = command.file == "-" || command.output.json;
   options.warn = [](const std::string& message) { Say(Cat("warning: ", message)); };
+  PatientOutput::WarnOfStalls(Say);
   if (!command.duration.empty()) {
     ASSIGN_OR_RETURN(options.duration_ns, ParseDurationNs(command.duration));
   }
