@@ -1,5 +1,6 @@
 #include "detect/yaml_value.h"
 
+#include <yaml-cpp/depthguard.h>
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
@@ -92,6 +93,9 @@ YamlValue YamlValue::Parse(std::string_view text, std::string_view file) {
       top.line_ = *line;
       top.Fail("a second YAML document begins here, but a policy is a single one");
     }
+  } catch (const YAML::DeepRecursion& error) {
+    top.line_ = error.mark.line + 1;
+    top.Fail(Cat("this is nested ", error.depth(), " deep"));
   } catch (const YAML::Exception& error) {
     top.line_ = error.mark.line + 1;
     top.Fail(Cat("this is not valid YAML: ", Printable(error.msg)));

@@ -148,6 +148,7 @@ absl::Status CallLogParser::State::Load(std::string_view line) {
   padded.assign(line).append(simdjson::SIMDJSON_PADDING, ' ');
   const simdjson::error_code error = json.parse(padded.data(), line.size(), false).get(object);
   if (error == simdjson::UTF8_ERROR) return Error("it is not UTF-8");
+  if (error == simdjson::DEPTH_ERROR) return Error("it is nested ", json.max_depth(), " deep");
   if (error != simdjson::SUCCESS) {
     return Error(!line.starts_with('{') ? "it is no JSON object"
                  : line.ends_with('}')  ? "it is not valid JSON"

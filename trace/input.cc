@@ -202,7 +202,7 @@ absl::StatusOr<Input> Input::Open(const std::string& path, std::function<void()>
   const std::string name = path == "-" ? "standard input" : path;
   ASSIGN_OR_RETURN(UniqueFd fd, OpenForReading(path, name));
   Input input = MakeInput<FileReader>(name, name, std::move(fd), std::move(on_pause));
-  for (int layer = 0; layer < kMaxLayers; ++layer) {
+  for (int layer = 0; layer <= kMaxLayers; ++layer) {
     const Bytes start = input.Peek(4);
     if (AsText(start).starts_with(kGzipMagic)) {
       input = MakeInput<GzipReader>(name, std::move(input));
@@ -211,10 +211,10 @@ absl::StatusOr<Input> Input::Open(const std::string& path, std::function<void()>
     } else if (const bool big_endian = IsUtf16(start, true); big_endian || IsUtf16(start, false)) {
       return MakeInput<Utf16Reader>(name, std::move(input), big_endian);
     } else {
-      break;
+      return input;
     }
   }
-  return input;
+  return Error(name, " is compressed more than ", kMaxLayers, " times over; unpack it first");
 }
 
 void Input::Fill(size_t size) {

@@ -33,12 +33,14 @@ size_t FindLineEnd(std::string_view text, size_t from) {
 }  // namespace
 
 std::optional<Line> LineReader::Next() {
-  while (std::optional<Line> line = TakePiece()) {
-    if (std::exchange(in_long_line_, line->too_long)) continue;
+  while (true) {
+    const bool is_rest_of_line = std::exchange(in_long_line_, false);
+    std::optional<Line> line = TakePiece();
+    if (!line) return std::nullopt;
+    if (is_rest_of_line) continue;
     line->text = Trim(line->text);
     if (!line->text.empty()) return line;
   }
-  return std::nullopt;
 }
 
 std::optional<Line> LineReader::TakePiece() {
@@ -50,11 +52,12 @@ std::optional<Line> LineReader::TakePiece() {
     if (const size_t end = FindLineEnd(text, searched); end != std::string_view::npos) {
       ++(text[end] == '\n' ? line_feeds_ : returns_);
       input_.Skip(end + 1);
-      return Line{text.substr(0, end), number};
+      return Line{text.substr(0, end), number, end > kMaxLineSize};
     }
     if (text.size() == searched || text.size() > kMaxLineSize) {
       input_.Skip(text.size());
-      return Line{text, number, text.size() > kMaxLineSize};
+      in_long_line_ = text.size() > kMaxLineSize;
+      return Line{text, number, in_long_line_};
     }
     searched = text.size();
   }

@@ -159,7 +159,9 @@ void PcapngReader::ReadPacket(uint32_t interface, Bytes data, uint32_t original_
     return PassOver(
         Cat("it has format version ", bytes[0], ", and this nvtap reads version ", kFormatVersion));
   }
-  PassOver("it is no well-formed record");
+  PassOver(bytes.size() > kMaxRecordSize
+               ? Cat("it has ", bytes.size(), " bytes, and a record at most ", kMaxRecordSize)
+               : "it is no well-formed record");
 }
 
 void PcapngReader::Deliver(const Record& record) {
