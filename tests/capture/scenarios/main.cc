@@ -1,6 +1,4 @@
-// Makes the syscalls that the capture tests look for. /dev/zero plays nvidiactl, and /dev/full
-// plays nvidia-uvm. Numbers and layouts are typed from NVIDIA's headers of 595.45.04, not from the
-// tables.
+// Makes the syscalls that the capture tests look for.
 
 #include <fcntl.h>
 #include <sched.h>
@@ -24,52 +22,11 @@
 #include <thread>
 #include <vector>
 
+#include "tests/capture/scenarios/calls.h"
+
 namespace {
 
-constexpr uint64_t kControlRequest = 0xc020462a;
-constexpr uint32_t kGetNumSubdevices = 0x800280;
-constexpr size_t kPage = 4096;
-
-struct Control {
-  uint32_t client, object, command, flags;
-  const void* params;
-  uint32_t params_size, status;
-};
-
-const char* argument = "";
-
-void Check(bool ok, const char* what) {
-  if (ok) return;
-  std::perror(what);
-  std::exit(1);
-}
-
-int Open(const char* path = "/dev/zero", int flags = O_RDWR) {
-  const int fd = open(path, flags);
-  Check(fd >= 0, path);
-  return fd;
-}
-
-void Ioctl(int fd, uint64_t request, const void* args) { syscall(SYS_ioctl, fd, request, args); }
-
-void Send(int fd, uint32_t command, const void* params, uint32_t size, uint32_t flags = 0) {
-  const Control control{1, 2, command, flags, params, size, 0};
-  Ioctl(fd, kControlRequest, &control);
-}
-
-// hClient tells the calls apart.
-void Numbered(int fd, uint32_t number, uint64_t request = kControlRequest) {
-  const uint32_t count = 7;
-  const Control control{number, 2, kGetNumSubdevices, 0, &count, sizeof count, 0};
-  Ioctl(fd, request, &control);
-}
-
-char* Map(size_t size, int fd = -1, void* at = nullptr, int flags = 0) {
-  void* address = mmap(at, size, PROT_READ | PROT_WRITE,
-                       flags | MAP_PRIVATE | (fd < 0 ? MAP_ANONYMOUS : 0), fd, 0);
-  Check(address != MAP_FAILED, "mmap");
-  return static_cast<char*>(address);
-}
+using namespace nvtap::scenario;
 
 void RunOn(int nth_cpu) {
   static const cpu_set_t allowed = [] {
@@ -84,10 +41,6 @@ void RunOn(int nth_cpu) {
     CPU_SET(cpu, &one);
     sched_setaffinity(0, sizeof one, &one);
   }
-}
-
-void WaitForFile(const char* path) {
-  for (int tries = 0; tries < 100'000 && access(path, F_OK) != 0; ++tries) usleep(1000);
 }
 
 void One() { Numbered(Open(), 1); }
@@ -322,28 +275,21 @@ void Hang() {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const std::pair<std::string_view, void (*)()> scenarios[] = {
-      {"one", One},
-      {"odd-requests", OddRequests},
-      {"true-inodes", TrueInodes},
-      {"payloads", Payloads},
-      {"unreadable", Unreadable},
-      {"nested-pointers", NestedPointers},
-      {"workload-data", WorkloadData},
-      {"identity", Identity},
-      {"reused-addresses", ReusedAddresses},
-      {"maps", Maps},
-      {"compat", Compat},
-      {"relay", Relay},
-      {"overflow", Overflow},
-      {"holder", Holder},
-      {"mixed", Mixed},
-      {"hang", Hang}};
-  if (argc > 2) argument = argv[2];
-  for (const auto& [name, run] : scenarios) {
-    if (argc < 2 || name != argv[1]) continue;
-    run();
-    return 0;
-  }
-  return 2;
+  const Scenario scenarios[] = {{"one", One},
+                                {"odd-requests", OddRequests},
+                                {"true-inodes", TrueInodes},
+                                {"payloads", Payloads},
+                                {"unreadable", Unreadable},
+                                {"nested-pointers", NestedPointers},
+                                {"workload-data", WorkloadData},
+                                {"identity", Identity},
+                                {"reused-addresses", ReusedAddresses},
+                                {"maps", Maps},
+                                {"compat", Compat},
+                                {"relay", Relay},
+                                {"overflow", Overflow},
+                                {"holder", Holder},
+                                {"mixed", Mixed},
+                                {"hang", Hang}};
+  return RunScenario(scenarios, argc, argv);
 }

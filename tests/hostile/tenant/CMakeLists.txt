@@ -1,0 +1,1 @@
+nvtap_scenarios(nvtap-tenant)
