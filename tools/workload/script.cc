@@ -26,6 +26,7 @@ constexpr Syntax kSyntax[] = {
     {Action::kFree, "free", "[:N]", "free the newest allocation, or allocation N"},
     {Action::kMemInfo, "meminfo", "", "print the free device memory"},
     {Action::kPrefetch, "prefetch", ":PLACE", "move the newest managed allocation"},
+    {Action::kTouch, "touch", "", "write to each of its pages from the CPU, then from the GPU"},
     {Action::kReadMostly, "read-mostly", "", "advise that it is mostly read"},
     {Action::kPrefer, "prefer", ":PLACE", "advise its preferred location"},
     {Action::kAccessedBy, "accessed-by", ":PLACE", "advise who accesses it"},

@@ -22,6 +22,7 @@ enum class Action : uint8_t {
   kFree,
   kMemInfo,
   kPrefetch,
+  kTouch,
   kReadMostly,
   kPrefer,
   kAccessedBy,

@@ -21,6 +21,21 @@ constexpr char kModuleText[] = R"(.version 7.0
 .visible .entry nothing() { ret; }
 )";
 
+// Block N writes to page N.
+constexpr char kTouchText[] = R"(.version 7.0
+.target sm_75
+.address_size 64
+.visible .entry touch(.param .u64 start) {
+  .reg .u32 %page;
+  .reg .u64 %at;
+  ld.param.u64 %at, [start];
+  mov.u32 %page, %ctaid.x;
+  mad.wide.u32 %at, %page, 4096, %at;
+  st.u32 [%at], %page;
+  ret;
+}
+)";
+
 // CUmem_advise.
 constexpr int kSetReadMostly = 1;
 constexpr int kSetPreferredLocation = 3;
@@ -96,6 +111,19 @@ absl::Status CopyBothWays(size_t size) {
   RETURN_IF_ERROR(cuda::kMemcpyHtoD(device, host.data(), size));
   RETURN_IF_ERROR(cuda::kMemcpyDtoH(host.data(), device, size));
   return cuda::kMemFree(device);
+}
+
+absl::Status TouchFromBothSides(cuda::Pointer start, size_t size) {
+  std::memset(reinterpret_cast<void*>(start), 1, size);
+  cuda::Handle module = nullptr;
+  cuda::Handle kernel = nullptr;
+  void* arguments[] = {&start};
+  RETURN_IF_ERROR(cuda::kModuleLoadData(&module, kTouchText));
+  RETURN_IF_ERROR(cuda::kModuleGetFunction(&kernel, module, "touch"));
+  RETURN_IF_ERROR(
+      cuda::kLaunchKernel(kernel, size / 4096, 1, 1, 1, 1, 1, 0, nullptr, arguments, nullptr));
+  RETURN_IF_ERROR(cuda::kCtxSynchronize());
+  return cuda::kModuleUnload(module);
 }
 
 // Contexts and allocations are each numbered from 0 in the order in which they were made.
@@ -316,6 +344,10 @@ absl::Status Workload::Steer(Action action, int place) {
     return Error(ActionName(action), " needs a managed step first");
   }
   const auto& [index, allocation] = *newest;
+  if (action == Action::kTouch) {
+    RETURN_IF_ERROR(TouchFromBothSides(allocation.pointer, allocation.size));
+    return Describe("touch", index, allocation).Print();
+  }
   if (action == Action::kPrefetch) {
     RETURN_IF_ERROR(cuda::kMemPrefetchAsync(allocation.pointer, allocation.size, place, nullptr));
     RETURN_IF_ERROR(cuda::kCtxSynchronize());
