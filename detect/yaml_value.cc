@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "absl/time/time.h"
+#include "base/typed_text.h"
 
 namespace nvtap::detect {
 namespace {
@@ -83,12 +84,13 @@ struct YamlValue::File {
   size_t values = 0;
 };
 
-YamlValue YamlValue::Parse(std::string_view text, std::string_view file) {
+YamlValue YamlValue::Parse(std::string_view saved, std::string_view file) {
+  const std::string text = WithPlainBlanks(saved);
   YamlValue top;
   top.file_ = std::make_shared<File>(File{Printable(file)});
   top.node_ = std::make_shared<YAML::Node>();
   try {
-    top.node_ = std::make_shared<YAML::Node>(YAML::Load(std::string(text)));
+    top.node_ = std::make_shared<YAML::Node>(YAML::Load(text));
     if (const std::optional<int> line = FindSecondDocument(text)) {
       top.line_ = *line;
       top.Fail("a second YAML document begins here, but a policy is a single one");

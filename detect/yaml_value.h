@@ -23,7 +23,7 @@ class YamlValue {
  public:
   using Words = std::vector<std::string_view>;
 
-  static YamlValue Parse(std::string_view text, std::string_view file);
+  static YamlValue Parse(std::string_view saved, std::string_view file);
 
   absl::Status status() const;
   void Fail(std::string_view problem) const;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/byte_order_mark.h"
+#include "base/typed_text.h"
 #include "ioctl-defs/table_set.h"
 #include "ioctl-defs/version.h"
 
@@ -47,8 +47,9 @@ absl::Status ParseLine(std::string_view line, Advisories& advisories) {
 
 }  // namespace
 
-absl::StatusOr<Advisories> ParseAdvisories(std::string_view text) {
-  text = WithoutByteOrderMark(text);
+absl::StatusOr<Advisories> ParseAdvisories(std::string_view saved) {
+  const std::string plain = WithPlainBlanks(saved);
+  std::string_view text = plain;
   Advisories advisories;
   for (int number = 1; !text.empty(); ++number) {
     std::string_view line = TakeUntil(text, '\n');

@@ -28,7 +28,7 @@ struct Advisories {
 };
 
 // Errors name the line.
-absl::StatusOr<Advisories> ParseAdvisories(std::string_view text);
+absl::StatusOr<Advisories> ParseAdvisories(std::string_view saved);
 
 struct Exposure {
   enum class Kind : uint8_t {

@@ -44,7 +44,8 @@ TEST(PolicyTest, VersionOneKeepsItsMeaning) {
 TEST(PolicyTest, ReadsFilesAsPeopleSaveThem) {
   for (const std::string_view text :
        {"fold: 2s", "\uFEFFfold: 2s\r\nprofiles:\r\n", "---\nfold: '2s'  # x\n---\n",
-        R"({"fold": "2s"})", "<<: {fold: 9s}\nfold: 2s\n"}) {
+        R"({"fold": "2s"})", "<<: {fold: 9s}\nfold: 2s\n", "# x\rversion: 1\rfold: 2s\r",
+        "deny:\n\u00a0\u00a0kernels: x\nfold:\u00a02s\u00a0"}) {
     EXPECT_EQ(PolicyOf(text)->fold_ns, 2'000'000'000U) << text;
   }
   EXPECT_EQ(ErrorOf("# Nothing yet.\n"), "");
@@ -62,6 +63,7 @@ TEST(PolicyTest, ErrorsNameFileLineAndKey) {
        "3: profiles[0].match.imag: unknown key; did you mean image?"},
       {"profiles:\n- name: a", "2: profiles[0]: a profile needs \"match\""},
       {"profiles:\n- {name: a, match: {pod: []}}", "2: profiles[0].match.pod: the list is empty"},
+      {"version: 1\r\rfld: 1s", "3: fld: unknown key"},
       {"fold: 10", "1: fold: expected a time such as"},
       {"fold:", "1: fold: the value is missing"},
       {"fold: 1s\nfold: 2s", "2: fold: this key is already on line 1"},
