@@ -20,7 +20,7 @@ struct ProcessEntry {
   uint64_t start_ticks = 0;
   size_t pid_depth = 0;  // 1 in the PID namespace of this /proc.
   bool is_init = false;
-  std::string pid_namespace;
+  std::string pid_namespace;  // Both are empty without the privilege to read them.
   std::string mount_namespace;
   CgroupPaths cgroups;
 };
@@ -70,7 +70,7 @@ class ProcessTable {
       const ProcessEntry* parent =
           process.is_init && process.pid_depth > 1 ? Find(process.parent) : nullptr;
       if (parent != nullptr && parent->cgroups != process.cgroups &&
-          parent->mount_namespace != process.mount_namespace) {
+          (parent->mount_namespace != process.mount_namespace || process.mount_namespace.empty())) {
         inits_.push_back(&process);
       }
     }
@@ -86,7 +86,8 @@ class ProcessTable {
   std::optional<Container> Identify(const ProcessEntry& process) const {
     ProcessPlace place{process.cgroups};
     for (const ProcessEntry* init : inits_) {
-      if (init->pid_namespace == process.pid_namespace ||
+      if (init == &process ||
+          (!init->pid_namespace.empty() && init->pid_namespace == process.pid_namespace) ||
           (process.pid_depth > init->pid_depth && process.cgroups.IsWithin(init->cgroups.main()))) {
         place.init = init->cgroups;
         break;

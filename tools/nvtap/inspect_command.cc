@@ -2,6 +2,7 @@
 
 #include "host/bounded_child.h"
 #include "host/container_audit.h"
+#include "host/container_id.h"
 #include "host/embedded.h"
 #include "tools/nvtap/console.h"
 #include "tools/nvtap/inspect_report.h"
@@ -90,7 +91,12 @@ class Inspection {
     if (!host_.root().Stat(Cat("/proc/", pid))) return absl::OkStatus();  // It has ended.
     const Judgement judgement{Verdict::kUnknown, Message(packed.status()),
                               "run nvtap as root; look for a hung process or file system there"};
-    return Show(Pack({.node = node_, .pid = pid, .checks = {{"inspection", judgement}}}));
+    // Its cgroup, which it cannot make hang, still says which container it is.
+    const CgroupPaths cgroups =
+        ParseCgroupPaths(host_.root().Read(Cat("/proc/", pid, "/cgroup")).value_or(""));
+    GpuAccess unread;
+    unread.container = IdentifyContainer({cgroups, cgroups}, {});
+    return Show(Pack({node_, pid, &unread, nullptr, {{"inspection", judgement}}}));
   }
 
   // A line with a digit for each verdict, and then the output.

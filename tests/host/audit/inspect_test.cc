@@ -25,6 +25,11 @@ const ContainerSpec::Node kControl = {"/dev/nvidiactl", 195, 255};
 const std::string kUuid = "GPU-6e767461-702d-7374-616e-64696e00000";
 // NOLINTEND(bugprone-throwing-static-initialization)
 
+// Puts a file system that never answers on /dev.
+constexpr char kHangDev[] =
+    "exec 3<>/fuse && mount -ni -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 "
+    "none /dev && echo ready && exec sleep 600";
+
 struct Inspected {
   Inspected(const TestNode& node, const Command& arguments, const Command& wrapper = {})
       : outcome(RunCommand(node.Enter() + wrapper +
@@ -155,25 +160,73 @@ TEST(Inspect, PassesASoundContainer) {
   EXPECT_EQ(Inspected(node, {"99999999"}).outcome.status, 2);
 }
 
+// In a PID namespace, so that it sees no other test's containers. They are started, then
+// `meanwhile` runs with $1 and so on as their processes.
+Outcome AuditNodeWith(const TestNode& node, const std::vector<const TestContainer*>& containers,
+                      const std::string& meanwhile, const Command& nvtap) {
+  std::string script =
+      "mkdir /run/d; mount --rbind /proc/driver /run/d; mount -t proc proc /proc; "
+      "mount --rbind /run/d /proc/driver; pids=; ";
+  for (const TestContainer* container : containers) {
+    script +=
+        Cat("/usr/sbin/runc run -d --no-new-keyring --pid-file /run/pid -b ", container->bundle(),
+            " ", container->id(), " >/dev/null; pids=\"$pids $(cat /run/pid)\"; ");
+  }
+  script += Cat("meanwhile() {\n", meanwhile, "\n}; meanwhile $pids; \"$@\"");
+  return RunCommand(node.Enter() +
+                    Command{"unshare", "--mount", "--pid", "--fork", "sh", "-ec", script, "sh"} +
+                    nvtap);
+}
+
 TEST(Inspect, AuditsAWholeNode) {
   const TestNode node(Cgroups::kV2, {"--gpus", "2"}, DebianLibcudaVersion());
   const TestContainer container(node, WithGpu1()), bystander(node, {.command = kSleep});
   const ScratchDir scratch;
-  // In a PID namespace, so that it sees no other test's containers.
-  const std::string script =
-      Cat("mkdir /run/d; mount --rbind /proc/driver /run/d; mount -t proc proc /proc; ",
-          "mount --rbind /run/d /proc/driver", "; for b in ", container.bundle(), " ",
-          bystander.bundle(),
-          "; do /usr/sbin/runc run -d --no-new-keyring -b $b $(basename $b) >/dev/null || exit 9; "
-          "done; ",
-          BuildPath("bin/nvtap"), " inspect --advisories ",
-          scratch.Write("list", "checked today\ndriver 7 2026-01 high 535.999 CVE-7"));
-  const Outcome outcome = RunCommand(
-      node.Enter() + Command{"unshare", "--mount", "--pid", "--fork", "sh", "-c", script});
+  const std::string list =
+      scratch.Write("list", "checked today\rdriver\u00a07 2026-01 high 535.999 CVE-7");
+  const Outcome outcome = AuditNodeWith(node, {&container, &bystander}, "true",
+                                        {BuildPath("bin/nvtap"), "inspect", "--advisories", list});
   EXPECT_EQ(outcome.status, 1) << outcome;
   EXPECT_THAT(outcome.out, ContainsRegex("fail +driver-version .*CVE-7.*\n +remedy: upgrade to"));
   EXPECT_THAT(outcome.out, ContainsRegex("nvidia1 +" + kUuid + "1 .* yes +\\? +yes +yes +no\n"));
   EXPECT_THAT(outcome.out, HasSubstr("1 container(s) without GPUs"));
+}
+
+TEST(Inspect, AContainerThatCannotBeReadIsUnknownAndHidesNoOther) {
+  const TestNode node(Cgroups::kV2, {"--gpus", "2"});
+  ContainerSpec spec = WithGpu1();
+  const TestContainer sound(node, spec);
+  spec.mounts = {{"/dev/fuse", "/fuse"}};
+  const TestContainer silent(node, spec);
+  const std::string hang =
+      Cat("until [ $(cat /proc/$1/comm) = sleep ]; do sleep 0.05; done; nsenter --mount --target "
+          "$1 sh -c '",
+          kHangDev, "' >/run/said &\nuntil [ -s /run/said ]; do sleep 0.05; done");
+  const Outcome outcome =
+      AuditNodeWith(node, {&silent, &sound}, hang,
+                    {BuildPath("bin/nvtap"), "inspect", "--json", "--timeout", "8"});
+  const std::vector<Json> lines = JsonLines(outcome.out);
+  const std::vector<Json> unread = Where(lines, "check", "inspection");
+  ASSERT_THAT(Column(unread, "verdict"), ElementsAre("unknown")) << outcome;
+  EXPECT_THAT(unread[0]["reason"], HasSubstr("no answer within 8 s"));
+  EXPECT_EQ(unread[0]["container.id"], silent.id());
+  EXPECT_THAT(Column(Where(Where(lines, "check", "isolation"), "verdict", "pass"), "container.id"),
+              ElementsAre(sound.id()));
+}
+
+TEST(Inspect, WithoutPrivilegesPassesNoContainer) {
+  const TestNode node(Cgroups::kV2, {"--gpus", "2"});
+  const TestContainer container(node, WithGpu1());
+  // The build folder may be closed to others.
+  const Outcome outcome =
+      AuditNodeWith(node, {&container}, Cat("cp ", BuildPath("bin/nvtap"), " /run/nvtap"),
+                    {"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "/run/nvtap",
+                     "inspect", "--json"});
+  const std::vector<Json> checks =
+      Where(Where(JsonLines(outcome.out), "type", "check"), "container.id", container.id());
+  ASSERT_THAT(Column(checks, "verdict"), ElementsAre("unknown")) << outcome.out << outcome;
+  EXPECT_THAT(checks[0]["reason"], HasSubstr("Permission denied"));
+  EXPECT_THAT(checks[0]["remedy"], HasSubstr("as root"));
 }
 
 TEST(Inspect, FailsABadlyConfiguredContainer) {
@@ -336,10 +389,7 @@ TEST(Inspect, GivesUpOnAFileSystemThatNeverAnswers) {
   const TestNode node;
   TestContainer container(node, {.command = kSleep, .mounts = {{"/dev/fuse", "/fuse"}}});
   container.Start();
-  const char* script =
-      "exec 3<>/fuse && mount -ni -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 "
-      "none /dev && echo ready && exec sleep 600";
-  Child silent({"nsenter", "--mount", "--target", Cat(container.init_pid()), "sh", "-c", script});
+  Child silent({"nsenter", "--mount", "--target", Cat(container.init_pid()), "sh", "-c", kHangDev});
   ASSERT_TRUE(WaitUntil([&] { return !(silent.out() + silent.err()).empty(); }));
   ASSERT_EQ(silent.out(), "ready\n") << silent.err();
   const Inspected inspected(node, {Cat(container.init_pid()), "--timeout", "2"});
