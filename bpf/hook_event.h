@@ -49,7 +49,7 @@ struct HookFile {
 };
 
 enum {
-  kHookBegins = 1 << 0,
+  kHookBegins = 1 << 0,  // It has only `folder` and `root`. The process and its exec follow.
   kHookStartsInRootfs = 1 << 1,
   kHookBinds = 1 << 2,
   kHookNvidiaDevice = 1 << 3,

@@ -36,6 +36,11 @@ static __always_inline struct HookThread* FindHook(struct task_struct* task) {
   return bpf_task_storage_get(&hook_threads, task, 0, 0);
 }
 
+__noinline __u64 CurrentHookRun(void) {
+  const struct HookThread* hook = FindHook(bpf_get_current_task_btf());
+  return hook ? hook->run.id : 0;
+}
+
 static __always_inline struct HookThread* AddHook(struct task_struct* task) {
   struct HookThread* hook =
       bpf_task_storage_get(&hook_threads, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
@@ -123,26 +128,30 @@ static __always_inline __u32 ToolOfExec(ProbedTask task, __u64 binprm) {
 }
 
 // runc starts a createContainer hook in the rootfs. Other hooks start in the bundle.
-static __always_inline void DescribeStart(struct HookEvent* event, ProbedTask task) {
+__noinline int ReportHookStart(void) {
+  ProbedTask task = (ProbedTask)bpf_get_current_task();
+  struct HookEvent* event = StartHookEvent(kEventHookExec, 0);
+  if (!event) return 0;
   ProbedTask parent = BPF_CORE_READ(task, real_parent);
   struct fs_struct___hook* folders = (void*)BPF_CORE_READ(task, fs);
-  __u32 comm = 0;
+  __u64 comm = 0;
   bpf_core_read(&comm, sizeof comm, &parent->comm);
   event->flags = kHookBegins;
-  if (comm == __builtin_bswap32(0x72756e63) && IsMakingContainer((__u64)parent)) {  // "runc"
+  // "runc:[2:INIT]". runc itself may have mounts and cgroups of its own too, as a service does.
+  if (comm == __builtin_bswap64(0x72756e633a5b323a) && IsMakingContainer((__u64)parent)) {
     event->flags |= kHookStartsInRootfs;
   }
   DescribeHookFile(&event->names, &event->folder,
                    (__u64)MountAround(BPF_CORE_READ(folders, pwd.mnt)),
                    (__u64)BPF_CORE_READ(folders, pwd.dentry));
+  return SendHookEvent(event);
 }
 
-__noinline int ReportHookExec(__u32 begins) {
+__noinline int ReportHookExec(void) {
   ProbedTask task = (ProbedTask)bpf_get_current_task();
   struct HookEvent* event = StartHookEvent(kEventHookExec, 0);
   if (!event) return 0;
   DescribeOpenFile(event, (__u64)BPF_CORE_READ(task, mm, exe_file));
-  if (begins) DescribeStart(event, task);
   event->parent_pid = ProbedProcessId((__u64)BPF_CORE_READ(task, real_parent));
   event->arguments.start = event->names.used;
   AddArguments(&event->names, task);
@@ -151,25 +160,42 @@ __noinline int ReportHookExec(__u32 begins) {
   return SendHookEvent(event);
 }
 
-__noinline int NoteHookExec(__u64 binprm) {
+enum { kExecOfNoHook, kExecOfHook, kExecOfRealRuntime };
+
+__noinline int FollowExec(__u64 binprm) {
   struct task_struct* task = bpf_get_current_task_btf();
   const __u32 tool = ToolOfExec((ProbedTask)bpf_get_current_task(), binprm);
   struct HookThread* hook = FindHook(task);
-  if (!hook && tool == kToolCount) return 0;
+  if (!hook && tool == kToolCount) return kExecOfNoHook;
+  if (hook && hook->run.tool != kToolRuntime) return kExecOfHook;
   const __u32 pid = ProcessId(task);
-  if (hook) {
-    // From here on it is the real runtime, whose descendants include the workload.
-    const bool hands_over =
-        hook->run.tool == kToolRuntime && hook->run.pid == pid && tool == kToolCount;
-    ReportHookExec(false);
-    if (hands_over) bpf_task_storage_delete(&hook_threads, task);
-  } else {
-    hook = IsSelected(task, pid) ? AddHook(task) : NULL;
-    if (!hook) return 0;
-    hook->run = (struct HookRun){__sync_fetch_and_add(&last_hook_run, 1) + 1, pid, tool};
-    ReportHookExec(true);
-  }
-  return 0;
+  if (hook && tool == kToolCount) return hook->run.pid == pid ? kExecOfRealRuntime : kExecOfHook;
+  // Below the runtime a program begins a run of its own: the GPU Operator's wrapper script forks
+  // nvidia-container-runtime.real, and it is that child which becomes runc.
+  hook = IsSelected(task, pid) ? AddHook(task) : NULL;
+  if (!hook) return kExecOfNoHook;
+  hook->run = (struct HookRun){__sync_fetch_and_add(&last_hook_run, 1) + 1, pid, tool};
+  ReportHookStart();
+  return kExecOfHook;
+}
+
+// AnnounceProcess is called from inlined code alone, since it needs nearly all of Linux 6.1's
+// stack.
+static __always_inline void NoteHookExec(__u64 binprm) {
+  const int kind = FollowExec(binprm);
+  if (kind == kExecOfNoHook) return;
+  AnnounceProcess();
+  ReportHookExec();
+  // The real runtime's descendants include the workload.
+  if (kind == kExecOfRealRuntime)
+    bpf_task_storage_delete(&hook_threads, bpf_get_current_task_btf());
+}
+
+// For a child that was forked and has run no program of its own.
+static __always_inline bool AnnounceIfHook(struct task_struct* task) {
+  if (!FindHook(task)) return false;
+  AnnounceProcess();
+  return true;
 }
 
 static __always_inline void NoteHookFork(struct task_struct* parent, struct task_struct* child) {
@@ -191,14 +217,14 @@ __noinline int ReportHookFile(__u32 kind, __s64 fd, __u64 path, __u64 flags) {
 }
 
 static __always_inline void NoteHookOpen(const struct Call* call, __s64 ret) {
-  if (FindHook(call->task))
+  if (AnnounceIfHook(call->task))
     ReportHookFile(kEventHookOpen, ret, PathArgument(call), OpenFlags(call));
 }
 
 static __always_inline void NoteHookMap(const struct Call* call, __s64 ret) {
   enum { kProtectionExec = 4 };
   if ((ARGUMENT(call, 2) & kProtectionExec) && !(ARGUMENT(call, 3) & kMapAnonymous) && ret >= 0 &&
-      FindHook(call->task)) {
+      AnnounceIfHook(call->task)) {
     ReportHookFile(kEventHookMap, (__u32)ARGUMENT(call, 4), 0, 0);
   }
 }
@@ -267,6 +293,7 @@ __noinline int ReportMknod(__u64 path, __u32 mode, __u32 number, __s64 ret) {
 }
 
 static __always_inline void ExitMountOrMknod(const struct Call* call, __s64 ret) {
+  AnnounceIfHook(call->task);
   const bool is_at = call->syscall.form == kFormAt;
   const __u64 first = ARGUMENT(call, 0);
   const __u64 second = ARGUMENT(call, 1);

@@ -38,6 +38,7 @@ struct ProcessEvent {
       head;  // With kEventFound if it ran before the capture; it then has no arguments.
   struct EventTask task;
   __u64 exec_id;
+  __u64 hook_run;  // HookRun::id; 0 for a process that is no toolkit program's.
   __u64 start_ns;  // Since boot, as is init_start_ns.
   __u64 init_start_ns;
   __u64 exe_change_ns;  // Since the epoch.

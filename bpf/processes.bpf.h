@@ -97,6 +97,10 @@ struct task_struct___who {
 typedef struct task_struct___who* ProbedTask;
 
 enum { kMaxCgroupNames = 16, kMaxPidLevels = 4, kMaxExeSteps = 128 };
+// Among the kProcess flags. Readers keep a process that they were told of until it exits.
+enum { kProcessAnnounced = 1 << 16 };
+
+__noinline __u64 CurrentHookRun(void);
 
 // What was last said of a process, kept with its first thread.
 struct Announcement {
@@ -342,7 +346,11 @@ __noinline int SendProcess(__u64 task_address, __u32 flags) {
   if (!event) return 0;
   __builtin_memset(event, 0, __builtin_offsetof(struct ProcessEvent, texts));
   DescribeProcess(event, task_address);
-  if (!(flags & kEventFound)) AddArguments(event, (ProbedTask)task_address);
+  if (!(flags & kEventFound)) {
+    AddArguments(event, (ProbedTask)task_address);
+    event->hook_run = CurrentHookRun();
+    AddProcessFlags(event->task.pid, kProcessAnnounced);
+  }
   event->text_ends[kTextArguments] = event->used;
   event->head = (struct EventHead){.time_ns = bpf_ktime_get_ns(),
                                    .tid = event->task.pid,

@@ -68,7 +68,7 @@ int nvtap_task_end(__u64* arguments) {
   if (flags == 0 || bpf_map_delete_elem(&processes, &pid) != 0) return 0;
   const int group_status = task->signal->group_exit_code;
   const int own_status = task->exit_code;
-  if (flags & kProcessUsedGpu) {
+  if (flags & (kProcessUsedGpu | kProcessAnnounced)) {
     ReportProcess(task, pid, kEventExit, group_status != 0 ? group_status : own_status);
   }
   return 0;

@@ -57,13 +57,22 @@ struct KnownContainer {
   uint64_t init_start_ns = 0;
   std::vector<uint32_t> init_pids;  // One of them may be its number in the host's /proc.
   Stage stage = kEngineFiles;
+  // kInside while only its hooks have run: its init still sees the host's /dev.
+  Stage last_stage = kComplete;
   std::future<Container> reading;
   bool written = false;
+  std::vector<Device> opened;
+};
+
+struct KnownProcess {
+  size_t digest = 0;         // Of the last fact.
+  std::string container_id;  // Empty for a hook, too.
 };
 
 class Attributor : public Extension {
  public:
-  explicit Attributor(Host host) : host_(std::make_shared<const Host>(std::move(host))) {}
+  Attributor(Host host, std::shared_ptr<const HostHooks> host_hooks)
+      : host_(std::make_shared<const Host>(std::move(host))), host_hooks_(std::move(host_hooks)) {}
 
   absl::Status Start(const ExtensionContext& context) override {
     records_ = &context.records;
@@ -75,10 +84,11 @@ class Attributor : public Extension {
 
   void Take(const EventHead& head, Bytes event) override {
     if (head.kind == kEventProcess) TakeProcess(LoadProcessEvent(event));
-    if (head.kind == kEventExit) last_written_.erase(head.tid);
+    if (head.kind == kEventExit) processes_.erase(head.tid);
     // A first open gives a GPU its UUID, and one follows each reload of the driver or change to
     // MIG.
     if (head.kind == kEventOpen) gpus_may_have_changed_ = true;
+    if (head.kind == kEventOpen && head.phase == kPhaseWhole) TakeOpen(Load<Event>(event.data()));
   }
 
   void Tick(uint64_t now_ns) override {
@@ -125,19 +135,43 @@ class Attributor : public Extension {
 
   void TakeProcess(const ProcessEvent& event) {
     const ProcessPlace place = PlaceOf(event);
+    std::optional<Container> identified = IdentifyContainer(place, observer_);
+    // A Slurm job has the host's root folder too, and its user names its programs.
+    const bool is_hook =
+        host_hooks_->contains(event.hook_run) && !(identified && identified->engine == "slurm");
+    // Any user can write a bundle.
+    if (is_hook && event.euid == 0 && !host_hooks_->at(event.hook_run).empty()) {
+      const CgroupPaths named{host_hooks_->at(event.hook_run)};
+      identified = IdentifyContainer({named, named}, observer_);
+    }
     const Container* container = nullptr;
-    if (std::optional<Container> identified = IdentifyContainer(place, observer_)) {
-      container = &Know(*std::move(identified), event, place).container;
+    if (identified) {
+      container = is_hook ? &KnowUnstarted(*std::move(identified), event.head.time_ns).container
+                          : &Know(*std::move(identified), event, place).container;
     }
     const std::string script = Script(event);
     // Racing threads each send one, and a process that was found sends one at its next call.
     const std::string identity =
         Cat(event.start_ns, " ", event.exec_id, " ", place.cgroups.main(), " ", script);
-    if (last_written_.size() == kMaxProcesses) last_written_.clear();
+    if (processes_.size() == kMaxProcesses) processes_.clear();
+    KnownProcess& process = processes_[event.task.pid];
     const size_t digest = std::hash<std::string>()(identity);
-    if (std::exchange(last_written_[event.task.pid], digest) == digest) return;
-    records_->WriteFact(ProcessFact(event, script, container), event.head.time_ns, event.task,
-                        event.task.pid, event.head.flags);
+    if (std::exchange(process.digest, digest) == digest) return;
+    process.container_id = container != nullptr && !is_hook ? container->id : "";
+    records_->WriteFact(ProcessFact(event, script, container, is_hook), event.head.time_ns,
+                        event.task, event.task.pid, event.head.flags);
+  }
+
+  void TakeOpen(const Event& open) {
+    const Device device{Node{open.device.node}, open.device.minor};
+    const auto process = processes_.find(open.task.pid);
+    if (device.node == Node::kUnknown || process == processes_.end()) return;
+    const auto known = by_id_.find(process->second.container_id);
+    if (known == by_id_.end() || std::ranges::count(known->second->opened, device) != 0) return;
+    known->second->opened.push_back(device);
+    if ((open.head.flags & kEventFound) != 0) return;
+    records_->WriteFact(FirstOpenFact(device, gpus_), open.head.time_ns, open.task, open.head.tid,
+                        open.head.flags & kEventStandIn);
   }
 
   std::string Script(const ProcessEvent& event) {
@@ -169,6 +203,9 @@ class Attributor : public Extension {
     // An init from outside is that of a pod's shared PID namespace.
     const bool has_init = place.init && place.init->IsWithin(container.cgroup);
     auto found = by_id_.find(container.id);
+    if (found != by_id_.end() && found->second->last_stage != kComplete) {
+      Forget(std::exchange(found, by_id_.end())->second);
+    }
     if (found != by_id_.end() && found->second->container.cgroup != container.cgroup) {
       container.id = container.cgroup;  // Two cgroups have the same name.
       found = by_id_.find(container.id);
@@ -179,36 +216,46 @@ class Attributor : public Extension {
       if (!has_init || known->init_start_ns == event.init_start_ns) return *known;
       Forget(known);  // It has been restarted.
     }
-    if (containers_.size() == kMaxContainers) Forget(containers_.begin());
-
-    KnownContainer& known = containers_.emplace_back(KnownContainer{std::move(container)});
-    by_id_[known.container.id] = std::prev(containers_.end());
-    ++incomplete_;
+    KnownContainer known{std::move(container)};
     if (has_init) {
       known.container.start_ns = BootEpochNs() + event.init_start_ns;
       known.init_start_ns = event.init_start_ns;
       known.init_pids = PidsOf(event.init_pid, event.init_host_pid);
     }
+    return Add(std::move(known), event.head.time_ns);
+  }
+
+  KnownContainer& KnowUnstarted(Container container, uint64_t time_ns) {
+    const auto found = by_id_.find(container.id);
+    if (found != by_id_.end()) return *found->second;
+    return Add({.container = std::move(container), .last_stage = kInside}, time_ns);
+  }
+
+  KnownContainer& Add(KnownContainer added, uint64_t time_ns) {
+    if (containers_.size() == kMaxContainers) Forget(containers_.begin());
+    KnownContainer& known = containers_.emplace_back(std::move(added));
+    by_id_[known.container.id] = std::prev(containers_.end());
+    ++incomplete_;
     Advance(known, [this](const auto& reading) { return budget_.Wait(reading); });
-    Write(known, event.head.time_ns);
+    Write(known, time_ns);
     return known;
   }
 
   void Forget(Place known) {
-    incomplete_ -= known->stage != kComplete ? 1 : 0;
+    incomplete_ -= known->stage != known->last_stage ? 1 : 0;
     by_id_.erase(known->container.id);
     containers_.erase(known);
   }
 
   template <typename Wait>
   void Advance(KnownContainer& known, const Wait& wait) {
-    while (known.stage != kComplete) {
+    while (known.stage != known.last_stage) {
       if (!known.reading.valid()) StartReading(known);
       if (!known.reading.valid() || !wait(known.reading)) return;
       known.container = known.reading.get();
       known.stage = static_cast<Stage>(known.stage + 1);
       known.written = false;
-      if (known.stage != kComplete) continue;
+      if (known.stage != known.last_stage) continue;
       known.container.config.reset();
       --incomplete_;
     }
@@ -239,6 +286,7 @@ class Attributor : public Extension {
   }
 
   const std::shared_ptr<const Host> host_;
+  const std::shared_ptr<const HostHooks> host_hooks_;
   EventRecords* records_ = nullptr;
   CgroupPaths observer_;
   WaitBudget budget_;
@@ -253,14 +301,15 @@ class Attributor : public Extension {
   size_t incomplete_ = 0;
   const std::shared_ptr<char> thread_tokens_[kComplete] = {std::make_shared<char>(),
                                                            std::make_shared<char>()};
-  std::map<uint32_t, size_t> last_written_;  // By pid.
+  std::map<uint32_t, KnownProcess> processes_;  // By pid.
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Extension>> MakeAttributor(const CaptureOptions& options) {
+absl::StatusOr<std::unique_ptr<Extension>> MakeAttributor(
+    const CaptureOptions& options, std::shared_ptr<const HostHooks> host_hooks) {
   ASSIGN_OR_RETURN(Host host, Host::Open(options.host_root));
-  return std::make_unique<Attributor>(std::move(host));
+  return std::make_unique<Attributor>(std::move(host), std::move(host_hooks));
 }
 
 }  // namespace nvtap

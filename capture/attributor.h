@@ -2,11 +2,13 @@
 #define NVTAP_CAPTURE_ATTRIBUTOR_H_
 
 #include "capture/extension.h"
+#include "capture/host_hooks.h"
 
 namespace nvtap {
 
-// Writes the facts `process`, `container` and `gpu`.
-absl::StatusOr<std::unique_ptr<Extension>> MakeAttributor(const CaptureOptions& options);
+// Writes the facts `process`, `container` and `gpu`, and the operation `device.open`.
+absl::StatusOr<std::unique_ptr<Extension>> MakeAttributor(
+    const CaptureOptions& options, std::shared_ptr<const HostHooks> host_hooks);
 
 }  // namespace nvtap
 

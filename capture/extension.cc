@@ -12,8 +12,9 @@ namespace nvtap {
 
 absl::StatusOr<Extensions> MakeExtensions(const CaptureOptions& options) {
   Extensions extensions;
-  ASSIGN_OR_RETURN(extensions.emplace_back(), MakeAttributor(options));
-  extensions.push_back(MakeHookWatch(options));
+  const auto host_hooks = std::make_shared<HostHooks>();
+  ASSIGN_OR_RETURN(extensions.emplace_back(), MakeAttributor(options, host_hooks));
+  extensions.push_back(MakeHookWatch(options, host_hooks));
   if (options.xids != "off") extensions.push_back(MakeXidWatch(options));
   if (options.modules) {
     ASSIGN_OR_RETURN(extensions.emplace_back(), MakeModuleWatch(options));

@@ -1,6 +1,7 @@
 #include "capture/hook_watch.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <sys/sysmacros.h>
 
 #include <map>
@@ -8,10 +9,9 @@
 #include "base/text.h"
 #include "bpf/hook_event.h"
 #include "bpf/nvidia_majors.h"
-#include "host/json_file.h"
+#include "host/bundle.h"
 #include "host/mounts.h"
 #include "host/patience.h"
-#include "host/root_folder.h"
 
 namespace nvtap {
 namespace {
@@ -64,23 +64,6 @@ std::string PathOf(const std::vector<Mount>& mounts, const Location& location) {
     if (const auto rest = Below(mount.root, location.path)) return Join(mount.point, *rest);
   }
   return "";
-}
-
-// Empty if the bundle names none, or names it through a link or "..".
-std::string RootfsOfBundle(const std::string& host_root, const std::string& bundle) {
-  const absl::StatusOr<RootFolder> host = RootFolder::Open(host_root.empty() ? "/" : host_root);
-  if (!host.ok()) return "";
-  const std::string named =
-      JsonValue::Parse(host->Read(bundle + "/config.json").value_or(""))["root"]["path"].Text();
-  if (named.empty()) return "";
-  const std::string whole = named[0] == '/' ? named : Cat(bundle, "/", named);
-  std::string path;
-  for (const std::string_view name : Split(whole, '/')) {
-    if (name == ".") continue;
-    path += Cat("/", name);
-    if (name == ".." || host->ReadLink(path)) return "";
-  }
-  return path;
 }
 
 std::string_view FileType(const HookFile& file) {
@@ -161,7 +144,8 @@ class HookCall {
 
 class HookWatch : public Extension {
  public:
-  explicit HookWatch(const CaptureOptions& options) : host_root_(options.host_root) {}
+  HookWatch(const CaptureOptions& options, std::shared_ptr<HostHooks> host_hooks)
+      : host_root_(options.host_root), host_hooks_(std::move(host_hooks)) {}
 
   absl::Status Start(const ExtensionContext& context) override {
     records_ = &context.records;
@@ -174,7 +158,7 @@ class HookWatch : public Extension {
     if (head.kind < kEventHookExec || head.kind > kEventMknod) return;
     const HookCall call(bytes);
     const HookEvent& event = call.event();
-    if (call.Has(kHookBegins)) BeginRun(call);
+    if (call.Has(kHookBegins)) return BeginRun(call);
     const bool path_only =
         head.kind == kEventHookMount ? !call.Has(kHookMountIsExact) : event.file.file_system == 0;
     records_->WriteFact(call.Has(kHookNvidiaDevice) ? DeviceFact(call) : HookFact(call),
@@ -187,42 +171,58 @@ class HookWatch : public Extension {
     mounts_ = ParseMounts(ReadFile(process + "/mountinfo").value_or(""));
   }
 
+  bool HasHostsRoot(const HookCall& call) const {
+    return call.LocationOf(call.event().root) == Locate(mounts_, "/");
+  }
+
   void BeginRun(const HookCall& call) {
     const HookEvent& event = call.event();
     // The wrapper's job is to write on the host, and it is given nothing of the image's.
-    if (event.run.tool == kToolRuntime || event.folder.path.whole == 0) return;
+    if (event.run.tool == kToolRuntime) return;
     // A program of the same name in a container must not make nvtap read the host's files.
-    const bool is_on_host = call.LocationOf(event.root) == Locate(mounts_, "/");
-    if (is_on_host) ReadMounts();
-    Rootfs rootfs{call.Path(event.folder.path), call.LocationOf(event.folder)};
-    if (!call.Has(kHookStartsInRootfs)) {
-      if (!is_on_host) return;
-      const std::optional<std::string> path = ReadBundle(rootfs.path);
-      if (!path || path->empty()) return;
-      rootfs = {*path, Locate(mounts_, *path)};
+    const bool is_on_host = HasHostsRoot(call);
+    if (is_on_host) {
+      ReadMounts();
+      Remember(*host_hooks_, event.run, "");
     }
-    if (rootfs_of_run_.size() >= kMaxRuns) rootfs_of_run_.erase(rootfs_of_run_.begin());
-    rootfs_of_run_[event.run.id] = std::move(rootfs);
+    if (event.folder.path.whole == 0) return;
+    const std::string folder = call.Path(event.folder.path);
+    if (call.Has(kHookStartsInRootfs)) {
+      Remember(rootfs_of_run_, event.run, Rootfs{folder, call.LocationOf(event.folder)});
+    } else if (const std::optional<Bundle> bundle = is_on_host ? Read(folder) : std::nullopt) {
+      (*host_hooks_)[event.run.id] = bundle->cgroup;
+      if (bundle->rootfs.empty()) return;
+      Remember(rootfs_of_run_, event.run, Rootfs{bundle->rootfs, Locate(mounts_, bundle->rootfs)});
+    }
+  }
+
+  template <typename Runs>
+  static void Remember(Runs& runs, const HookRun& run, typename Runs::mapped_type value) {
+    if (runs.size() >= kMaxRuns) runs.erase(runs.begin());
+    runs[run.id] = std::move(value);
   }
 
   // While one read hangs no other is begun, so a dead file system delays the capture once.
-  std::optional<std::string> ReadBundle(const std::string& bundle) {
+  std::optional<Bundle> Read(const std::string& bundle) {
     if (reading_.valid() && reading_.wait_for(kPatience.zero()) != std::future_status::ready)
       return std::nullopt;
-    reading_ = StartDetached([root = host_root_, bundle] { return RootfsOfBundle(root, bundle); });
+    reading_ = StartDetached([root = host_root_, bundle] { return Bundle::Read(root, bundle); });
     if (reading_.wait_for(kPatience) != std::future_status::ready) return std::nullopt;
     return reading_.get();
   }
 
   static uint64_t Errno(const HookEvent& event) { return event.head.ret < 0 ? -event.head.ret : 0; }
 
-  static FactBuilder DeviceFact(const HookCall& call) {
+  FactBuilder DeviceFact(const HookCall& call) const {
     const HookEvent& event = call.event();
+    // A workload can give its program any name.
+    const bool by_toolkit =
+        event.run.id != 0 && (host_hooks_->contains(event.run.id) || HasHostsRoot(call));
     FactBuilder fact(RecordType::kOperation, "device.mknod");
     fact.Text("path", call.PathOrAsked(event.file));
     AddDeviceNumber(event, fact);
     fact.Number("errno", Errno(event))
-        .Text("by", event.run.id != 0          ? "toolkit"
+        .Text("by", by_toolkit                 ? "toolkit"
                     : call.Has(kHookByRuntime) ? "runtime"
                                                : "other");
     return fact;
@@ -304,16 +304,18 @@ class HookWatch : public Extension {
   }
 
   const std::string host_root_;
+  const std::shared_ptr<HostHooks> host_hooks_;
   EventRecords* records_ = nullptr;
   std::vector<Mount> mounts_;  // The host's, when the last run began.
   std::map<uint64_t, Rootfs> rootfs_of_run_;
-  std::future<std::string> reading_;
+  std::future<Bundle> reading_;
 };
 
 }  // namespace
 
-std::unique_ptr<Extension> MakeHookWatch(const CaptureOptions& options) {
-  return std::make_unique<HookWatch>(options);
+std::unique_ptr<Extension> MakeHookWatch(const CaptureOptions& options,
+                                         std::shared_ptr<HostHooks> host_hooks) {
+  return std::make_unique<HookWatch>(options, std::move(host_hooks));
 }
 
 }  // namespace nvtap

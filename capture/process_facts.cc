@@ -109,12 +109,12 @@ std::string ScriptOf(std::string_view executable, std::string_view arguments) {
 }
 
 FactBuilder ProcessFact(const ProcessEvent& event, std::string_view script,
-                        const Container* container) {
+                        const Container* container, bool is_hook) {
   // A parent outside the namespace that numbers the process has no number there.
   const bool same_numbers = ((event.parent_pid ^ event.task.pid) & NVTAP_HOST_ID) == 0;
   FactBuilder fact(RecordType::kFact, "process");
   fact.Text("exe", ExecutableOf(event))
-      .Text("exe_origin", OriginOf(event, container))
+      .Text("exe_origin", OriginOf(event, is_hook ? nullptr : container))
       .Bool("exe_deleted", (event.exe_flags & kExeDeleted) != 0)
       .Text("script", script)
       .Number("ppid",
@@ -128,7 +128,8 @@ FactBuilder ProcessFact(const ProcessEvent& event, std::string_view script,
       .Number("pid_ns", event.pid_namespace)
       .Number("mount_ns", event.mount_namespace)
       .Text("cgroup", PlaceOf(event).cgroups.main())
-      .Text("container_id", container != nullptr ? container->id : "");
+      .Text("container_id", container != nullptr ? container->id : "")
+      .Bool("is_hook", is_hook);
   return fact;
 }
 
@@ -162,6 +163,15 @@ FactBuilder GpuFact(const Gpu& gpu) {
       .Text("model", gpu.model)
       .Text("pci_address", gpu.pci_address)
       .Texts("mig", mig);
+  return fact;
+}
+
+FactBuilder FirstOpenFact(Device device, const std::vector<Gpu>& gpus) {
+  const Gpu* gpu = device.node == Node::kGpu ? FindGpuByMinor(gpus, device.minor) : nullptr;
+  FactBuilder fact(RecordType::kOperation, "device.open");
+  fact.Text("path", DevicePath(device))
+      .Text("gpu_uuid", gpu != nullptr ? gpu->uuid : "")
+      .Text("gpu_pci", gpu != nullptr ? gpu->pci_address : "");
   return fact;
 }
 

@@ -1,13 +1,15 @@
 #ifndef NVTAP_CAPTURE_PROCESS_FACTS_H_
 #define NVTAP_CAPTURE_PROCESS_FACTS_H_
 
-// The facts `process`, `container` and `gpu`, as docs/containers.md lists their fields.
+// The facts `process`, `container` and `gpu` and the operation `device.open`, as docs/containers.md
+// lists their fields.
 
 #include <string>
 #include <string_view>
 
 #include "bpf/process_event.h"
 #include "host/container_id.h"
+#include "ioctl-defs/device.h"
 #include "trace/fact.h"
 
 namespace nvtap {
@@ -20,11 +22,12 @@ bool IsInterpreter(std::string_view executable);
 // file or a module: code on the command line is never returned.
 std::string ScriptOf(std::string_view executable, std::string_view arguments);
 
-// `container` is null outside one.
+// `container` is null outside one. For a toolkit hook it is the one being made.
 FactBuilder ProcessFact(const ProcessEvent& event, std::string_view script,
-                        const Container* container);
+                        const Container* container, bool is_hook);
 FactBuilder ContainerFact(const Container& container, bool complete);
 FactBuilder GpuFact(const Gpu& gpu);
+FactBuilder FirstOpenFact(Device device, const std::vector<Gpu>& gpus);
 
 }  // namespace nvtap
 

@@ -19,7 +19,8 @@ std::span<const std::string_view> FactValuesOf(std::string_view field) {
   static const std::vector<std::string_view> kinds =
       Split("call_site clock container gpu health libcuda process");
   static const std::vector<std::string_view> operations = Split(
-      "cuda.call device.mknod hook.exec hook.map hook.mknod hook.mount hook.open module.compile "
+      "cuda.call device.mknod device.open hook.exec hook.map hook.mknod hook.mount hook.open "
+      "module.compile "
       "module.link module.load module.unload uvm.attach uvm.cpu_fault uvm.detach uvm.fatal_fault "
       "uvm.gpu_fault uvm.migration uvm.remote_map uvm.replay uvm.thrashing uvm.throttle_end "
       "uvm.throttle_start uvm.unknown xid");

@@ -13,7 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr char kRunc[] = "/usr/sbin/runc";
 constexpr char kStandInMount[] = "/dev/.nvtap-standin";
 constexpr char kLibraries[] = "/opt/nvidia";
 
@@ -226,14 +225,15 @@ std::string TestContainer::Config() const {
 }
 
 TestContainer::~TestContainer() {
-  if (fs::exists(node_.Path(Cat("/run/runc/", spec_.id)))) {
-    RunCommand(node_.Enter() + Command{kRunc, "delete", "--force", spec_.id});
+  if (fs::exists(
+          node_.Path(Cat("/run/", fs::path(spec_.runtime).filename().string(), "/", spec_.id)))) {
+    RunCommand(node_.Enter() + Command{spec_.runtime, "delete", "--force", spec_.id});
   }
 }
 
 Command TestContainer::Run() const {
-  return {kRunc,    "run",        "--no-new-keyring",       "--bundle",
-          bundle(), "--pid-file", bundle_.Path("init.pid"), spec_.id};
+  return {spec_.runtime, "run",        "--no-new-keyring",       "--bundle",
+          bundle(),      "--pid-file", bundle_.Path("init.pid"), spec_.id};
 }
 
 Child& TestContainer::Start() {
@@ -251,11 +251,20 @@ Child& TestContainer::Start() {
 }
 
 Command TestContainer::Exec(const Command& command) const {
-  return Command{kRunc, "exec", spec_.id} + command;
+  return Command{spec_.runtime, "exec", spec_.id} + command;
 }
 
 std::string TestContainer::WriteInRoot(std::string_view path, std::string_view contents) const {
   return bundle_.Write(Cat("rootfs/", path), contents);
+}
+
+void TestContainer::LayerRoot() const {
+  const char* script =
+      "mkdir -p $1/upper $1/work; "
+      "mount -t overlay -o lowerdir=$0,upperdir=$1/upper,workdir=$1/work overlay $0";
+  const Outcome mounted =
+      RunCommand(node_.Enter() + Command{"sh", "-ec", script, rootfs(), "/run/.layers/" + id()});
+  EXPECT_EQ(mounted.status, 0) << mounted;
 }
 
 }  // namespace nvtap

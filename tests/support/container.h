@@ -87,8 +87,9 @@ struct ContainerSpec {
   uint32_t uid = 0;
   bool read_only_root = false;
   bool own_pid_namespace = true;
-  std::string id;      // Empty: a new one.
-  std::string cgroup;  // Below the node's. Empty: the id.
+  std::string runtime = "/usr/sbin/runc";  // Or crun.
+  std::string id;                          // Empty: a new one.
+  std::string cgroup;                      // Below the node's. Empty: the id.
 };
 
 // A scratch bundle. The root is an empty folder, to which the machine's /usr and the build's
@@ -115,6 +116,8 @@ class TestContainer {
   std::string rootfs() const { return bundle_.Path("rootfs"); }
   // Makes missing folders, and returns the path outside the container.
   std::string WriteInRoot(std::string_view path, std::string_view contents) const;
+  // On the node, makes what the root holds so far the lower layer of an overlay.
+  void LayerRoot() const;
 
  private:
   void AddStandInDevices();

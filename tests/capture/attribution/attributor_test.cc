@@ -212,14 +212,7 @@ run perl -e '$name = "hidden"; $fd = syscall(319, $name, 0); open(IN, "/tmp/ship
                                          .mounts = {{volume.Path(), "/volume", false}}});
     fs::copy_file("/bin/sh", container.rootfs() + "/tmp/shipped");
     fs::copy_file("/bin/sh", volume.Path("mounted"));
-    if (layered) {
-      const Outcome mounted =
-          RunCommand(node.Enter() + Command{"sh", "-c",
-                                            "mkdir /run/u /run/w; mount -t overlay -o "
-                                            "lowerdir=$0,upperdir=/run/u,workdir=/run/w overlay $0",
-                                            container.rootfs()});
-      ASSERT_EQ(mounted.status, 0) << mounted;
-    }
+    if (layered) container.LayerRoot();
     const std::vector<Json> processes = Where(Trace(node, container.Run()), "type", "process");
     EXPECT_THAT(Column(processes, "exe"),
                 ElementsAre("/tmp/shipped", "/tmp/dropped", "/volume/mounted", "/memfd:hidden"));

@@ -1,10 +1,15 @@
 // The stand-in hook is a copy of the shell under a toolkit program's name. It touches only scratch
 // files, and the library that it takes from the image is a copy of the machine's libm.
 
+#include <sys/syscall.h>
+
+#include <csignal>
 #include <filesystem>
+#include <set>
 
 #include "tests/capture/live.h"
 #include "tests/support/container.h"
+#include "tests/support/fixtures.h"
 
 namespace nvtap {
 namespace {
@@ -18,6 +23,8 @@ using Lines = std::vector<Json>;
 
 class HookFixture : public testing::Test {
  protected:
+  explicit HookFixture(Cgroups cgroups = Cgroups::kV2) : node_(cgroups, {"--gpus", "2"}) {}
+
   std::string Install(const std::string& name, const std::string& program = "/bin/sh") {
     fs::copy_file(program, host_.Path(name));
     return host_.Path(name);
@@ -33,20 +40,38 @@ class HookFixture : public testing::Test {
   ScratchDir host_;
 };
 
-// The parameter is the hook's stage.
-class HookTest : public HookFixture, public testing::WithParamInterface<std::string> {
+struct Start {
+  std::string stage;
+  std::string runtime = "runc";
+  bool layered = false;
+
+  friend std::ostream& operator<<(std::ostream& out, const Start& start) {
+    return out << start.stage << "_" << start.runtime << (start.layered ? "_overlay" : "");
+  }
+};
+
+class HookTest : public HookFixture, public testing::WithParamInterface<Start> {
  protected:
+  // crun refuses hybrid cgroups, and on v2 needs to raise a limit that may be fixed.
+  HookTest() : HookFixture(is_runc() ? Cgroups::kV2 : Cgroups::kV1) {}
+
+  static bool is_runc() { return GetParam().runtime == "runc"; }
   // `script` finds the rootfs in $ROOT.
-  void Prepare(const std::string& script) {
-    const std::string root = GetParam() == "prestart" ? "ROOT=$PWD/rootfs; " : "ROOT=$PWD; ";
-    container_.emplace(node_,
-                       ContainerSpec{.command = {"cat", "/etc/workload"},
-                                     .hooks = {{GetParam(),
-                                                {Install("nvidia-cdi-hook"), "-ec", root + script},
-                                                {{"PATH=/usr/bin:/bin", "TOKEN=private"}}}}});
+  void Prepare(const std::string& script, ContainerSpec spec = {{"cat", "/etc/workload"}}) {
+    const bool in_rootfs = is_runc() && GetParam().stage == "createContainer";
+    spec.hooks = {{GetParam().stage,
+                   {Install("nvidia-cdi-hook"), "-ec",
+                    Cat("ROOT=$PWD", in_rootfs ? "" : "/rootfs", "; ", script)},
+                   {{"PATH=/usr/bin:/bin", "TOKEN=private"}}}};
+    if (!is_runc()) spec.runtime = "/usr/bin/crun";
+    container_.emplace(node_, spec);
     container_->WriteInRoot("etc/workload", "");
   }
-  Lines TraceStart() { return TraceOnNode(container_->Run()); }
+  Command RunContainer() {
+    if (GetParam().layered) container_->LayerRoot();
+    return container_->Run();
+  }
+  Lines TraceStart() { return TraceOnNode(RunContainer()); }
   std::string InRoot(const std::string& path) const { return container_->rootfs() + path; }
 
   static Lines Writes(const Lines& lines) {
@@ -73,6 +98,9 @@ TEST_P(HookTest, ANormalStartShowsNoSign) {
   EXPECT_THAT(Column(execs, "place"), Each("host"));
   EXPECT_THAT(Column(execs, "ld_preload"), Each("null"));
   EXPECT_FALSE(Says(testing::PrintToString(execs), "private"));
+  EXPECT_THAT(Column(lines, "container.id"), Each(container_->id()));
+  EXPECT_THAT(Column(lines, "process.uid"), Each("0"));
+  EXPECT_EQ(execs[1]["process.ppid"], execs[0]["pid"]);
 
   const Lines maps = Ops(lines, "hook.map");
   EXPECT_THAT(Column(maps, "path"), Contains(testing::EndsWith("/libc.so.6")));
@@ -141,8 +169,133 @@ TEST_P(HookTest, FilesKeepTheirPlaceAfterAPivot) {
   EXPECT_THAT(Column(Where(writes, "path", "/tmp/scratch"), "place"), ElementsAre("mount"));
 }
 
-INSTANTIATE_TEST_SUITE_P(, HookTest, testing::Values("createContainer", "prestart"),
-                         [](const auto& test) { return test.param; });
+// As update-ldcache does with ldconfig, and newer mount(8) with every bind.
+TEST_P(HookTest, AMemfdAndMoveMountHideNothing) {
+  const std::string folder = fs::path(host_.Write("folder/file", "")).parent_path();
+  const std::string script =
+      host_.Write("hook.pl", Cat(R"perl(
+      $tree = syscall()perl",
+                                 SYS_open_tree, R"perl(, -100, $ARGV[0], 1);
+      syscall()perl",
+                                 SYS_move_mount,
+                                 R"perl(, $tree, my $none = "", -100, $ARGV[1], 4) == 0 or die $!;
+      $memory = syscall()perl",
+                                 SYS_memfd_create, R"perl(, my $name = "copy", 0);
+      open(IN, "/bin/sh"); open(OUT, ">&", $memory); print OUT <IN>; close OUT;
+      exec {"/proc/self/fd/$memory"} "sh", "-c", ": >$ARGV[2]")perl"));
+  Prepare(Cat("exec unshare -m perl ", script, " ", folder, " $ROOT/tmp ", host_.Path("outside")));
+  const Lines lines = TraceStart();
+  const Lines binds = Where(Ops(lines, "hook.mount"), "bind", "true");
+  ASSERT_EQ(binds.size(), 1U);
+  EXPECT_EQ(Cat(binds[0]["source"], " ", binds[0]["source_place"], " ", binds[0]["path"]),
+            Cat(folder, " host ", InRoot("/tmp")));
+  const Lines execs = Where(Ops(lines, "hook.exec"), "place", "memory");
+  ASSERT_THAT(Column(execs, "process.exe_origin"), ElementsAre("memfd"));
+  EXPECT_EQ(execs[0]["hook"], "nvidia-cdi-hook");
+  EXPECT_THAT(Column(Where(Writes(lines), "place", "host"), "path"),
+              ElementsAre(host_.Path("outside")));
+}
+
+// The hook opens both GPUs, as NVML does, and gives the container the only libcuda that it uses.
+TEST_P(HookTest, OneTraceShowsAContainersWholeLife) {
+  const std::string libcuda = fs::canonical(NvidiaFolder(node_.driver()) + "/libcuda.so.1");
+  const char* enter =
+      GetParam().stage == "prestart" ? "nsenter -m -t $(grep -oP '\"pid\": *\\K[0-9]+') " : "";
+  const std::string trace = host_.Path("trace");
+  Prepare(Cat(": </dev/nvidia0; : </dev/nvidia1; ", enter, "mount -n --bind ", libcuda,
+              " $ROOT/injected/libcuda.so.1"),
+          {.command = Command{"env", "LD_LIBRARY_PATH=/injected"} +
+                      Workload({"context", "load:/k.cubin", "unload", "wait:/shared/go"}),
+           .gpus = {0},
+           .mounts = {{host_.Path(), "/shared"}}});
+  container_->WriteInRoot("injected/libcuda.so.1", "");
+  container_->WriteInRoot("k.cubin", Fixture("cuda12.cubin"));
+  Child recorder(node_.Enter() + Command{"LD_LIBRARY_PATH=" + NvidiaFolder(node_.driver())} +
+                 Nvtap({"record", "-w", trace, "--"}) + RunContainer());
+  EXPECT_TRUE(WaitUntil([&] {
+    const std::string saved = ReadFile(trace).value_or("");
+    return (Says(saved, "complete\1") && Says(saved, "module.unload")) ||
+           Says(recorder.err(), "error");
+  }));
+  host_.Write("go", "");
+  const Outcome recorded = recorder.Wait();
+  ASSERT_EQ(recorded.status, 0) << recorded;
+
+  const std::string filter =
+      Cat("container == ", container_->id(),
+          " and (op in (hook.exec, hook.mount, module.load, module.unload, context.create, "
+          "context.destroy) or op == device.open and path in (/dev/nvidia0, /dev/nvidia1))");
+  const Lines life =
+      LinesOf(RunCommand(Nvtap({"read", trace, "--ops", "--json", "--filter", filter})));
+  std::vector<std::string> steps = Column(life, "op");
+  steps.erase(std::unique(steps.begin(), steps.end()), steps.end());
+  ASSERT_THAT(steps, ElementsAre("hook.exec", "hook.mount", "device.open", "context.create",
+                                 "module.load", "module.unload", "context.destroy"));
+  EXPECT_THAT(Column(Ops(life, "hook.mount"), "source"), ElementsAre(libcuda));
+  EXPECT_THAT(Column(Ops(life, "device.open"), "gpu_pci"), ElementsAre("0000:01:00.0"));
+  EXPECT_EQ(Ops(life, "device.open")[0]["process.exe"], Workload()[0]);
+
+  const Lines all = LinesOf(RunCommand(Nvtap({"read", trace, "--json"})));
+  const Json facts = Where(all, "type", "container").back();
+  EXPECT_EQ(facts["engine"], GetParam().runtime);
+  EXPECT_EQ(facts["gpus_present"], R"(["nvidia0"])");
+  // Or a reader would keep each of the hook's processes for good.
+  const std::vector<std::string> pids = Column(Where(all, "type", "process"), "pid");
+  const std::set<std::string> described(pids.begin(), pids.end());
+  EXPECT_THAT(Column(Where(all, "type", "exit"), "pid"), testing::IsSupersetOf(described));
+}
+
+INSTANTIATE_TEST_SUITE_P(, HookTest,
+                         testing::Values(Start{"createContainer"}, Start{"prestart", "runc", true},
+                                         Start{"createContainer", "runc", true},
+                                         Start{"createContainer", "crun"}),
+                         testing::PrintToStringParamName());
+
+// The Operator's script runs the real program without `exec`.
+TEST_F(HookFixture, BelowTheOperatorsWrapperHooksAreJudgedAndWorkloadsAreNot) {
+  const std::string wrapper = host_.Write(
+      "nvidia-container-runtime", Cat("#! /bin/sh\n", Install("nvidia-container-runtime.real"),
+                                      " -c 'exec \"$@\"' sh \\\n\t\"$@\"\n"));
+  fs::permissions(wrapper, fs::perms(0755));
+  const std::string outside = host_.Path("outside");
+  const TestContainer container(
+      node_, {.command = {"cat", "/dev/null"},
+              .hooks = {{"createContainer", {Install("nvidia-cdi-hook"), "-c", ": >" + outside}}}});
+  const Lines lines = TraceOnNode(Command{wrapper} + container.Run());
+  EXPECT_THAT(Column(Ops(lines, "hook.exec"), "hook"),
+              ElementsAre("nvidia-container-runtime", "nvidia-container-runtime",
+                          "nvidia-container-runtime", "nvidia-cdi-hook"));
+  EXPECT_THAT(Column(Where(lines, "path", outside), "place"), ElementsAre("host"));
+}
+
+TEST_F(HookFixture, HooksArePlacedFromAContainerOfNvtapsOwn) {
+  const std::string outside = host_.Path("outside");
+  const std::string folder = fs::path(host_.Write("folder/file", "")).parent_path();
+  const std::string script =
+      Cat(": >rootfs/inside; : >", outside, "; unshare -m mount -n --bind ", folder, " rootfs/tmp");
+  const TestContainer container(
+      node_, {.command = {"true"},
+              .hooks = {{"prestart", {Install("nvidia-container-cli"), "-ec", script}}}});
+  const std::string cgroup = "/sys/fs/cgroup" + node_.cgroup() + "/engine";
+  fs::create_directories(node_.Path(cgroup));
+  const TestContainer tracer(node_, {.command = Nvtap({"trace", "--ops", "--json", "--host-root",
+                                                       "/host", "--cgroup", "/host" + cgroup}),
+                                     .gpus = {0},
+                                     .mounts = {{"/", "/host"}},
+                                     .capabilities = {"CAP_SYS_ADMIN", "CAP_SYS_PTRACE"}});
+  Child nvtap(node_.Enter() + tracer.Run());
+  ASSERT_TRUE(WaitUntil([&] { return Says(nvtap.err(), "capturing"); })) << nvtap.err();
+  const Command join = {"sh", "-ec", Cat("echo $$ >", cgroup, "/cgroup.procs; exec \"$@\""), "sh"};
+  EXPECT_EQ(RunCommand(node_.Enter() + join + container.Run()).status, 0);
+  kill(nvtap.pid(), SIGINT);
+  const Lines lines = LinesOf(nvtap.Wait());
+
+  const Lines writes = Where(Ops(lines, "hook.open"), "write", "true");
+  EXPECT_THAT(Column(writes, "path"), ElementsAre(container.rootfs() + "/inside", outside));
+  EXPECT_THAT(Column(writes, "place"), ElementsAre("image", "host"));
+  EXPECT_THAT(Column(writes, "container.id"), Each(container.id()));
+  EXPECT_THAT(Column(Where(lines, "source_place", "host"), "source"), ElementsAre(folder));
+}
 
 TEST_F(HookFixture, TheRuntimeWrapperIsFollowedUntilItBecomesRunc) {
   const std::string real = Install("nvidia-container-runtime.real");
