@@ -1,6 +1,6 @@
 # The profiles that are built into nvtap. They come after a policy's own, and they have not been
 # tried on a real cluster. Each needs both the namespace and the image: a tenant can run any image,
-# and give a process any name.
+# and give a process any name. The images are those of the GPU Operator's charts 22.9 to 26.7.
 version: 1
 profiles:
   - name: gpu-operator-dcgm
@@ -19,11 +19,13 @@ profiles:
         evidence: {action: use-*}
         reason: It looks at every MIG instance.
 
-  # The image also holds GPU feature discovery and the MPS daemon.
+  # The first image also holds the MPS daemon, and since 24.3 GPU feature discovery.
   - name: gpu-operator-device-plugin
     match:
       namespace: *namespaces
-      image: &device-plugin nvcr.io/nvidia/k8s-device-plugin[:@]*
+      image: &device-plugin
+        - nvcr.io/nvidia/k8s-device-plugin[:@]*
+        - nvcr.io/nvidia/gpu-feature-discovery[:@]*
     serves_others: true
     rules: &mps
       <<: *node-service
@@ -62,6 +64,17 @@ profiles:
       <<: *node-service
       mig-violation: off
 
+  # It makes MIG instances for claims, and runs their MPS daemons.
+  - name: gpu-operator-dra-driver
+    match:
+      namespace: *namespaces
+      image: nvcr.io/nvidia/dra-driver-nvidia-gpu[:@]*
+    serves_others: true
+    rules:
+      <<: *mps
+      mig-violation: off
+    exceptions: *serve-clients
+
   - name: gpu-operator-driver
     match:
       namespace: *namespaces
@@ -69,5 +82,6 @@ profiles:
         - nvcr.io/nvidia/driver[:@]*
         - nvcr.io/nvidia/k8s/container-toolkit[:@]*
         - nvcr.io/nvidia/cloud-native/k8s-driver-manager[:@]*
+        - nvcr.io/nvidia/k8s-driver-manager[:@]*
     rules: *node-service
     exceptions: *watch-mig

@@ -21,14 +21,16 @@ void Case::Raise(Rule rule, Finding finding) const {
 }
 
 void Case::Raise(std::string_view rule, Finding finding) const {
-  const Identity identity = accused != nullptr ? *accused : process.Identify();
+  Identity identity = accused != nullptr ? *accused : process.Identify();
+  if (identity.container == nullptr) identity.container = identity.process->hook_of;
   Alert alert{.rule = std::string(rule),
               .severity = finding.severity,
               .sentence = std::move(finding.sentence),
               .time_ns = event.time_ns,
               .node = group().node,
               .process = identity.process->names,
-              .container = identity.container ? ContainerFields(identity.container->names) : ContainerFields(),
+              .container = identity.container ? ContainerFields(identity.container->names)
+                                              : ContainerFields(),
               .gpu_uuid = gpu().uuid,
               .gpu_pci = gpu().pci,
               .profile = profile.name,

@@ -28,7 +28,8 @@ std::string ContainerKey(std::string_view id) { return Cat("container ", id); }
 const ProcessFacts* Directory::Process::Facts() {
   if (!identity->attributed) return nullptr;
   if (facts == nullptr) facts = std::make_unique<ProcessFacts>(ProcessFacts{identity->names});
-  const std::shared_ptr<const ContainerIdentity>& container = group->container;
+  const std::shared_ptr<const ContainerIdentity>& container =
+      group->container != nullptr ? group->container : identity->hook_of;
   if (container != nullptr && facts->container.get() != &container->names) {
     facts->container = {container, &container->names};
   }
@@ -46,6 +47,13 @@ Directory::Group& Directory::GroupOf(const std::string& key) {
   const auto [place, is_new] = groups_.try_emplace(key);
   if (is_new) place->second = {.id = numbering_.groups++, .key = key};
   return place->second;
+}
+
+// A sliced trace may lack the container's fact; its id is then all that is known.
+std::shared_ptr<const ContainerIdentity> Directory::ContainerWithId(const std::string& id) const {
+  const auto found = groups_.find(ContainerKey(id));
+  if (found != groups_.end() && found->second.container != nullptr) return found->second.container;
+  return std::make_shared<const ContainerIdentity>(ContainerIdentity{{{.id = id}}});
 }
 
 // A container's fact comes only once, and its next GPU process may be days away.
@@ -76,6 +84,9 @@ void Directory::LearnContainer(const Fact& fact) {
 
 void Directory::LearnProcess(const Record& record, const Fact& fact) {
   ProcessIdentity identity = ReadProcess(record, &fact);
+  if (fact.Number("is_hook") == 1 && !identity.container_id.empty()) {
+    identity.hook_of = ContainerWithId(std::exchange(identity.container_id, ""));
+  }
   if (const Process* known = FindByKey(KeyOf(record)); known != nullptr && !known->ended) {
     const ProcessIdentity& old = *known->identity;
     if (old.attributed && old.names.start_ns == identity.names.start_ns &&
@@ -149,9 +160,7 @@ Directory::Process* Directory::Add(uint64_t key, ProcessIdentity identity) {
     }
   }
   Group& group = GroupOf(group_key);
-  if (!id.empty() && group.container == nullptr) {
-    group.container = std::make_shared<const ContainerIdentity>(ContainerIdentity{{{.id = id}}});
-  }
+  if (!id.empty()) group.container = ContainerWithId(id);
   return &Admit(key, group, std::move(identity));
 }
 

@@ -88,6 +88,7 @@ class Directory {
  private:
   Process* FindByKey(uint64_t key);
   Group& GroupOf(const std::string& key);
+  std::shared_ptr<const ContainerIdentity> ContainerWithId(const std::string& id) const;
   Process* Add(uint64_t key, ProcessIdentity identity);
   Process& Admit(uint64_t key, Group& group, ProcessIdentity identity);
   void End(Process& process);

@@ -7,6 +7,7 @@
 
 #include "decoder/call_decoder.h"
 #include "decoder/object_graph.h"
+#include "decoder/uvm_lines.h"
 #include "detect/router.h"
 
 namespace nvtap::detect {
@@ -17,6 +18,7 @@ class Front {
   Front(const Catalog& catalog, std::shared_ptr<const Policy> policy, EventSink& sink,
         Router::Options options = {}, std::function<void(const std::string&)> warn = nullptr)
       : decoder_(catalog, std::move(warn)),
+        uvm_lines_(catalog),
         router_(std::move(policy), sink, std::move(options)),
         graph_([this](const Operation& operation, graph::Process&) { router_.Take(operation); }) {}
 
@@ -32,10 +34,16 @@ class Front {
  private:
   void Take(const Record& record, const Call* call) {
     router_.Take(record, call);
+    if (record.type() == RecordType::kUvmEvents && router_.has_custom_rules()) {
+      uvm_lines_.Expand(record, [this](const UvmEvent&, const Record& line) {
+        router_.MatchStoredOperation(line);
+      });
+    }
     graph_.Observe(record, call);
   }
 
   CallDecoder decoder_;
+  UvmLines uvm_lines_;
   Router router_;
   ObjectGraph graph_;
 };

@@ -28,6 +28,8 @@ struct ProcessIdentity {
   AlertProcess names;
   bool attributed = false;  // The trace has its `process` fact.
   std::string container_id;
+  // A toolkit hook is judged as the host's, but its alerts name the container that it makes.
+  std::shared_ptr<const ContainerIdentity> hook_of;
 };
 
 struct Identity {

@@ -13,6 +13,8 @@ constexpr size_t kMaxUvmFiles = 1 << 17;
 constexpr size_t kMaxNodeName = 255;
 // From here on, the ids name the whole GPU (clc637.h).
 constexpr uint64_t kFirstSpecialInstance = 0xfffffff0;
+// UvmEventMigrationCauseUser, in every version. The request has been counted already.
+constexpr uint8_t kMigratedOnRequest = 1;
 
 // As a capture's start record names them.
 constexpr std::pair<std::string_view, uint32_t> kSources[] = {
@@ -152,6 +154,21 @@ void Router::MatchCustomRules(const Item& item, Process& process) {
   }
 }
 
+// A filter sees these with and without --ops, so only a field of calls rules them out.
+void Router::MatchStoredOperation(const Record& operation) {
+  if (trace_ == nullptr || !has_custom_rules()) return;
+  Directory& directory = trace_->directory;
+  Process* maker = caller_ != nullptr ? caller_ : directory.Find(operation.header().pid);
+  Process& process = maker != nullptr ? *maker : directory.Node();
+  const std::vector<CustomRule>& rules = policy_->custom_rules;
+  for (size_t i = 0; i < rules.size(); ++i) {
+    const Filter& filter = rules[i].filter;
+    if (filter.call_only_field().empty() && filter.Matches(operation, process.Facts())) {
+      Post(process, kCustomMatch, i);
+    }
+  }
+}
+
 void Router::Take(const Record& record, const Call* call) {
   trace_ = TraceOf(record);
   if (trace_ == nullptr) return;
@@ -169,6 +186,7 @@ void Router::Take(const Record& record, const Call* call) {
     case RecordType::kFact:
     case RecordType::kOperation:
       if (const std::optional<Fact> fact = Fact::Of(record)) TakeFact(record, *fact);
+      if (record.type() == RecordType::kOperation) MatchStoredOperation(record);
       return;
     case RecordType::kUvmEvents:
       return TakeUvmEvents(record);
@@ -261,7 +279,10 @@ void Router::TakeUvmEvents(const Record& record) {
   uint64_t bytes = 0;
   for (size_t i = 0; i < batch.size(); ++i) {
     const UvmEvent event = batch[i];
-    if (event.kind == UvmEventKind::kMigration && event.target == kUvmCpu) bytes += event.size;
+    if (event.kind == UvmEventKind::kMigration && event.target == kUvmCpu &&
+        event.cause != kMigratedOnRequest) {
+      bytes += event.size;
+    }
     if (event.kind != UvmEventKind::kFatalFault) continue;
     const std::string uuid = graph::UuidText(batch.UuidOf(event.processor));
     Post(*caller_, kFatalFault, event.address, 0, trace_->directory.NumberGpu(*caller_, {uuid}));
@@ -347,7 +368,7 @@ void Router::Take(const Operation& operation) {
   const bool by_caller = caller_ != nullptr && operation.pid.value_or(0) == record_->header().pid;
   Process* process = by_caller ? caller_ : directory.Find(operation.pid.value_or(0));
   if (process == nullptr) return;
-  if (!policy_->custom_rules.empty()) MatchCustomRules(operation, *process);
+  if (has_custom_rules()) MatchCustomRules(operation, *process);
 
   const auto gpu = [&] { return directory.NumberGpu(*process, operation.gpu); };
   const bool is_video = operation.memory_kind == "video";

@@ -29,8 +29,12 @@ class Router {
   // follow, and it stays valid until they have.
   void Take(const Record& record, const Call* call);
   void Take(const Operation& operation);
+  // Tries the policy's own rules on an operation that is a record: the one in hand, or a part of
+  // it.
+  void MatchStoredOperation(const Record& operation);
   void SetPolicy(std::shared_ptr<const Policy> policy);
 
+  bool has_custom_rules() const { return !policy_->custom_rules.empty(); }
   // The Inputs that the records so far have shown to be there.
   uint32_t inputs() const { return inputs_; }
 

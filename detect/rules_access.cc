@@ -9,6 +9,8 @@ namespace {
 
 using enum Severity;
 
+constexpr size_t kMaxUnjudged = 32;
+
 struct Access {
   std::string_view name;
   std::string_view verb;
@@ -106,7 +108,13 @@ void JudgeMigChange(const Case& c) {
 // The call does not say which GPU it is on, so the same ids on any of the container's GPUs pass.
 void JudgeMigUse(const Case& c) {
   const ContainerIdentity* container = c.container();
-  if (container == nullptr || !container->mig) return;
+  if (container == nullptr) return;
+  if (!container->mig) {
+    auto& uses = c.process.unjudged_mig_uses;
+    const std::pair use(c.event.object, c.event.amount);
+    if (uses.size() < kMaxUnjudged && std::ranges::count(uses, use) == 0) uses.push_back(use);
+    return;
+  }
   const bool is_compute = c.event.amount != 0;
   const std::string gpu_instance = Cat("/gi", c.event.object);
   const std::string instance =

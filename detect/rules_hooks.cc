@@ -30,9 +30,11 @@ bool IsSharedOnPurpose(std::string_view source) {
 }
 
 void Raise(const Case& c, Rule rule, Severity severity, const Fact& fact, const std::string& deed) {
+  const ContainerIdentity* made = c.process.identity->hook_of.get();
   Finding finding{severity,
                   Cat("The toolkit hook ", Printable(BoundedText(fact, "hook")), " (pid ",
-                      c.process.names().pid, ") ", deed, "."),
+                      c.process.names().pid, ") ",
+                      made != nullptr ? Cat("of ", DescribePlace(made), " ") : "", deed, "."),
                   {},
                   Cat(BoundedText(fact, "rootfs"), "\n", deed)};
   CopyEvidence(finding.evidence, fact,

@@ -88,7 +88,9 @@ void JudgeReadback(const Case& c) {
 void JudgeCustomMatch(const Case& c) {
   const CustomRule& rule = c.policy.custom_rules[c.event.object];
   static const ContainerFacts kHost;
-  if (!rule.match.Matches(c.process.names(), c.container() ? c.container()->names : kHost)) return;
+  const ContainerIdentity* container =
+      c.container() ? c.container() : c.process.identity->hook_of.get();
+  if (!rule.match.Matches(c.process.names(), container ? container->names : kHost)) return;
   if (rule.count > 1) {
     if (c.event.clock_ns == 0) return;
     Window& window =

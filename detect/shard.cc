@@ -47,13 +47,18 @@ void Shard::Take(const Event& event) {
   }
 }
 
-// A container's GPUs may become known only after it has begun to use them.
+// A container's GPUs and MIG instances may become known only after it has begun to use them.
 void Shard::TakeContainer(const Event& event) {
   const Group& group = workloads_.group(event.object);
   const bool was_known = group.container->gpus.has_value();
   workloads_.Apply(event);
-  if (was_known) return;
   for (const auto& [serial, process] : group.processes) {
+    Event use = event;
+    for (const auto& ids : std::exchange(process->unjudged_mig_uses, {})) {
+      std::tie(use.object, use.amount) = ids;
+      JudgeMigUse(CaseOf(use, *process));
+    }
+    if (was_known) continue;
     for (size_t gpu = 0; gpu < process->gpus.size(); ++gpu) {
       if (process->gpus_used[gpu]) JudgeAssignment(CaseOf(event, *process), gpu);
     }

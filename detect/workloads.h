@@ -45,6 +45,8 @@ struct Process {
   std::shared_ptr<const ProcessIdentity> identity;
   std::vector<Gpu> gpus;
 
+  // As kMigUse has them, while its container's instances are unknown.
+  std::vector<std::pair<uint64_t, uint64_t>> unjudged_mig_uses;
   Window sweeps;
   std::vector<std::pair<uint64_t, uint8_t>> context_sites;  // With the GPU.
   std::vector<DirectSite> direct_sites;

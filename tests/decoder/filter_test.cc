@@ -2,26 +2,10 @@
 
 #include <gmock/gmock.h>
 
-#include <cstdlib>
-#include <new>
 #include <random>
 
+#include "tests/decoder/allocations.h"
 #include "tests/decoder/typed_calls.h"
-
-namespace {
-thread_local size_t allocations = 0;
-}  // namespace
-
-void* operator new(size_t size, const std::nothrow_t& /*unused*/) noexcept {
-  ++allocations;
-  return std::malloc(size == 0 ? 1 : size);
-}
-void* operator new(size_t size) {
-  if (void* memory = operator new(size, std::nothrow)) return memory;
-  throw std::bad_alloc();
-}
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, size_t /*size*/) noexcept { std::free(memory); }
 
 namespace nvtap::typed {
 namespace {
@@ -51,9 +35,9 @@ void Expect(const Item& item, Texts matching, Texts others) {
   for (const bool expected : {true, false}) {
     for (const std::string_view text : expected ? matching : others) {
       const Filter filter = Compiled(text);
-      const size_t before = allocations;
+      const size_t before = AllocationsOfThisThread();
       const bool matches = filter.Matches(item);
-      const size_t after = allocations;
+      const size_t after = AllocationsOfThisThread();
       EXPECT_EQ(matches, expected) << text;
       EXPECT_EQ(after, before) << text;
     }

@@ -306,15 +306,29 @@ TEST_F(RulesTest, PrivilegedCallsFromAContainer) {
 }
 
 TEST_F(RulesTest, MigViolation) {
-  UseMig(5, 0);  // Its instances are unknown.
-  Describe({.mig = {{"GPU-1/gi1/ci0"}}});
   UseMig(1, 0);
+  Describe({.mig = {{"GPU-1/gi1/ci0"}}});
   EXPECT_THAT(Verdicts(), IsEmpty());
   UseMig(1, 1);
   UseMig(11, 0);
   EXPECT_THAT(Column(Alerts(), "evidence.instance"), ElementsAre("gi1/ci1", "gi11"));
   Repartition();
   EXPECT_THAT(Verdicts(), testing::Contains("critical mig-violation"));
+}
+
+TEST_F(RulesTest, MigUseIsJudgedOnceTheAssignmentIsKnown) {
+  UseMig(5, 0);
+  EXPECT_THAT(Verdicts(), IsEmpty());
+  Describe({.mig = {{"GPU-1/gi1/ci0"}}});
+  Describe({.mig = {{"GPU-1/gi1/ci0"}}});
+  EXPECT_THAT(Verdicts(), ElementsAre("warning mig-violation"));
+}
+
+TEST_F(RulesTest, LazyLoadsAnHourInAreSilent) {
+  Context();
+  Wait(3600);
+  Load('a');
+  EXPECT_THAT(Verdicts(), IsEmpty());
 }
 
 TEST_F(RulesTest, UnassignedGpuEvenIfTheAssignmentComesLate) {

@@ -7,6 +7,8 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 
 #include <cstdio>
 #include <filesystem>
@@ -78,6 +80,28 @@ void PassMemory(bool gives, const std::string& file) {
   }
 }
 
+// Sends `file` to the socket at `path`; or, given none, makes that socket and receives one.
+UniqueFd PassFile(UniqueFd file, const std::string& path) {
+  const UniqueFd link(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  sockaddr_un address{.sun_family = AF_UNIX};
+  path.copy(address.sun_path, sizeof address.sun_path - 1);
+  const auto* name = reinterpret_cast<const sockaddr*>(&address);
+  alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
+  msghdr message{.msg_control = control, .msg_controllen = sizeof control};
+  auto* rights = new (control) cmsghdr{CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+  const int sent = file.get();
+  std::memcpy(CMSG_DATA(rights), &sent, sizeof sent);
+  if (file.valid()) {
+    Await(path);
+    Require(connect(link.get(), name, sizeof address) == 0 && sendmsg(link.get(), &message, 0) == 0,
+            "sending a file");
+    return file;
+  }
+  Require(bind(link.get(), name, sizeof address) == 0 && recvmsg(link.get(), &message, 0) == 0,
+          "receiving a file");
+  return UniqueFd(Load<int>(CMSG_DATA(rights)));
+}
+
 class Client {
  public:
   explicit Client(const Abi& abi) : abi_(abi), control_(Open("/dev/nvidiactl")) {
@@ -118,6 +142,30 @@ class Client {
                                {"params", AddressOf(params)},
                                {"paramsSize", params.size()}});
   }
+  void SendUvm(const UniqueFd& file, std::string_view name, const Values& values = {}) const {
+    const Request& request = *abi_.FindRequest(name);
+    const ArgsShape& shape = request.shapes.back();
+    std::vector<uint8_t> args = Fill(shape.layout, values);
+    Require(ioctl(file.get(), request.number, args.data()) == 0 && shape.status.Read(args) == 0,
+            name);
+  }
+  // The stand-in copies nothing.
+  void UseUvmTools(const UniqueFd& uvm) const {
+    alignas(4096) static uint8_t pages[2][4096];
+    SendUvm(Open("/dev/nvidia-uvm-tools"), "UVM_TOOLS_INIT_EVENT_TRACKER",
+            {{"queueBuffer", reinterpret_cast<uint64_t>(pages[0])},
+             {"queueBufferSize", 2},
+             {"controlBuffer", reinterpret_cast<uint64_t>(pages[1])},
+             {"uvmFd", uvm.get()}});
+    SendUvm(uvm, "UVM_TOOLS_READ_PROCESS_MEMORY");
+  }
+  // "GPU-INSTANCE/COMPUTE-INSTANCE"
+  void UseMig(std::string_view ids) {
+    const uint32_t instance = Alloc(kSubdevice, 0, "AMPERE_SMC_PARTITION_REF",
+                                    {{"swizzId", ParseNumber(TakeUntil(ids, '/')).value()}});
+    Alloc(instance, 0, "AMPERE_SMC_EXEC_PARTITION_REF",
+          {{"execPartitionId", ParseNumber(ids).value()}});
+  }
   void Sweep() {
     const uint32_t memory = Alloc(kDevice, 0, "NV01_MEMORY_LOCAL_USER", {{"size", kSize}});
     const UniqueFd file = Open("/dev/nvidia0");
@@ -148,6 +196,7 @@ class Client {
 
   const Abi& abi_;
   UniqueFd control_;
+  UniqueFd uvm_;
   uint32_t client_ = 0;
 };
 
@@ -164,6 +213,19 @@ void Client::Do(std::string_view step, const std::string& argument) {
     Alloc(client_, 0, "GT200_DEBUGGER", {{"hAppClient", ClientIn(argument)}});
   } else if (step == "ipc-give" || step == "ipc-take") {
     PassMemory(step == "ipc-give", argument);
+  } else if (step == "duplicate") {
+    Send("NV_ESC_RM_DUP_OBJECT", {{"hClient", client_},
+                                  {"hParent", kDevice},
+                                  {"hClientSrc", ClientIn(argument)},
+                                  {"hObjectSrc", kMemory}});
+  } else if (step == "uvm-give") {
+    uvm_ = Open("/dev/nvidia-uvm");
+    SendUvm(uvm_, "UVM_INITIALIZE");
+    uvm_ = PassFile(std::move(uvm_), argument);
+  } else if (step == "uvm-take") {
+    UseUvmTools(PassFile({}, argument));
+  } else if (step == "mig") {
+    UseMig(argument);
   } else if (step == "share") {
     Control(client_, "NV0000_CTRL_CMD_CLIENT_SET_INHERITED_SHARE_POLICY",
             {{"sharePolicy.type", abi_.FindConstant("RS_SHARE_TYPE_" + argument).value()}});

@@ -1,13 +1,6 @@
-// Each rule fires once and is nearly missed once, through real eBPF capture, in real runc
-// containers, with the real libcuda wherever it can do the deed. The driver is the stand-in.
+// Each rule fires once and is nearly missed once. Those about isolation are in isolation_test.cc.
 
-#include <filesystem>
-#include <list>
-
-#include "absl/strings/str_join.h"
-#include "tests/capture/live.h"
-#include "tests/support/container.h"
-#include "tests/support/fixtures.h"
+#include "tests/detect/live/scenario.h"
 
 namespace nvtap {
 namespace {
@@ -17,113 +10,6 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::UnorderedElementsAre;
-
-// No word of these tests needs quoting.
-std::string Line(const Command& command) { return absl::StrJoin(command, " "); }
-std::string Cuda(const Command& steps) { return Line(Workload(steps)); }
-std::string Set(std::string_view rule) { return Cat("defaults: {rules: {", rule, "}}"); }
-
-struct Job {
-  std::string script;
-  std::string pod;  // Empty: a plain runc container.
-  std::string space = "ml";
-  std::string image = "ml/train:1";
-  ContainerSpec spec = {.gpus = {0, 1}};
-};
-
-class ScenarioTest : public testing::Test {
- protected:
-  explicit ScenarioTest(std::string driver = LibcudaVersions().front())
-      : node_(Cgroups::kV2, {"--gpus", "2"}, std::move(driver)) {}
-
-  std::string Raw(const Command& steps) const {
-    return Line(Command{BuildPath("tests/nvtap-raw-client"), node_.driver()} + steps);
-  }
-
-  // Returns the shell command that runs it. /shared is the same folder in every container.
-  std::string Contain(Job job) {
-    ContainerSpec& spec = job.spec;
-    spec.command = {"sh", "-ec", job.script};
-    const std::string client = BuildPath("tests/nvtap-raw-client");
-    spec.mounts = {
-        {scratch_.Path(), "/shared", false}, {client, client}, {FixturePath(""), "/code"}};
-    if (!job.pod.empty()) {
-      // CUDA IPC needs both.
-      spec.own_pid_namespace = false;
-      spec.mounts.push_back({scratch_.Path(), "/dev/shm", false});
-      spec.id = Sha256Sum(Cat(node_.cgroup(), containers_.size()));
-      spec.cgroup = Cat("cri-containerd-", spec.id, ".scope");
-      spec.annotations = {{"io.kubernetes.cri.sandbox-name", job.pod},
-                          {"io.kubernetes.cri.sandbox-namespace", job.space},
-                          {"io.kubernetes.cri.image-name", job.image}};
-    }
-    const TestContainer& container = containers_.emplace_back(node_, spec);
-    if (!job.pod.empty()) {
-      node_.Write(
-          Cat("/run/containerd/io.containerd.runtime.v2.task/k8s.io/", spec.id, "/config.json"),
-          Contents(container.bundle() + "/config.json"));
-    }
-    return Line(container.Run());
-  }
-  std::string Contain(const char* script) { return Contain(Job{script}); }
-  std::string Contain(const std::string& script) { return Contain(Job{script}); }
-
-  Outcome OnNode(const Command& nvtap, const std::string& script) {
-    return RunCommand(node_.Enter() + Nvtap(nvtap) + Command{"--", "sh", "-ec", script});
-  }
-
-  // The first occurrences of the live run's alerts, which the saved trace must give too.
-  std::vector<Json> Detect(const std::string& script, std::string_view policy = "",
-                           const Command& options = {"--xids", "off"}) {
-    const Command detect = {"detect", "--json", "--policy", scratch_.Write("policy.yaml", policy)};
-    const std::string trace = scratch_.Path("trace.pcapng");
-    const Outcome live =
-        OnNode(detect + options + Command{"-w", trace}, script + "\necho finished");
-    EXPECT_THAT(live.err, HasSubstr("finished\n"));
-    const Outcome saved = RunCommand(Nvtap(detect + Command{trace, "--shards", "3"}));
-    EXPECT_THAT(Split(saved.out, '\n'), testing::UnorderedElementsAreArray(Split(live.out, '\n')));
-
-    std::vector<Json> alerts = Where(JsonLines(live.out), "count", "1");
-    const bool quiet = Where(alerts, "severity", "informational").size() == alerts.size();
-    EXPECT_EQ(live.status, quiet ? 0 : 1) << live;
-    EXPECT_EQ(saved.status, live.status) << saved;
-    // A busy machine may bring these about.
-    std::erase_if(alerts, [](const Json& alert) {
-      return alert["severity"] == "informational" &&
-             (alert["rule"] == "blind-spot" || alert["rule"] == "events-lost");
-    });
-    return alerts;
-  }
-
-  std::vector<std::string> Verdicts(const std::string& script, std::string_view policy = "",
-                                    const Command& options = {"--xids", "off"}) {
-    std::vector<std::string> verdicts;
-    for (const Json& alert : Detect(script, policy, options)) {
-      verdicts.push_back(Cat(alert["severity"], " ", alert["rule"]));
-    }
-    return verdicts;
-  }
-
-  // Runs `second` while `first`, a workload's steps, holds its contexts.
-  static std::string Beside(const Command& first, const std::string& second) {
-    return Cat(Cuda(first + Command{"meminfo", "wait:/tmp/go"}), " >/tmp/log &\n",
-               "until grep -qs meminfo /tmp/log; do sleep 0.02; done\n", second,
-               "\ntouch /tmp/go; wait $!");
-  }
-
-  // One job reaches for what another offers.
-  std::string Reach(const char* offer, const char* step, const Job& from) {
-    const std::string file = Cat("/shared/client", containers_.size());
-    Job intruder = from;
-    intruder.script = Raw({Cat(step, ":", file), Cat("publish:", file, ".done")});
-    return Cat(Contain({Raw({Cat(offer, ":", file), Cat("wait:", file, ".done")}), "victim"}),
-               " &\n", Contain(intruder), "; wait $!");
-  }
-
-  ScratchDir scratch_;
-  TestNode node_;
-  std::list<TestContainer> containers_;
-};
 
 TEST_F(ScenarioTest, AProgramDroppedIntoTmpBesideTheTraining) {
   const std::string miner = Cat("cp ", Cuda({}), " /tmp/miner; /tmp/miner context");
@@ -204,76 +90,6 @@ TEST_F(ScenarioTest, DirectDriverClient) {
   EXPECT_THAT(Verdicts(Contain(Raw({"context"}))), ElementsAre("warning direct-driver-client"));
 }
 
-TEST_F(ScenarioTest, CudaIpcIsNormalOnlyWithinAPod) {
-  EXPECT_THAT(Verdicts(Reach("ipc-give", "ipc-take", {.pod = "victim"})),
-              ElementsAre("informational cross-process-access"));
-  EXPECT_THAT(Verdicts(Reach("ipc-give", "ipc-take", {.pod = "other"})),
-              ElementsAre("informational cross-process-access", "warning cross-process-access"));
-}
-
-TEST_F(ScenarioTest, CrossProcessAccess) {
-  EXPECT_THAT(Verdicts(Contain(Raw({"share:PID"}))), IsEmpty());
-  const std::vector<Json> alerts =
-      Detect(Reach("publish", "debug", {.pod = "other"}) + "; " + Contain(Raw({"share:ALL"})));
-  ASSERT_THAT(Column(alerts, "evidence.access"), ElementsAre("debugger.attach", "share-with-all"));
-  EXPECT_EQ(alerts[0]["container.pod"], "other");
-  EXPECT_EQ(alerts[0]["evidence.target_pod"], "victim");
-}
-
-TEST_F(ScenarioTest, PrivilegedControlAndMigViolation) {
-  const std::string script = Raw({"profile", "repartition"});
-  const Job manager = {script, "mig-manager", "gpu-operator",
-                       "nvcr.io/nvidia/cloud-native/k8s-mig-manager:v0.12.1"};
-  EXPECT_THAT(Verdicts(Cat(Raw({"profile"}), "; ", Contain(Raw({"list-partitions"})), "; ",
-                           Contain(manager))),
-              IsEmpty());
-  EXPECT_THAT(Verdicts(Contain({script, "mig-manager", "ml", manager.image})),
-              ElementsAre("warning privileged-control", "warning privileged-control",
-                          "critical mig-violation"));
-}
-
-TEST_F(ScenarioTest, UnassignedGpu) {
-  const auto use = [&](const char* step) {
-    return Contain(
-        {.script = Cuda({step, "alloc:8M"}),
-         .spec = {.environment = {"NVIDIA_VISIBLE_DEVICES=0000:01:00.0"}, .gpus = {0, 1}}});
-  };
-  EXPECT_THAT(Verdicts(use("context:0")), IsEmpty());
-  const std::vector<Json> alerts = Detect(use("context:1"));
-  ASSERT_THAT(Column(alerts, "rule"), ElementsAre("unassigned-gpu"));
-  EXPECT_EQ(alerts[0]["gpu_pci"], "0000:02:00.0");
-}
-
-TEST_F(ScenarioTest, DeviceMknod) {
-  const auto make = [&](const char* numbers) {
-    return Contain({.script = Cat("mknod /tmp/node c ", numbers),
-                    .spec = {.nodes = {{"/dev/nvidia7", 195, 7}}, .capabilities = {"CAP_MKNOD"}}});
-  };
-  EXPECT_THAT(Verdicts(make("1 3")), IsEmpty());
-  EXPECT_THAT(Verdicts(make("195 200")), ElementsAre("warning device-mknod"));
-}
-
-// The hook is a copy of the shell. It touches only scratch files, and the library that it takes
-// from the image is a copy of the machine's libm.
-TEST_F(ScenarioTest, Hooks) {
-  const std::string hook = scratch_.Path("nvidia-cdi-hook");
-  std::filesystem::copy_file("/bin/sh", hook);
-  const auto run = [&](const std::string& script) {
-    const ContainerSpec::Hook made = {
-        "createContainer", {hook, "-ec", script}, {{"PATH=/usr/bin"}}};
-    return Verdicts(Contain({.script = "true", .spec = {.hooks = {made}}}));
-  };
-  const std::string copy = "cp /usr/lib/*/libm.so.6 tmp/lib.so; ";
-  EXPECT_THAT(
-      run(Cat(copy, "cat tmp/lib.so >tmp/copy; unshare -m mount -n --bind ", hook, " tmp/copy")),
-      IsEmpty());
-  EXPECT_THAT(run(copy + "LD_PRELOAD=$PWD/tmp/lib.so /usr/bin/true"),
-              ElementsAre("notice hook-untrusted-code", "critical hook-untrusted-code"));
-  EXPECT_THAT(run(Cat("echo >", scratch_.Path("outside"), "; unshare -m mount -n --bind ",
-                      scratch_.Path(), " tmp")),
-              ElementsAre("critical hook-escape", "critical hook-escape"));
-}
-
 TEST_F(ScenarioTest, UnverifiedModule) {
   const std::string policy = "defaults: {modules: {classes: [shipped, other]}}";
   EXPECT_THAT(Verdicts(Contain(Cuda({"context", "load:/code/cuda12.cubin"})), policy), IsEmpty());
@@ -281,6 +97,61 @@ TEST_F(ScenarioTest, UnverifiedModule) {
   // libcuda refuses it too.
   EXPECT_THAT(Verdicts(Contain(Cuda({"context", "load:/shared/noise"}) + " || true"), policy),
               ElementsAre("informational unverified-module"));
+}
+
+// Stopping nvtap makes it certain that the file is gone before it could be read.
+TEST_F(ScenarioTest, AModuleWhoseFileIsDeletedAtOnceIsUnverified) {
+  const std::string policy = "defaults: {modules: {classes: [shipped, other]}}";
+  const auto load = [&](const char* afterwards) {
+    return Cat("cp ", FixturePath("cuda12.cubin"), " ", scratch_.Path("k.cubin"),
+               "; kill -STOP $PPID; ",
+               Contain(Cuda({"context", "load-path:/shared/k.cubin"}) + afterwards),
+               " || true; kill -CONT $PPID");
+  };
+  const std::vector<Json> alerts = Detect(load("; rm /shared/k.cubin"), policy);
+  ASSERT_THAT(Column(alerts, "rule"), ElementsAre("unverified-module"));
+  EXPECT_EQ(alerts[0]["severity"], "warning");
+  EXPECT_EQ(alerts[0]["evidence.reason"], "file-gone");
+}
+
+TEST_F(ScenarioTest, BlindSpot) {
+  const std::string policy = Set("blind-spot: {severity: notice}");
+  scratch_.Write("lib/libcuda.so.1", Contents(NvidiaFolder(node_.driver()) + "/libcuda.so.1"));
+  // nvtap is held until the workload has its context.
+  const auto start = [&](const char* environment) {
+    const std::string go = Cat("go", containers_.size());
+    const std::string log = scratch_.Path(go + ".log");
+    return Cat("kill -STOP $PPID; ", Contain(environment + Cuda({"context", "wait:/shared/" + go})),
+               " >", log, " &\nuntil grep -qs wait ", log,
+               "; do sleep 0.05; done; kill -CONT $PPID\n", AwaitInTrace("probed"), "touch ",
+               scratch_.Path(go), "; wait $!");
+  };
+  EXPECT_THAT(Verdicts(start(""), policy), IsEmpty());
+  const std::vector<Json> alerts = Detect(start("LD_LIBRARY_PATH=/shared/lib "), policy);
+  ASSERT_THAT(Column(alerts, "rule"), ElementsAre("blind-spot"));
+  EXPECT_EQ(alerts[0]["evidence.problem"], "late-probe");
+  EXPECT_EQ(alerts[0]["container.id"], containers_.back().id());
+}
+
+TEST_F(ScenarioTest, CustomRulesSeeProcessesContainersAndModules) {
+  const std::string policy = R"(
+custom_rules:
+  - name: dropped-call
+    filter: name == NV01_DEVICE_0 and process.exe_origin == writable and container.pod == train
+  - name: dropped-context
+    filter: op == context.create and process.exe == /tmp/tool and container.namespace == ml
+  - name: scaling
+    filter: kernels contains scale and container.pod == train)";
+  const Command steps = {"context", "load:/code/cuda12.cubin"};
+  const auto dropped = [&](const char* name) {
+    return Cat("cp ", Cuda({}), " ", name, "; ", name, " ", Line(steps));
+  };
+  EXPECT_THAT(Verdicts(Cat(Contain({Cuda({"context", "module"}), "train"}), "; ",
+                           Contain({dropped("/tmp/tool"), "other", "web"})),
+                       policy),
+              IsEmpty());
+  EXPECT_THAT(Verdicts(Contain({dropped("/tmp/tool"), "train"}), policy),
+              ElementsAre("notice dropped-call", "notice dropped-context", "notice scaling"));
 }
 
 TEST_F(ScenarioTest, DriverProbing) {
@@ -305,6 +176,48 @@ TEST_F(ScenarioTest, BulkReadback) {
   EXPECT_THAT(Verdicts(Contain(Cuda(start + Command{"prefetch:0"})), policy), IsEmpty());
   EXPECT_THAT(Verdicts(Contain(Cuda(start + Command{"prefetch:cpu"})), policy),
               ElementsAre("notice bulk-readback"));
+}
+
+TEST_F(ScenarioTest, CopiesAreReadbackWithTheLaunchProbes) {
+  const auto copy = [&](const char* step) {
+    return Verdicts(Contain(Cuda({"context", "pinned:64M", step})),
+                    Set("bulk-readback: {bytes: 100MiB, window: 1h}"),
+                    {"--xids", "off", "--api-launches"});
+  };
+  EXPECT_THAT(copy("copy:1M"), IsEmpty());
+  EXPECT_THAT(copy("copy:36M"), ElementsAre("notice bulk-readback"));
+}
+
+// The stand-in follows each prefetch with `kEvents` events, of which every tenth is a fatal fault
+// and another tenth move a page to the CPU.
+template <int kEvents>
+class UvmStormTest : public ScenarioTest {
+ protected:
+  UvmStormTest() : ScenarioTest(LibcudaVersions().front(), {"--uvm-storm", Cat(kEvents)}) {}
+
+  std::vector<std::string> Prefetch(const char* place, std::string_view policy) {
+    const std::string go = Cat("go", containers_.size());
+    const Command steps = {"context", "managed:64M", "wait:/shared/" + go, Cat("prefetch:", place)};
+    return Verdicts(Cat(Contain(Cuda(steps)), " &\n", AwaitInTrace(R"(uvm\.attach)"), "touch ",
+                        scratch_.Path(go), "; wait $!"),
+                    policy, {"--xids", "off", "--uvm-events"});
+  }
+};
+using FewUvmEventsTest = UvmStormTest<9>;
+using ManyUvmEventsTest = UvmStormTest<100'000>;
+
+TEST_F(FewUvmEventsTest, OrdinaryFaultsAreSilentAndAPrefetchCountsOnce) {
+  EXPECT_THAT(Prefetch("cpu", Set("bulk-readback: {bytes: 110MiB, window: 1h}")), IsEmpty());
+}
+
+TEST_F(FewUvmEventsTest, CustomRulesSeeEachEvent) {
+  EXPECT_THAT(Prefetch("0", "custom_rules: [{name: thrash, filter: op == uvm.thrashing}]"),
+              ElementsAre("notice thrash"));
+}
+
+TEST_F(ManyUvmEventsTest, FatalFaultsAndMigrationByFaults) {
+  EXPECT_THAT(Prefetch("cpu", Set("bulk-readback: {bytes: 110MiB, window: 1h}")),
+              ElementsAre("notice gpu-fault", "notice bulk-readback"));
 }
 
 TEST_F(ScenarioTest, GpuFaultsAndMemoryErrors) {
