@@ -7,8 +7,10 @@
 #include <random>
 
 #include "capture/child.h"
+#include "capture/confined_parser.h"
 #include "capture/kernel_settings.h"
 #include "capture/late_join.h"
+#include "capture/needed_privileges.h"
 #include "capture/waiter.h"
 #include "host/processes.h"
 
@@ -53,11 +55,16 @@ class Capture::State {
       ASSIGN_OR_RETURN(ProcessHandle process, ProcessHandle::Open(pid));
       processes_.push_back(std::move(process));
     }
+    RETURN_IF_ERROR(ConfinedParser::Start());
     ASSIGN_OR_RETURN(waiter_, Waiter::Create(options_.on_hangup != nullptr));
     if (!options_.command.empty()) {
-      ASSIGN_OR_RETURN(child_, TracedChild::Fork(options_.command, waiter_.original_mask(),
-                                                 options_.command_output_to_stderr));
+      ASSIGN_OR_RETURN(
+          child_, TracedChild::Fork(options_.command, options_.command_user,
+                                    waiter_.original_mask(), options_.command_output_to_stderr));
+    } else if (!options_.command_user.empty()) {
+      return Error("--user is for a command after --");
     }
+    RETURN_IF_ERROR(DropUnneededPrivileges(options_));
     ASSIGN_OR_RETURN(extensions_, MakeExtensions(options_));
     const auto configure = [this](tracer_bpf& programs) {
       for (const auto& extension : extensions_) extension->Configure(programs);
@@ -97,6 +104,7 @@ class Capture::State {
 
   const std::string& version() const { return version_; }
   bool on_stand_in() const { return stand_in_.has_value(); }
+  const KernelTracer& tracer() const { return *tracer_; }
 
  private:
   LoadedDriver FindDriver() const {
@@ -260,6 +268,9 @@ Capture::~Capture() = default;
 
 const std::string& Capture::driver_version() const { return state_->version(); }
 bool Capture::on_stand_in() const { return state_->on_stand_in(); }
+const std::vector<std::string>& Capture::methods_passed_over() const {
+  return state_->tracer().passed_over();
+}
 
 absl::StatusOr<CaptureResult> Capture::Run(RecordSink& sink,
                                            const std::function<void()>& on_ready) {

@@ -25,7 +25,8 @@ struct CaptureResult {
 class Capture {
  public:
   // Does all that may be refused, so that the caller can open its output afterwards. No thread may
-  // exist yet. The kernel leaves out ioctls that `filter`, which may be null, cannot match.
+  // exist yet, and the process keeps only the privileges that the capture needs. The kernel leaves
+  // out ioctls that `filter`, which may be null, cannot match.
   static absl::StatusOr<std::unique_ptr<Capture>> Prepare(const CaptureOptions& options,
                                                           const Catalog& catalog,
                                                           const Filter* filter);
@@ -34,6 +35,8 @@ class Capture {
   // Empty if unknown.
   const std::string& driver_version() const;
   bool on_stand_in() const;
+  // As KernelTracer::passed_over.
+  const std::vector<std::string>& methods_passed_over() const;
 
   // Runs until the traced processes end, the time is up, a signal comes or `sink` fails.
   // `on_ready` is called once no call can be missed any more.

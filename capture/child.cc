@@ -5,6 +5,8 @@
 
 #include <cstdlib>
 
+#include "host/privileges.h"
+
 namespace nvtap {
 namespace {
 
@@ -24,8 +26,14 @@ absl::Status CheckRunnable(const std::string& name) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<TracedChild>> TracedChild::Fork(
-    const std::vector<std::string>& command, const sigset_t& signal_mask, bool output_to_stderr) {
+    const std::vector<std::string>& command, const std::string& user, const sigset_t& signal_mask,
+    bool output_to_stderr) {
   RETURN_IF_ERROR(CheckRunnable(command[0]));
+  std::optional<Account> account;
+  if (!user.empty()) {
+    ASSIGN_OR_RETURN(account, FindAccount(user));
+    RETURN_IF_ERROR(CheckMayBecome(*account));
+  }
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
   for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
@@ -48,7 +56,9 @@ absl::StatusOr<std::unique_ptr<TracedChild>> TracedChild::Fork(
   if (read(own_end.get(), &go, 1) != 1) _exit(127);
   if (output_to_stderr) dup2(STDERR_FILENO, STDOUT_FILENO);
   sigprocmask(SIG_SETMASK, &signal_mask, nullptr);
-  execvp(arguments[0], arguments.data());
+  if (PassOnNoCapabilities() && (!account || BecomeAccount(*account))) {
+    execvp(arguments[0], arguments.data());
+  }
   const int error = errno;
   send(own_end.get(), &error, sizeof error, MSG_NOSIGNAL);
   _exit(127);

@@ -15,8 +15,9 @@ namespace nvtap {
 // The command that a capture runs. It waits to be released, and never runs if it is not.
 class TracedChild {
  public:
-  // The command gets `signal_mask` in place of nvtap's own.
+  // The command gets `signal_mask` in place of nvtap's own. `user` may be empty.
   static absl::StatusOr<std::unique_ptr<TracedChild>> Fork(const std::vector<std::string>& command,
+                                                           const std::string& user,
                                                            const sigset_t& signal_mask,
                                                            bool output_to_stderr);
 

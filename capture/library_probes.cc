@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "capture/confined_parser.h"
 #include "host/cuda_libraries.h"
 
 namespace nvtap {
@@ -16,16 +17,17 @@ constexpr size_t kMaxOpened = 4096;
 constexpr size_t kMaxMappings = 2048;
 constexpr uint64_t kKeepUnusedNs = 600'000'000'000;
 
-std::vector<ProbeSite> FindSites(int file, ProbeLevel level) {
+absl::StatusOr<std::vector<ProbeSite>> FindSites(int file, ProbeLevel level) {
+  ASSIGN_OR_RETURN(const std::vector<Export> exports, ConfinedParser().CudaExports(file));
   std::vector<ProbeSite> sites;
-  ForEachExport(file, [&](std::string_view symbol, uint64_t offset) {
+  for (const auto& [symbol, offset] : exports) {
     const std::optional<uint16_t> index = FindCudaFunction(symbol);
     if (!index || CudaFunctions()[*index].level > level || sites.size() == kMaxSites ||
         std::ranges::count(sites, offset, &ProbeSite::offset) != 0) {
-      return;
+      continue;
     }
     sites.push_back({offset, *index | uint64_t{CudaFunctions()[*index].role} << kCookieRoleShift});
-  });
+  }
   return sites;
 }
 
@@ -127,10 +129,11 @@ LibcudaState LibraryProbes::Probe(int file, uint32_t pid, const std::string& pat
   std::unique_lock lock(mutex_);
   std::shared_ptr<Library> library = libraries_.contains(inode) ? libraries_[inode] : nullptr;
   lock.unlock();
-  std::vector<ProbeSite> sites;
+  absl::StatusOr<std::vector<ProbeSite>> sites = std::vector<ProbeSite>();
   if (library == nullptr) {
     sites = FindSites(file, level_);
-    if (sites.empty()) return NotProbed(path, "it has none of libcuda's functions for x86-64");
+    if (!sites.ok()) return NotProbed(path, Message(sites.status()));
+    if (sites->empty()) return NotProbed(path, "it has none of libcuda's functions for x86-64");
     lock.lock();
     if (libraries_.size() >= kMaxLibraries) return NotProbed(path, "too many copies are probed");
     library = libraries_.try_emplace(inode, std::make_shared<Library>()).first->second;
@@ -141,7 +144,9 @@ LibcudaState LibraryProbes::Probe(int file, uint32_t pid, const std::string& pat
   const std::lock_guard attaching(library->attaching);
   const std::tuple version{status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
   if (library->version != version) {
-    Attach(*library, file, sites.empty() ? FindSites(file, level_) : sites);
+    if (sites->empty()) sites = FindSites(file, level_);
+    if (!sites.ok()) return NotProbed(path, Message(sites.status()));
+    Attach(*library, file, *sites);
   }
   lock.lock();
   library->version = version;

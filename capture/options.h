@@ -38,6 +38,7 @@ struct CaptureOptions {
   bool api_launches = false;
   bool clock_facts = false;
   bool command_output_to_stderr = false;
+  std::string command_user;                      // As for FindAccount. Empty: nvtap's own.
   std::function<void(const std::string&)> warn;  // Called on the capture's own thread.
   std::function<void()> on_hangup;  // Likewise. If it is set, SIGHUP does not end the capture.
 };

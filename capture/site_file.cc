@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "bpf/uprobes.h"
+#include "capture/confined_parser.h"
 #include "host/root_folder.h"
 
 namespace nvtap {
@@ -199,7 +200,7 @@ absl::StatusOr<SiteFile> ReadSiteFile(uint32_t pid, const CodePlace& place) {
   if (!IsSameFile(fd.get(), seen)) fd = OpenByPath("/", path);
   if (!IsSameFile(fd.get(), seen)) fd = OpenByMapping(pid, place);
   if (!IsSameFile(fd.get(), seen)) return Error("the file has gone or cannot be opened");
-  SiteFile file = ReadSiteFile(fd.get(), place.offset);
+  absl::StatusOr<SiteFile> file = ConfinedParser().ReadSite(fd.get(), place.offset);
   if (!IsSameFile(fd.get(), seen)) return Error("the file changed while it was read");
   return file;
 }

@@ -1,7 +1,9 @@
 find_package(yaml-cpp REQUIRED)
 pkg_check_modules(toml REQUIRED IMPORTED_TARGET tomlplusplus)
+pkg_check_modules(libcap REQUIRED IMPORTED_TARGET libcap)
+pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
 nvtap_library(nvtap_host nvtap_trace yaml-cpp PkgConfig::libelf Threads::Threads
-              PkgConfig::libbpf PkgConfig::toml)
+              PkgConfig::libbpf PkgConfig::toml PkgConfig::libcap PkgConfig::seccomp)
 
 add_subdirectory(cuda_probe)
 set_source_files_properties(embedded.cc PROPERTIES

@@ -9,7 +9,7 @@
 #include <mutex>
 #include <thread>
 
-#include "decoder/image_search.h"
+#include "capture/confined_parser.h"
 #include "tools/nvtap/file_walk.h"
 
 namespace nvtap {
@@ -18,6 +18,8 @@ namespace {
 constexpr int kMaxDefaultJobs = 16;
 // For the images being read at one time. A larger image is read alone.
 constexpr uint64_t kMemoryBudget = 256 << 20;
+// One sandbox serves a thread for the whole scan, which may take any time.
+constexpr uint32_t kNoCpuLimit = 0;
 // Results that may wait for an earlier one.
 constexpr size_t kMaxWaiting = 256;
 
@@ -82,18 +84,20 @@ class Scan {
   }
 
   void SearchFiles() {
+    ConfinedParser parser(kNoCpuLimit);
     for (size_t index; !stopped_ && (index = next_file_++) < files_.size();) {
-      searches_[index].status = SearchFile(files_[index], searches_[index].found);
+      searches_[index].status = SearchFile(parser, files_[index], searches_[index].found);
     }
   }
 
-  absl::Status SearchFile(const WalkedFile& file, std::vector<FoundImage>& found) {
+  absl::Status SearchFile(ConfinedParser& parser, const WalkedFile& file,
+                          std::vector<FoundImage>& found) {
     ASSIGN_OR_RETURN(const UniqueFd fd, file.Open());
     const auto advance = [this](uint64_t bytes) {
       const std::lock_guard lock(mutex_);
       observer_.OnProgress("searching", done_bytes_ += bytes, total_bytes_);
     };
-    return FindImages(fd.get(), file.size, advance, found);
+    return parser.Find(fd.get(), file.size, advance, found);
   }
 
   uint64_t MemoryFor(size_t task) const {
@@ -102,6 +106,7 @@ class Scan {
   }
 
   void ReadImages() {
+    ConfinedParser parser(kNoCpuLimit);
     std::unique_lock lock(mutex_);
     const auto over = [this] { return stopped_ || next_task_ == tasks_.size(); };
     while (true) {
@@ -113,7 +118,7 @@ class Scan {
       const size_t index = next_task_++;
       memory_ += MemoryFor(index);
       lock.unlock();
-      GpuImage image = Read(tasks_[index]);
+      GpuImage image = Read(parser, tasks_[index]);
       lock.lock();
       memory_ -= MemoryFor(index);
       waiting_.emplace(index, std::move(image));
@@ -124,22 +129,21 @@ class Scan {
     }
   }
 
-  GpuImage Read(const Task& task) const {
-    const absl::StatusOr<std::string> bytes = BytesOf(task);
-    if (bytes.ok()) return (options_.hash ? DescribeImage : ListImage)(AsBytes(*bytes));
+  GpuImage Read(ConfinedParser& parser, const Task& task) const {
+    absl::StatusOr<GpuImage> described = Describe(parser, task);
+    if (described.ok() && described->format != ImageFormat::kUnknown) return *std::move(described);
     GpuImage image;
     image.format = task.found->format;
-    image.error = Message(bytes.status());
+    image.error = described.ok() ? described->error : Message(described.status());
     return image;
   }
 
-  static absl::StatusOr<std::string> BytesOf(const Task& task) {
+  absl::StatusOr<GpuImage> Describe(ConfinedParser& parser, const Task& task) const {
     if (!task.found->error.empty()) return Error(task.found->error);
     ASSIGN_OR_RETURN(const UniqueFd fd, task.file->Open());
-    std::string bytes;
-    RETURN_IF_ERROR(ReadAt(fd.get(), task.found->offset, task.found->extent.size, bytes));
+    absl::StatusOr<GpuImage> image = parser.DescribeFound(fd.get(), *task.found, options_.hash);
     RETURN_IF_ERROR(task.file->CheckUnchanged(fd.get()));
-    return bytes;
+    return image;
   }
 
   void Deliver() {
@@ -172,6 +176,10 @@ class Scan {
 }  // namespace
 
 size_t ScanForImages(const ScanOptions& options, ScanObserver& observer) {
+  if (const absl::Status status = ConfinedParser::Start(); !status.ok()) {
+    observer.OnError(status);
+    return 0;
+  }
   return Scan(options, observer).Run();
 }
 

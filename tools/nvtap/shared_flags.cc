@@ -13,6 +13,8 @@ void AddCaptureFlags(Command command, LiveCommand& live) {
   command.Option("--cgroup", "PATH", capture.cgroup, "Only processes in or below this cgroup");
   command.Option("--container", "ID|NAME|POD/NAME", capture.container,
                  "Only this running container");
+  command.Option("--user", "NAME|UID[:GID]", capture.command_user, "Run the command as this user")
+      .NotEmpty();
   command.Option("--host-root", "PATH", capture.host_root,
                  "Where the host's / is, inside a container");
   command.Option("--duration", "TIME", live.duration, "Stop after this long: 30, 500ms, 2h");

@@ -1,0 +1,106 @@
+#include "capture/confined_parser.h"
+
+#include "capture/cuda_functions.h"
+#include "capture/parser_answers.h"
+#include "decoder/image_source.h"
+#include "host/cuda_libraries.h"
+
+namespace nvtap {
+namespace {
+
+using Input = Sandbox::Input;
+
+struct Place {
+  uint64_t offset = 0;
+  uint64_t size = 0;
+  uint64_t hash = 1;
+};
+
+Place PlaceIn(const Input& input) { return Load<Place>(AsBytes(input.request).data()); }
+
+std::string_view AsRequest(const Place& place) { return AsText(BytesOf(place)); }
+
+GpuImage Unread(const absl::Status& status) {
+  GpuImage image;
+  image.error = Message(status);
+  return image;
+}
+
+}  // namespace
+
+// OpenSSL reads its configuration for the first digest.
+absl::Status ConfinedParser::Start() {
+  return StartSandboxes([] { Sha256Hex({}); });
+}
+
+absl::StatusOr<GpuImage> ConfinedParser::Describe(std::string_view bytes) {
+  const auto job = [](const Input& input) {
+    return EncodeAnswer(DescribeImage(AsBytes(input.request)));
+  };
+  return DecodeAnswer<GpuImage>(sandbox_.Run(job, bytes));
+}
+
+absl::StatusOr<GpuImage> ConfinedParser::DescribeAt(int file, uint64_t offset, uint64_t limit) {
+  const auto job = [](const Input& input) {
+    const Place place = PlaceIn(input);
+    const absl::StatusOr<std::string> bytes = ReadImageAt(input.file, place.offset, place.size);
+    return EncodeAnswer(bytes.ok() ? DescribeImage(AsBytes(*bytes)) : Unread(bytes.status()));
+  };
+  return DecodeAnswer<GpuImage>(sandbox_.Run(job, AsRequest({offset, limit}), file));
+}
+
+absl::StatusOr<uint64_t> ConfinedParser::MeasureAt(int file, uint64_t offset, uint64_t limit) {
+  const auto job = [](const Input& input) {
+    const Place place = PlaceIn(input);
+    return EncodeAnswer<uint64_t>(
+        ReadImageAt(input.file, place.offset, place.size).value_or("").size());
+  };
+  return DecodeAnswer<uint64_t>(sandbox_.Run(job, AsRequest({offset, limit}), file));
+}
+
+absl::StatusOr<GpuImage> ConfinedParser::DescribeFound(int file, const FoundImage& found,
+                                                       bool hash) {
+  const auto job = [](const Input& input) {
+    const Place place = PlaceIn(input);
+    std::string bytes;
+    const absl::Status status = ReadAt(input.file, place.offset, place.size, bytes);
+    if (!status.ok()) return EncodeAnswer(Unread(status));
+    return EncodeAnswer((place.hash != 0 ? DescribeImage : ListImage)(AsBytes(bytes)));
+  };
+  return DecodeAnswer<GpuImage>(
+      sandbox_.Run(job, AsRequest({found.offset, found.extent.size, hash}), file));
+}
+
+absl::Status ConfinedParser::Find(int file, uint64_t size, const Sandbox::Progress& advance,
+                                  std::vector<FoundImage>& found) {
+  const auto job = [](const Input& input) {
+    ImageSearch search;
+    search.error =
+        Message(FindImages(input.file, PlaceIn(input).size, input.advance, search.found));
+    return EncodeAnswer(std::move(search));
+  };
+  ASSIGN_OR_RETURN(ImageSearch search, DecodeAnswer<ImageSearch>(sandbox_.Run(
+                                           job, AsRequest({.size = size}), file, advance)));
+  found = std::move(search.found);
+  return search.error.empty() ? absl::OkStatus() : Error(Printable(search.error));
+}
+
+absl::StatusOr<std::vector<Export>> ConfinedParser::CudaExports(int file) {
+  const auto job = [](const Input& input) {
+    std::vector<Export> exports;
+    ForEachExport(input.file, [&](std::string_view name, uint64_t offset) {
+      if (FindCudaFunction(name)) exports.push_back({std::string(name), offset});
+    });
+    return EncodeAnswer(std::move(exports));
+  };
+  return DecodeAnswer<std::vector<Export>>(sandbox_.Run(job, "", file));
+}
+
+absl::StatusOr<SiteFile> ConfinedParser::ReadSite(int file, uint64_t offset) {
+  const auto job = [](const Input& input) {
+    return EncodeAnswer(ReadSiteFile(input.file, PlaceIn(input).offset));
+  };
+  return DecodeAnswer<SiteFile>(sandbox_.Run(job, AsRequest({offset}), file));
+}
+
+}  // namespace nvtap

@@ -1,0 +1,21 @@
+#include "capture/needed_privileges.h"
+
+#include "bpf/uprobes.h"
+
+namespace nvtap {
+
+absl::Status DropUnneededPrivileges(const CaptureOptions& options) {
+  CapabilitySet kept =
+      kBpfCapabilities | kFileCapabilities | Capabilities(CAP_SYS_PTRACE, CAP_NET_BIND_SERVICE);
+  if (options.xids != "off") kept |= Capabilities(CAP_SYSLOG);
+  if (options.modules || options.call_sites) kept |= Capabilities(CAP_CHECKPOINT_RESTORE);
+  if (!options.command.empty()) kept |= Capabilities(CAP_KILL);
+  // Kprobes, and uprobes without multi-links, are perf events, which many kernels reserve for it.
+  if (!HoldsAll(kBpfCapabilities) || options.attach == "kprobe" ||
+      !UprobeSupport::OfThisKernel().multi_links) {
+    kept |= Capabilities(CAP_SYS_ADMIN, CAP_SYS_RESOURCE);
+  }
+  return KeepOnly(kept);
+}
+
+}  // namespace nvtap
