@@ -13,7 +13,8 @@ constexpr char kAbiExamples[] = R"(Examples:
   nvtap abi show 580.126.09 NV2080_CTRL_CMD_FB_GET_INFO_V2
   nvtap abi show 580.126.09 0x56         whatever has this number
   nvtap abi diff 575.64.05 580.65.06
-  nvtap abi diff 575.64.05 580.65.06 NVOS46)";
+  nvtap abi diff 575.64.05 580.65.06 NVOS46
+  nvtap abi coverage)";
 
 absl::StatusOr<const Abi*> TablesFor(const Catalog& catalog, const std::string& version) {
   if (!IsDriverVersion(version)) {

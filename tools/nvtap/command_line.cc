@@ -5,6 +5,7 @@
 #include <span>
 
 #include "base/text.h"
+#include "tools/nvtap/command_spec.h"
 #include "tools/nvtap/console.h"
 
 namespace nvtap {
@@ -14,6 +15,37 @@ namespace {
 std::string CommandSoFar(const CLI::App& app) {
   const std::vector<CLI::App*> chosen = app.get_subcommands();
   return chosen.empty() ? app.get_name() : Cat(app.get_name(), " ", CommandSoFar(*chosen[0]));
+}
+
+FlagSpec SpecOf(const CLI::Option& option) {
+  // The parser puts choices after the value's name, as in "WHEN:{auto,never}".
+  std::string type = option.get_type_name();
+  FlagSpec flag{.help = option.get_description(),
+                .required = option.get_required(),
+                .repeats = option.get_items_expected_max() > 1};
+  if (const size_t at = type.find(":{"); at != std::string::npos) {
+    const std::string list = type.substr(at + 2, type.size() - at - 3);
+    for (const std::string_view choice : Split(list, ',')) flag.choices.emplace_back(choice);
+    type.resize(at);
+  }
+  if (option.get_items_expected_max() != 0) {
+    flag.value_name = option.get_positional() ? option.get_name() : type;
+  }
+  for (const std::string& name : option.get_snames()) flag.names.push_back("-" + name);
+  for (const std::string& name : option.get_lnames()) flag.names.push_back("--" + name);
+  return flag;
+}
+
+CommandSpec SpecOf(const CLI::App& app, const std::string& before) {
+  CommandSpec command{app.get_name(), before + app.get_name(), app.get_description(),
+                      app.get_footer()};
+  for (const CLI::Option* option : app.get_options()) {
+    (option->get_positional() ? command.arguments : command.flags).push_back(SpecOf(*option));
+  }
+  for (const CLI::App* below : app.get_subcommands(std::function<bool(const CLI::App*)>())) {
+    command.commands.push_back(SpecOf(*below, command.path + " "));
+  }
+  return command;
 }
 
 }  // namespace
@@ -117,6 +149,8 @@ void Command::FilesOrCommand(std::vector<std::string>& files, std::vector<std::s
     }
   });
 }
+
+CommandSpec Command::Describe() const { return SpecOf(*app_, ""); }
 
 int RunCommandLine(int argc, char** argv, const char* summary, const char* examples,
                    const std::function<void(Command)>& declare) {

@@ -16,6 +16,8 @@ class Option;
 
 namespace nvtap {
 
+struct CommandSpec;
+
 // A flag or a positional argument. It is a handle: the parser owns what it names.
 class Flag {
  public:
@@ -60,6 +62,9 @@ class Command {
   // Takes either files, or a command after "--" and the flags under `live_heading`.
   void FilesOrCommand(std::vector<std::string>& files, std::vector<std::string>& command,
                       const char* live_heading, const char* help) const;
+
+  // With the commands below it.
+  CommandSpec Describe() const;
 
  private:
   friend int RunCommandLine(int argc, char** argv, const char* summary, const char* examples,

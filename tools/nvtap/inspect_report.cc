@@ -8,15 +8,10 @@
 namespace nvtap {
 namespace {
 
+using nvtap::NameOf;
 using Row = std::vector<std::string>;
 
-constexpr Verdict kVerdicts[] = {Verdict::kPass, Verdict::kWarn, Verdict::kFail, Verdict::kUnknown};
 constexpr const char* kSetNames[] = {"requested", "allocated", "present", "permitted", "used"};
-
-const char* NameOf(Verdict verdict) {
-  constexpr const char* kNames[] = {"pass", "unknown", "warn", "fail"};
-  return kNames[static_cast<size_t>(verdict)];
-}
 
 const char* NameOf(DriverLibrary::Origin origin) {
   constexpr const char* kNames[] = {"injected", "loaded", "image"};
@@ -198,6 +193,11 @@ void AppendObservationsAsJson(std::string& out, const Report& report, const GpuA
 }
 
 }  // namespace
+
+const char* NameOf(Verdict verdict) {
+  constexpr const char* kNames[] = {"pass", "unknown", "warn", "fail"};
+  return kNames[static_cast<size_t>(verdict)];
+}
 
 std::string ReportAsText(const Report& report) {
   std::string out = Printable(Title(report)) + "\n\n";

@@ -9,6 +9,10 @@
 
 namespace nvtap {
 
+inline constexpr Verdict kVerdicts[] = {Verdict::kPass, Verdict::kWarn, Verdict::kFail,
+                                        Verdict::kUnknown};
+const char* NameOf(Verdict verdict);
+
 // On the node, a container or a process.
 struct Report {
   const NodeFacts& node;

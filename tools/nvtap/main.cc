@@ -2,11 +2,14 @@
 
 #include "tools/nvtap/abi_command.h"
 #include "tools/nvtap/bench_command.h"
+#include "tools/nvtap/completion_command.h"
 #include "tools/nvtap/console.h"
 #include "tools/nvtap/detect_command.h"
+#include "tools/nvtap/doctor_command.h"
 #include "tools/nvtap/inspect_command.h"
 #include "tools/nvtap/learn_command.h"
 #include "tools/nvtap/live_command.h"
+#include "tools/nvtap/manual_command.h"
 #include "tools/nvtap/modules_command.h"
 #include "tools/nvtap/read_command.h"
 
@@ -34,8 +37,11 @@ void AddCommands(Command program) {
   AddLearnCommand(program);
   AddModulesCommand(program);
   AddInspectCommand(program);
+  AddDoctorCommand(program);
   AddAbiCommand(program);
   AddBenchCommand(program);
+  AddManualCommand(program);
+  AddCompletionCommand(program);
 }
 
 }  // namespace
