@@ -41,6 +41,8 @@ pkg_check_modules(libelf REQUIRED IMPORTED_TARGET libelf)
 pkg_check_modules(lz4 REQUIRED IMPORTED_TARGET liblz4)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME runtime)
+
 # One library per source folder, made of every .cc file directly in it.
 function(nvtap_library name)
   file(GLOB sources CONFIGURE_DEPENDS *.cc)
@@ -56,6 +58,7 @@ foreach(folder IN LISTS folders)
   add_subdirectory(${folder})
 endforeach()
 add_subdirectory(bench)
+include(tools/deploy/install.cmake)
 
 include(CTest)
 if(BUILD_TESTING)

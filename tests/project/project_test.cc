@@ -35,6 +35,7 @@ TEST(Folders, IncludeOnlyThoseBelowThem) {
       {"host", {"base", "ioctl-defs", "trace", "decoder"}},
       {"capture", {"base", "ioctl-defs", "trace", "decoder", "bpf", "host"}},
       {"detect", {"base", "ioctl-defs", "trace", "decoder"}},
+      {"library", {"base", "ioctl-defs", "trace", "decoder"}},
       {"tools", {"base", "ioctl-defs", "trace", "decoder", "bpf", "host", "capture", "detect"}}};
   size_t includes = 0;
   for (const auto& [folder, allowed] : may_use) {

@@ -1,0 +1,108 @@
+#include "nvtap/calls.h"
+
+#include "decoder/attribution.h"
+#include "decoder/call_decoder.h"
+#include "decoder/field_values.h"
+#include "decoder/filter.h"
+#include "decoder/json_printer.h"
+#include "decoder/text_printer.h"
+#include "trace/read_trace.h"
+
+namespace nvtap::v1 {
+
+struct Call::State {
+  const nvtap::Call& call;
+  const ProcessFacts* who;
+};
+
+uint64_t Call::time_ns() const {
+  return state_.call.record->Has(kNoTime) ? 0 : state_.call.record->header().time_ns;
+}
+uint32_t Call::pid() const { return state_.call.record->header().pid; }
+uint32_t Call::tid() const { return state_.call.record->header().tid; }
+std::string_view Call::comm() const { return state_.call.record->comm(); }
+
+std::string_view Call::container_id() const {
+  if (state_.who == nullptr || state_.who->container == nullptr) return "";
+  return state_.who->container->id;
+}
+
+std::string_view Call::request() const { return state_.call.request_name(); }
+std::string_view Call::name() const { return state_.call.name(); }
+std::string_view Call::status() const { return state_.call.status_name(); }
+bool Call::in_flight() const { return state_.call.record->Has(kInFlight); }
+bool Call::failed() const { return state_.call.failed(); }
+
+std::optional<uint64_t> Call::field(std::string_view path) const {
+  const std::string_view which = TakeUntil(path, '.');
+  const std::string_view when = TakeUntil(path, '.');
+  if ((which != "args" && which != "params") || (when != "in" && when != "out")) return {};
+  const Payload& payload = which == "args" ? state_.call.args : state_.call.params;
+  const Slot slot = Bind(payload.layout, path);
+  if (!slot.bound() || slot.count() != 0 || slot.field()->kind == FieldKind::kStruct) return {};
+  return ReadScalar(*slot.field(), slot.View(when == "in" ? payload.in : payload.out));
+}
+
+std::string Call::text() const {
+  std::string line;
+  AppendTextLine(line, state_.call, {}, state_.who);
+  return line;
+}
+
+std::string Call::json() const {
+  std::string line;
+  AppendJsonLine(line, state_.call, state_.who);
+  return line;
+}
+
+namespace {
+
+class Visitor : public RecordSink {
+ public:
+  Visitor(const Catalog& catalog, Filter filter, const ReadOptions& options,
+          const std::function<bool(const Call&)>& visit)
+      : decoder_(catalog, options.on_warning), filter_(std::move(filter)), visit_(visit) {}
+
+  void Write(const Record& record) override {
+    if (stopped_) return;
+    const ProcessFacts* who = attribution_.Observe(record).get();
+    if (record.type() == RecordType::kIoctl) {
+      const nvtap::Call call = decoder_.Decode(record);
+      stopped_ = filter_.Matches(call, who) && !visit_(Call({call, who}));
+      return;
+    }
+    decoder_.Observe(record);
+    if (record.type() != RecordType::kLoss) return;
+    const auto loss = record.body<LossBody>();
+    if (loss.cause == LossCause::kRingFull) lost_events_ += loss.count;
+  }
+  bool failed() const override { return stopped_; }
+
+  uint64_t lost_events() const { return lost_events_; }
+
+ private:
+  CallDecoder decoder_;
+  Attribution attribution_;
+  const Filter filter_;
+  const std::function<bool(const Call&)>& visit_;
+  bool stopped_ = false;
+  uint64_t lost_events_ = 0;
+};
+
+}  // namespace
+
+ReadResult ReadCalls(const std::string& path, const std::function<bool(const Call&)>& visit,
+                     const ReadOptions& options) {
+  if (!options.driver.empty() && !IsDriverVersion(options.driver)) {
+    return {Cat("\"", Printable(options.driver), "\" is no driver version such as 580.126.09")};
+  }
+  const Catalog catalog;
+  absl::StatusOr<Filter> filter = Filter::Compile(options.filter, catalog);
+  if (!filter.ok()) return {Message(filter.status())};
+  Visitor visitor(catalog, *std::move(filter), options, visit);
+  const absl::Status status = ReadTrace(
+      path, catalog, {.driver = options.driver, .on_damage = options.on_warning}, visitor);
+  return {Message(status), visitor.lost_events()};
+}
+
+}  // namespace nvtap::v1

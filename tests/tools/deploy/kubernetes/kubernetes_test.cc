@@ -1,0 +1,170 @@
+#include <gmock/gmock.h>
+#include <yaml-cpp/yaml.h>
+
+#include <csignal>
+#include <filesystem>
+
+#include "absl/strings/str_replace.h"
+#include "tests/capture/live.h"
+#include "tests/support/container.h"
+#include "tests/support/fixtures.h"
+
+namespace nvtap {
+namespace {
+
+using ::testing::HasSubstr;
+
+const std::string kManifests = SourcePath("tools/deploy/kubernetes");
+
+// etcd and kube-apiserver on the loopback of a network namespace that has nothing else.
+class ApiServer {
+ public:
+  ApiServer()
+      : etcd_({"unshare", "--net", "sh", "-c", R"(ip link set lo up && echo up && exec "$@")", "sh",
+               BuildPath("kubernetes/etcd"), "--data-dir", dir_.Path("etcd")}) {
+    EXPECT_TRUE(WaitUntil([&] { return !etcd_.out().empty(); })) << etcd_.err();
+    const std::string key = dir_.Write("key", RunCommand({"openssl", "genrsa", "2048"}).out);
+    server_.emplace(Enter("kube-apiserver") +
+                    Command{"--etcd-servers=http://127.0.0.1:2379", "--bind-address=127.0.0.1",
+                            "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
+                            "--service-cluster-ip-range=10.0.0.0/24",
+                            "--cert-dir=" + dir_.Path("certificates"),
+                            "--token-auth-file=" + dir_.Write("tokens", "test,test,test\n"),
+                            "--service-account-issuer=test", "--service-account-key-file=" + key,
+                            "--service-account-signing-key-file=" + key});
+  }
+
+  bool AwaitReady() const {
+    return WaitUntil([&] { return Says(server_->err(), "Serving securely"); }) && WaitUntil([&] {
+             return Kubectl({"get", "--raw", "/readyz"}).status == 0;
+           });
+  }
+
+  Outcome Kubectl(const Command& words, std::string_view input = "") const {
+    return RunCommand(
+        Enter("kubectl") +
+            Command{"--kubeconfig=/dev/null", "--server=https://127.0.0.1:6443", "--token=test",
+                    "--certificate-authority=" + dir_.Path("certificates/apiserver.crt"),
+                    "--cache-dir=" + dir_.Path("cache"), "--namespace=nvtap"} +
+            words,
+        input);
+  }
+
+  std::string log() const { return server_->err(); }
+
+ private:
+  Command Enter(std::string_view program) const {
+    return {"nsenter", "--net", "--target", Cat(etcd_.pid()),
+            BuildPath(Cat("kubernetes/", program))};
+  }
+
+  ScratchDir dir_;
+  Child etcd_;
+  std::optional<Child> server_;
+};
+
+// There is no controller to make the DaemonSet's pods, so the test asks for one itself.
+TEST(Kubernetes, ApiServerAcceptsTheManifestsAndTheirPod) {
+  ASSERT_TRUE(std::filesystem::exists(BuildPath("kubernetes")))
+      << "run scripts/kubernetes-tools.sh";
+  const ApiServer api;
+  ASSERT_TRUE(api.AwaitReady()) << api.log();
+  const Outcome applied =
+      api.Kubectl({"apply", "--validate=strict", "--warnings-as-errors", "-k", kManifests});
+  ASSERT_EQ(applied.status, 0) << applied;
+
+  const std::string spec =
+      api.Kubectl({"get", "daemonset", "nvtap", "-ojsonpath={.spec.template.spec}"}).out;
+  const std::string pod =
+      Cat(R"({"apiVersion":"v1","kind":"Pod","metadata":{"name":"nvtap-1"},"spec":)", spec, "}");
+  ASSERT_EQ(api.Kubectl({"create", "serviceaccount", "default"}).status, 0);
+  const Command create = {"create", "--dry-run=server", "-f", "-"};
+  const Outcome admitted = api.Kubectl(create, pod);
+  EXPECT_EQ(admitted.status, 0) << admitted;
+  api.Kubectl({"label", "--overwrite", "ns/nvtap", "pod-security.kubernetes.io/enforce=baseline"});
+  EXPECT_TRUE(
+      WaitUntil([&] { return Says(api.Kubectl(create, pod).err, "violates PodSecurity"); }));
+
+  const std::string policy = YAML::Load(spec)["volumes"][1]["configMap"]["name"].Scalar();
+  EXPECT_EQ(api.Kubectl({"get", "configmap", policy, R"(-ojsonpath={.data.policy\.yaml})"}).out,
+            Contents(kManifests + "/policy.yaml"));
+}
+
+// What kubelet would make of the manifest, with `policy_folder` for the ConfigMap.
+ContainerSpec SpecOf(const YAML::Node& pod, const TestNode& node,
+                     const std::string& policy_folder) {
+  const YAML::Node container = pod["containers"][0];
+  const YAML::Node security = container["securityContext"];
+  EXPECT_FALSE(security["privileged"]);
+  EXPECT_EQ(security["capabilities"]["drop"].as<Command>(), Command{"ALL"});
+  ContainerSpec spec{.command = Nvtap({}),
+                     .uid = security["runAsUser"].as<uint32_t>(),
+                     .read_only_root = security["readOnlyRootFilesystem"].as<bool>(),
+                     .own_pid_namespace = !pod["hostPID"].as<bool>()};
+  for (const std::string& word : container["args"].as<Command>()) {
+    spec.command.push_back(absl::StrReplaceAll(word, {{"$(NODE_NAME)", "gpu-7"}}));
+  }
+  for (const std::string& name : security["capabilities"]["add"].as<Command>()) {
+    spec.capabilities.push_back("CAP_" + name);
+  }
+  for (const YAML::Node& mount : container["volumeMounts"]) {
+    for (const YAML::Node& volume : pod["volumes"]) {
+      if (volume["name"].Scalar() != mount["name"].Scalar()) continue;
+      const std::string source =
+          volume["configMap"] ? policy_folder : volume["hostPath"]["path"].Scalar();
+      if (!volume["configMap"] && volume["hostPath"]["type"].Scalar() == "DirectoryOrCreate") {
+        std::filesystem::create_directory(node.Path(source));
+      }
+      spec.mounts.push_back(
+          {source, mount["mountPath"].Scalar(), mount["readOnly"].as<bool>(false)});
+    }
+  }
+  return spec;
+}
+
+TEST(Kubernetes, TheDaemonSetsContainerCatchesATenantsModuleUnderRunc) {
+  const TestNode node;
+  const ScratchDir config;
+  const std::string digest = Sha256Sum(Fixture("cuda12.cubin"));
+  config.Write("policy.yaml",
+               Cat(Contents(kManifests + "/policy.yaml"), "deny: {sha256: [", digest, "]}\n"));
+  const YAML::Node pod = YAML::LoadFile(kManifests + "/daemonset.yaml")["spec"]["template"]["spec"];
+  TestContainer nvtap(node, SpecOf(pod, node, config.Path()));
+  ASSERT_FALSE(pod["containers"][0]["securityContext"]["allowPrivilegeEscalation"].as<bool>());
+  const std::string bundle = nvtap.bundle() + "config.json";
+  ASSERT_TRUE(
+      ReplaceFile(bundle, absl::StrReplaceAll(Contents(bundle),
+                                              {{R"("cwd")", R"("noNewPrivileges":true,"cwd")"}}))
+          .ok());
+  Child& watcher = nvtap.Start();
+  ASSERT_TRUE(WaitUntil([&] { return Says(watcher.err(), "capturing"); })) << watcher.err();
+
+  const auto count_probes = [&] {
+    const std::string script = "grep -ls 'link_type:.*probe' /proc/$0/fdinfo/*";
+    return Split(RunCommand({"sh", "-c", script, Cat(nvtap.init_pid())}).out, '\n').size();
+  };
+  const size_t probes = count_probes();
+  TestContainer tenant(
+      node, {.command = Workload({"context", "wait:/go", "load-path:/image", "wait:/never"}),
+             .gpus = {0},
+             .uid = 1000});
+  const std::string image = tenant.WriteInRoot("image", Fixture("cuda12.cubin"));
+  ASSERT_EQ(chown(image.c_str(), 1000, 1000) | chmod(image.c_str(), 0600), 0);
+  const Child& workload = tenant.Start();
+  ASSERT_TRUE(WaitUntil([&] { return count_probes() >= probes + 2; })) << watcher.err();
+  tenant.WriteInRoot("go", "");
+  ASSERT_TRUE(WaitUntil([&] { return Says(watcher.out(), "denied-module"); }))
+      << watcher.out() << watcher.err() << workload.err();
+
+  kill(nvtap.init_pid(), SIGTERM);
+  const Outcome outcome = watcher.Wait();
+  EXPECT_EQ(outcome.status, 1) << outcome;
+  EXPECT_THAT(outcome.err, Not(HasSubstr("warning:")));
+  const Json alert = Where(JsonLines(outcome.out), "rule", "denied-module").at(0);
+  EXPECT_EQ(alert["container.id"], tenant.id());
+  EXPECT_EQ(alert["node"], "gpu-7");
+  EXPECT_FALSE(std::filesystem::is_empty(node.Path("/var/lib/nvtap/evidence")));
+}
+
+}  // namespace
+}  // namespace nvtap
