@@ -55,6 +55,23 @@ int nvtap_fexit(__u64* arguments) {
   return EndTurn();
 }
 
+// A tail call needs both functions to have one type. BTF describes an optional syscall by its
+// placeholder, whose type is another, so open_by_handle_at has programs of its own.
+static __always_inline int ExitOpenByHandle(const __u64* arguments) {
+  if (!takes_exits || !BeginTurn()) return 0;
+  struct Call call = CurrentCall((void*)arguments[0]);
+  call.syscall.kind = kEventOpen;
+  call.syscall.form = kFormByHandle;
+  ExitSyscall(&call, arguments[1]);
+  return EndTurn();
+}
+
+SEC("?fexit")
+int nvtap_handle_64(__u64* arguments) { return ExitOpenByHandle(arguments); }
+
+SEC("?fexit")
+int nvtap_handle_32(__u64* arguments) { return ExitOpenByHandle(arguments); }
+
 // A kretprobe has room for only so many calls at once, and passes over the rest in silence. It is
 // attached last, and so has had its turn by the time that the entry's program runs.
 static __always_inline bool ReturnIsHooked(const struct task_struct___returns* task) {

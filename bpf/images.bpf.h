@@ -181,7 +181,7 @@ static __noinline void FindOrigin(struct ImageEvent* image) {
   ReadPath(area->file, &image->file);
   image->area_start = area->start;
   image->area_end = area->end;
-  image->offset = area->page * kPageSize + (image->address - area->start);
+  image->offset = area->page * page_size + (image->address - area->start);
   const bool is_files = area->private_pages == 0 && image->size <= area->end - image->address;
   image->origin = is_files ? kOriginFile : kOriginModifiedFile;
   image->file_is_settled = is_files && state->keeps_times && !state->unlinked &&

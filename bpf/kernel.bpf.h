@@ -136,6 +136,8 @@ extern void* bpf_rdonly_cast(void* object, __u32 type_id) __ksym __weak;
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
-enum { kPageSize = 4096 };
+// The least that a page can be, which is all that a copy needs to know. On arm64 it may be 64 KiB.
+enum { kPageSize = 4096, kMaxPageSize = 65536 };
+const volatile __u32 page_size = kPageSize;
 
 #endif  // NVTAP_BPF_KERNEL_BPF_H_

@@ -163,10 +163,11 @@ absl::Status KernelTracer::Prepare(Settings settings, RingOptions rings,
   programs_ = tracer_bpf__open();
   if (programs_ == nullptr) return SystemError("cannot open the built-in eBPF programs");
   programs_->rodata->settings = settings;
+  programs_->rodata->page_size = getpagesize();
   bpf_map__set_max_entries(programs_->maps.rings, rings.count);
   bpf_map__set_max_entries(programs_->maps.writers, cpus * kWritersPerCpu);
   bpf_map__set_max_entries(programs_->maps.scratches, cpus * 2);
-  hooks_ = std::make_unique<SyscallHooks>(method, *programs_);
+  hooks_ = std::make_unique<SyscallHooks>(method, kernel, *programs_);
   if (uses_fentry) hooks_->AddInnerHooks(kernel);
   configure(*programs_);
   if (tracer_bpf__load(programs_) != 0) return Refused("load nvtap's eBPF programs");

@@ -6,10 +6,6 @@
 #include "bpf/calls.bpf.h"
 #include "bpf/images.bpf.h"
 
-struct pt_regs___probed {
-  unsigned long ax, sp;
-} __attribute__((preserve_access_index));
-
 const volatile __u32 probes_enabled = 0;
 __u32 probes_stopped = 0;
 
@@ -143,15 +139,15 @@ int nvtap_cuda_call(struct pt_regs* regs) {
   struct CudaEvent* call = &state->image.call;
   call->function = (__u16)cookie;
   call->ioctls = thread->ioctls;
-  call->stack_pointer = ((struct pt_regs___probed*)regs)->sp;
+  call->stack_pointer = regs->sp;
   const struct task_struct___seen* seen = (void*)bpf_get_current_task();
   call->process_start_ns = BPF_CORE_READ(seen, group_leader, start_time);
-  call->head.ret = (int)((struct pt_regs___probed*)regs)->ax;
-  call->values[0] = returns ? 0 : regs->di;
-  call->values[1] = regs->si;
-  call->values[2] = regs->dx;
-  call->values[3] = regs->cx;
-  call->values[4] = regs->r8;
+  call->head.ret = (int)ReturnValue(regs);
+  call->values[0] = returns ? 0 : FunctionArgument(regs, 0);
+  call->values[1] = FunctionArgument(regs, 1);
+  call->values[2] = FunctionArgument(regs, 2);
+  call->values[3] = FunctionArgument(regs, 3);
+  call->values[4] = FunctionArgument(regs, 4);
 
   __u64 address = 0;
   __u64 size = 0;

@@ -7,6 +7,8 @@
 
 #ifdef __TARGET_ARCH_arm64
 
+enum { kHasLinkRegister = true };
+
 static __always_inline bool IsIn32BitCall(const struct task_struct* task) {
   enum { kThreadIs32Bit = 1 << 22 };
   return task->thread_info.flags & kThreadIs32Bit;
@@ -16,7 +18,11 @@ static __always_inline int SyscallNumber(const struct pt_regs* regs) { return re
 static __always_inline __u64 ReturnValue(const struct pt_regs* regs) { return regs->regs[0]; }
 static __always_inline __u64 ProgramCounter(const struct pt_regs* regs) { return regs->pc; }
 static __always_inline __u64 FramePointer(const struct pt_regs* regs) { return regs->regs[29]; }
-static __always_inline __u64 LinkRegister(const struct pt_regs* regs) { return regs->regs[30]; }
+
+// Without the signature that pointer authentication puts into the top bits.
+static __always_inline __u64 LinkRegister(const struct pt_regs* regs) {
+  return regs->regs[30] << 16 >> 16;
+}
 
 // An index must be a literal to be relocated.
 static __always_inline __u64 FunctionArgument(const struct pt_regs* regs, int index) {
@@ -38,6 +44,8 @@ static __always_inline __u32 SyscallArgument32(const struct pt_regs* regs, int i
 }
 
 #else
+
+enum { kHasLinkRegister = false };
 
 // A 64-bit process can make one too.
 static __always_inline bool IsIn32BitCall(const struct task_struct* task) {

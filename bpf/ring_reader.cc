@@ -8,7 +8,7 @@
 namespace nvtap {
 namespace {
 
-constexpr size_t kPageSize = 4096;
+const size_t kPageSize = getpagesize();
 // Every producer reads the consumer's position, so each write to it costs them a cache miss.
 constexpr uint64_t kReleaseBytes = 256 * 1024;
 

@@ -13,7 +13,7 @@ __u64 lost_exit_count = 0;
 
 struct Ring {
   __uint(type, BPF_MAP_TYPE_RINGBUF);
-  __uint(max_entries, kPageSize);
+  __uint(max_entries, kMaxPageSize);
 };
 
 struct {

@@ -9,7 +9,7 @@ enum { kEventSite = 24 };
 enum { kCodeBefore = 32, kCodeAfter = 128, kMaxSitesPerProcess = 1024 };
 
 // Where a function keeps its return address: one of these, or that far above the stack pointer.
-enum { kSlotNone = -1, kSlotAboveFrame = -2 };
+enum { kSlotNone = -1, kSlotAboveFrame = -2, kSlotInLinkRegister = -3 };
 
 enum {
   kMemoryUnmapped,

@@ -5,14 +5,12 @@
 // not go through libc. A new one is described at once, since its process may be about to exit.
 
 #include "bpf/payload.bpf.h"
+#include "bpf/registers.bpf.h"
 #include "bpf/seen_files.bpf.h"
 #include "bpf/site_events.h"
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
-struct pt_regs___site {
-  unsigned long ip, sp, bp;
-};
 struct task_struct___site {
   __u64 start_time;
   __u64 self_exec_id;
@@ -80,7 +78,7 @@ static long ReadPlaceArea(struct task_struct* task, struct vm_area_struct* area,
   const __u64 file = (__u64)BPF_CORE_READ(area, vm_file);
   place->area_start = area->vm_start;
   place->area_end = area->vm_end;
-  place->offset = area->vm_pgoff * kPageSize + place->address - area->vm_start;
+  place->offset = area->vm_pgoff * page_size + place->address - area->vm_start;
   const bool is_special = file == 0 && ((struct vm_area_struct___site*)area)->vm_ops;
   place->memory = is_special ? kMemoryKernel : kMemoryAnonymous;
   if (file == 0 || !ReadFileState(file, &place->file.state)) return 0;
@@ -148,6 +146,8 @@ __noinline int LearnSyscall(struct RecentSites* recent, __u64 syscall) {
   if (!known) {
     if (!ReadPlace(&event->syscall, syscall)) return false;
     const bool follows = MayBeWrapper(&event->syscall);
+    // A wrapper makes its syscall before any call, so the register is as its caller left it.
+    if (kHasLinkRegister && follows) slot = kSlotInLinkRegister;
     for (__u32 offset = 0; offset < kCodeAfter && follows && slot == kSlotNone; ++offset) {
       slot = SlotAt(&event->syscall, offset);
     }
@@ -192,16 +192,18 @@ __noinline int LearnSite(struct Thread* thread, __u64 caller) {
 }
 
 // For the entry hook only, which owns the scratch.
-static __always_inline __u32 FindSite(struct Thread* thread, const struct pt_regs* registers) {
+static __always_inline __u32 FindSite(struct Thread* thread, const struct pt_regs* regs) {
   if (!find_sites) return 0;
-  const struct pt_regs___site* regs = (void*)registers;
   struct RecentSites* recent = &thread->sites;
-  if (UNLIKELY(recent->syscall != regs->ip) && !LearnSyscall(recent, regs->ip)) return 0;
+  const __u64 syscall = ProgramCounter(regs);
+  if (UNLIKELY(recent->syscall != syscall) && !LearnSyscall(recent, syscall)) return 0;
   __u64 caller = 0;
-  if (recent->slot != kSlotNone) {
+  if (kHasLinkRegister) {
+    if (recent->slot != kSlotNone) caller = LinkRegister(regs);
+  } else if (recent->slot != kSlotNone) {
     __u64 slot = regs->sp + recent->slot;
     asm volatile("" : "+r"(slot));  // As in Argument.
-    if (recent->slot == kSlotAboveFrame) slot = regs->bp + sizeof caller;
+    if (recent->slot == kSlotAboveFrame) slot = FramePointer(regs) + sizeof caller;
     bpf_probe_read_user(&caller, sizeof caller, (void*)slot);
     if (UNLIKELY(caller == kSlotKey)) caller = 0;
   }

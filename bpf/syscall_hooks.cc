@@ -28,7 +28,6 @@ constexpr SyscallFunction kFunctions[] = {
     {"__arm64_sys_munmap"},
     {"__arm64_sys_openat"},
     {"__arm64_sys_openat2"},
-    {"__arm64_sys_open_by_handle_at", false},
     {"__arm64_sys_mount"},
     {"__arm64_sys_move_mount"},
     {"__arm64_sys_mknodat", false},
@@ -36,39 +35,24 @@ constexpr SyscallFunction kFunctions[] = {
     {"__arm64_compat_sys_aarch32_mmap2"},
     {"__arm64_compat_sys_open"},
     {"__arm64_compat_sys_openat"},
-    {"__arm64_compat_sys_open_by_handle_at", false},
     {"__arm64_sys_creat"},
     {"__arm64_sys_mknod", false},
 };
+constexpr const char* kOpenByHandle[] = {"__arm64_sys_open_by_handle_at",
+                                         "__arm64_compat_sys_open_by_handle_at"};
 #else
 constexpr SyscallFunction kFunctions[] = {
-    {"__x64_sys_ioctl"},
-    {"__x64_sys_close"},
-    {"__x64_sys_mmap"},
-    {"__x64_sys_munmap"},
-    {"__x64_sys_open"},
-    {"__x64_sys_openat"},
-    {"__x64_sys_openat2"},
-    {"__x64_sys_creat"},
-    {"__x64_sys_open_by_handle_at", false},
-    {"__x64_sys_mount"},
-    {"__x64_sys_move_mount"},
-    {"__x64_sys_mknod", false},
-    {"__x64_sys_mknodat", false},
-    {"__ia32_compat_sys_ioctl"},
-    {"__ia32_sys_close"},
-    {"__ia32_sys_mmap_pgoff"},
-    {"__ia32_sys_munmap"},
-    {"__ia32_compat_sys_open"},
-    {"__ia32_compat_sys_openat"},
-    {"__ia32_sys_openat2"},
-    {"__ia32_sys_creat"},
-    {"__ia32_compat_sys_open_by_handle_at", false},
-    {"__ia32_sys_mount"},
-    {"__ia32_sys_move_mount"},
-    {"__ia32_sys_mknod", false},
-    {"__ia32_sys_mknodat", false},
+    {"__x64_sys_ioctl"},         {"__x64_sys_close"},         {"__x64_sys_mmap"},
+    {"__x64_sys_munmap"},        {"__x64_sys_open"},          {"__x64_sys_openat"},
+    {"__x64_sys_openat2"},       {"__x64_sys_creat"},         {"__x64_sys_mount"},
+    {"__x64_sys_move_mount"},    {"__x64_sys_mknod", false},  {"__x64_sys_mknodat", false},
+    {"__ia32_compat_sys_ioctl"}, {"__ia32_sys_close"},        {"__ia32_sys_mmap_pgoff"},
+    {"__ia32_sys_munmap"},       {"__ia32_compat_sys_open"},  {"__ia32_compat_sys_openat"},
+    {"__ia32_sys_openat2"},      {"__ia32_sys_creat"},        {"__ia32_sys_mount"},
+    {"__ia32_sys_move_mount"},   {"__ia32_sys_mknod", false}, {"__ia32_sys_mknodat", false},
 };
+constexpr const char* kOpenByHandle[] = {"__x64_sys_open_by_handle_at",
+                                         "__ia32_compat_sys_open_by_handle_at"};
 #endif
 
 int TypeOfFunction(const btf& kernel, const char* name) {
@@ -132,7 +116,7 @@ uint64_t TimesSkipped(int program) {
 
 void SyscallHooks::Unlink::operator()(bpf_link* link) const { bpf_link__destroy(link); }
 
-SyscallHooks::SyscallHooks(AttachMethod method, tracer_bpf& programs)
+SyscallHooks::SyscallHooks(AttachMethod method, const btf& kernel, tracer_bpf& programs)
     : method_(method), programs_(programs) {
   const auto& all = programs.progs;
   for (bpf_program* program : {all.nvtap_enter, all.nvtap_exit}) {
@@ -147,6 +131,13 @@ SyscallHooks::SyscallHooks(AttachMethod method, tracer_bpf& programs)
        {all.nvtap_fentry, all.nvtap_fexit, all.nvtap_to_enter, all.nvtap_to_exit}) {
     bpf_program__set_autoload(program, true);
     bpf_program__set_attach_target(program, 0, kFunctions[0].name);
+  }
+  for (const auto& [program, function] : {std::pair{all.nvtap_handle_64, kOpenByHandle[0]},
+                                          {all.nvtap_handle_32, kOpenByHandle[1]}}) {
+    if (TypeOfFunction(kernel, function) <= 0) continue;
+    bpf_program__set_autoload(program, true);
+    bpf_program__set_attach_target(program, 0, function);
+    by_handle_programs_.push_back(program);
   }
 }
 
@@ -186,6 +177,15 @@ absl::Status SyscallHooks::Place(const btf& kernel) {
         return SystemError("the kernel refuses a tail call");
       }
     }
+  }
+  for (const bpf_program* program : by_handle_programs_) {
+    if (others_.emplace_back(bpf_program__attach(program)) == nullptr) {
+      return SystemError("the kernel refuses it on open_by_handle_at");
+    }
+  }
+  for (const char* function : kOpenByHandle) {
+    const int type_id = method_ == AttachMethod::kKprobe ? TypeOfFunction(kernel, function) : 0;
+    if (type_id > 0) RETURN_IF_ERROR(PlaceOn(function, type_id, true));
   }
   for (const SyscallFunction& function : kFunctions) {
     const int type_id = TypeOfFunction(kernel, function.name);

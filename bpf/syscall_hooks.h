@@ -26,7 +26,7 @@ bool ThisKernelPreemptsItself();
 class SyscallHooks {
  public:
   // Chooses which of `programs` are to be loaded. They outlive this object.
-  SyscallHooks(AttachMethod method, tracer_bpf& programs);
+  SyscallHooks(AttachMethod method, const btf& kernel, tracer_bpf& programs);
 
   // Also loads the fentry programs that tell where a mount, a mknod or a refused open led, as far
   // as this kernel has their functions.
@@ -60,6 +60,7 @@ class SyscallHooks {
   Link exits_;
   std::vector<UniqueFd> copies_;  // Of the small fentry programs.
   std::vector<UniqueFd> fentries_;
+  std::vector<bpf_program*> by_handle_programs_;
   std::vector<bpf_program*> inner_programs_;
   std::vector<Link> others_;  // Those programs, and the kprobes.
   uint64_t skipped_by_copies_ = 0;

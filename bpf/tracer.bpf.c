@@ -148,7 +148,7 @@ int nvtap_find_maps(struct bpf_iter__task_vma* at) {
   event.head.tid = event.task.pid;
   event.head.ret = area->vm_start;
   event.map.length = area->vm_end - area->vm_start;
-  event.map.offset = area->vm_pgoff * kPageSize;
+  event.map.offset = area->vm_pgoff * page_size;
   event.map.protection = area->vm_flags & kVmAccess;
   event.map.flags = area->vm_flags & kVmMayShare ? kMapShared : kMapPrivate;
   EmitFact(&event);

@@ -1,5 +1,7 @@
 #include "capture/mappings.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "base/bytes.h"
@@ -17,9 +19,9 @@ Mapping Part(Mapping mapping, uint64_t start, uint64_t end) {
 }  // namespace
 
 uint64_t RangeEnd(uint64_t start, uint64_t length) {
-  constexpr uint64_t kPageSize = 4096;
-  if (start % kPageSize != 0) return start;
-  const uint64_t end = start + RoundUp(length, kPageSize);
+  static const uint64_t page_size = getpagesize();
+  if (start % page_size != 0) return start;
+  const uint64_t end = start + RoundUp(length, page_size);
   return end < start || end - start < length ? UINT64_MAX : end;
 }
 

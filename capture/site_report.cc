@@ -6,8 +6,14 @@
 namespace nvtap {
 namespace {
 
+#ifdef __aarch64__
+constexpr HostArch kThisArch = HostArch::kArm64;
+#else
+constexpr HostArch kThisArch = HostArch::kX86;
+#endif
+
 CodeWindow WindowOf(const CodePlace& place) {
-  CodeWindow window{HostArch::kX86, place.address};
+  CodeWindow window{kThisArch, place.address};
   if (place.code_start > kCodeBefore || place.code_end < kCodeBefore) return window;
   const Bytes code = Slice(place.code, 0, place.code_end);
   window.before = code.subspan(place.code_start, kCodeBefore - place.code_start);
@@ -24,6 +30,7 @@ std::string_view MemoryOf(const CodePlace& place) {
 }
 
 bool ConfirmsSlot(const SyscallCode& code, int32_t slot) {
+  if (slot == kSlotInLinkRegister) return code.follows_syscall;
   const ReturnSlot read = slot == kSlotAboveFrame
                               ? ReturnSlot{ReturnSlot::Base::kFramePointer, 8}
                               : ReturnSlot{ReturnSlot::Base::kStackPointer, slot};

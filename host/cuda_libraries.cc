@@ -10,6 +10,12 @@
 namespace nvtap {
 namespace {
 
+#ifdef __aarch64__
+constexpr uint16_t kThisMachine = EM_AARCH64;
+#else
+constexpr uint16_t kThisMachine = EM_X86_64;
+#endif
+
 constexpr size_t kMaxFolders = 64;
 constexpr size_t kMaxLibraries = 64;
 constexpr uint64_t kMaxTableSize = 32 << 20;
@@ -48,7 +54,9 @@ std::vector<std::string> LikelyCudaLibraries(const RootFolder& root,
   for (const std::string_view usual :
        {"/usr/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu/nvidia/current", "/usr/lib64",
         "/usr/lib", "/usr/local/nvidia/lib64", "/run/opengl-driver/lib",
-        "/run/nvidia/driver/usr/lib/x86_64-linux-gnu", "/run/nvidia/driver/usr/lib64"}) {
+        "/run/nvidia/driver/usr/lib/x86_64-linux-gnu", "/run/nvidia/driver/usr/lib64",
+        "/usr/lib/aarch64-linux-gnu", "/usr/lib/aarch64-linux-gnu/nvidia/current",
+        "/run/nvidia/driver/usr/lib/aarch64-linux-gnu"}) {
     add(Cat(usual, "/libcuda.so.1"));
   }
   // Every format of the cache ends in a table of strings, among them the full paths.
@@ -93,7 +101,7 @@ void ForEachExport(int file, absl::FunctionRef<void(std::string_view, uint64_t)>
   static const bool ready = elf_version(EV_CURRENT) != EV_NONE;
   Elf64_Ehdr header{};
   if (!ready || pread(file, &header, sizeof header, 0) != sizeof header ||
-      header.e_machine != EM_X86_64 || header.e_shnum == 0 || header.e_phnum == PN_XNUM) {
+      header.e_machine != kThisMachine || header.e_shnum == 0 || header.e_phnum == PN_XNUM) {
     return;
   }
   const std::unique_ptr<Elf, int (*)(Elf*)> elf(elf_begin(file, ELF_C_READ, nullptr), elf_end);
