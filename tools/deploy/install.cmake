@@ -57,6 +57,9 @@ install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/libnvtap-dev RENA
 # Builds all that is installed, and neither the tests nor the benchmarks.
 add_custom_target(installables)
 add_dependencies(installables nvtap nvtap-manual nvtap-standin nvtap_calls)
+if(TARGET nvtap-dissector)
+  add_dependencies(installables nvtap-dissector)
+endif()
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The nvtap maintainers")
