@@ -150,8 +150,7 @@ TEST_F(Unit, SatisfiesSystemdAnalyze) {
   Succeed({"systemd-analyze", "security", "--offline=true", "--threshold=35", unit});
 }
 
-// There is no systemd here to start it, so setpriv gives it the unit's capabilities, and strace
-// stands for the filter.
+// Under systemd a filtered syscall only fails, which might go unnoticed, so strace lists them.
 TEST_F(Unit, CommandWorksWithItsCapabilitiesAndSyscalls) {
   ASSERT_EQ(Settings("AmbientCapabilities"), Settings("CapabilityBoundingSet"));
   Command capabilities = Settings("AmbientCapabilities").at(0);

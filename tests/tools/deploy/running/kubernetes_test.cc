@@ -7,6 +7,7 @@
 #include "absl/strings/str_replace.h"
 #include "tests/capture/live.h"
 #include "tests/support/container.h"
+#include "tests/support/containerd.h"
 #include "tests/support/fixtures.h"
 
 namespace nvtap {
@@ -122,6 +123,20 @@ ContainerSpec SpecOf(const YAML::Node& pod, const TestNode& node,
   return spec;
 }
 
+// containerd's profile, which depends on the capabilities, as JSON.
+std::string DefaultSeccomp(const TestNode& node, const ContainerSpec& spec) {
+  const std::unique_ptr<Child> daemon = StartContainerd(node);
+  Command create = {"ctr", "containers", "create", "--seccomp", "--rootfs"};
+  for (const std::string& name : spec.capabilities) create.push_back("--cap-add=" + name);
+  EXPECT_EQ(RunCommand(node.Enter() + create + Command{"/run", "model", "true"}).status, 0);
+  const std::string profile =
+      RunCommand(node.Enter() +
+                 Command{"sh", "-c", "ctr containers info --spec model | jq -c .linux.seccomp"})
+          .out;
+  EXPECT_THAT(profile, HasSubstr("SCMP_ACT_ERRNO"));
+  return profile;
+}
+
 TEST(Kubernetes, TheDaemonSetsContainerCatchesATenantsModuleUnderRunc) {
   const TestNode node;
   const ScratchDir config;
@@ -129,13 +144,17 @@ TEST(Kubernetes, TheDaemonSetsContainerCatchesATenantsModuleUnderRunc) {
   config.Write("policy.yaml",
                Cat(Contents(kManifests + "/policy.yaml"), "deny: {sha256: [", digest, "]}\n"));
   const YAML::Node pod = YAML::LoadFile(kManifests + "/daemonset.yaml")["spec"]["template"]["spec"];
-  TestContainer nvtap(node, SpecOf(pod, node, config.Path()));
-  ASSERT_FALSE(pod["containers"][0]["securityContext"]["allowPrivilegeEscalation"].as<bool>());
+  const ContainerSpec spec = SpecOf(pod, node, config.Path());
+  TestContainer nvtap(node, spec);
+  const YAML::Node security = pod["containers"][0]["securityContext"];
+  ASSERT_FALSE(security["allowPrivilegeEscalation"].as<bool>());
+  ASSERT_EQ(security["seccompProfile"]["type"].Scalar(), "RuntimeDefault");
   const std::string bundle = nvtap.bundle() + "config.json";
-  ASSERT_TRUE(
-      ReplaceFile(bundle, absl::StrReplaceAll(Contents(bundle),
-                                              {{R"("cwd")", R"("noNewPrivileges":true,"cwd")"}}))
-          .ok());
+  const std::string confined = absl::StrReplaceAll(
+      Contents(bundle), {{R"("cwd")", R"("noNewPrivileges":true,"cwd")"},
+                         {R"("cgroupsPath")",
+                          Cat(R"("seccomp":)", DefaultSeccomp(node, spec), R"(,"cgroupsPath")")}});
+  ASSERT_TRUE(ReplaceFile(bundle, confined).ok());
   Child& watcher = nvtap.Start();
   ASSERT_TRUE(WaitUntil([&] { return Says(watcher.err(), "capturing"); })) << watcher.err();
 
