@@ -5,6 +5,7 @@
 #include "trace/kernel_log.h"
 #include "trace/kernel_log_line.h"
 #include "trace/pcapng_reader.h"
+#include "trace/read_ahead.h"
 #include "trace/strace_line.h"
 #include "trace/strace_log.h"
 
@@ -57,6 +58,12 @@ std::optional<Source> SourceOf(const Line& line, CallLogParser& parser) {
   return std::nullopt;
 }
 
+absl::Status ReadPackets(const std::string& path, Input& input, const ReadOptions& options,
+                         RecordSink& sink) {
+  const RecordSource source = std::bind_front(ReadPcapng, std::ref(input));
+  return GainsFromReadingAhead(path) ? ReadAhead(source, options, sink) : source(options, sink);
+}
+
 absl::Status ReadLog(Input& input, const Catalog& catalog, const ReadOptions& options,
                      RecordSink& sink) {
   LineReader lines(input);
@@ -103,7 +110,7 @@ absl::Status ReadTrace(const std::string& path, const Catalog& catalog, const Re
                  "\" is no driver version; write it like 555.42.02");
   }
   ASSIGN_OR_RETURN(Input input, Input::Open(path, [&sink] { sink.Flush(); }));
-  if (IsPcapng(input)) return ReadPcapng(input, options, sink);
+  if (IsPcapng(input)) return ReadPackets(path, input, options, sink);
   for (const ForeignFormat& format : kForeignFormats) {
     if (input.StartsWith(format.magic)) return Error(input.name(), " ", format.advice);
   }
