@@ -6,6 +6,10 @@
 namespace nvtap {
 namespace {
 
+// Only a few late records follow an exit, so a process that has ended is kept for no more than
+// twice this many further facts and exits.
+constexpr uint64_t kLingerTicks = 1 << 13;
+
 void Render(ContainerFacts& container) {
   container.json = JsonOf(container);
   const std::string_view name = container.name.empty() ? container.short_id() : container.name;
@@ -83,6 +87,7 @@ Attribution::ProcessKey Attribution::KeyOf(const Record& record) {
 }
 
 const std::shared_ptr<const ProcessFacts>& Attribution::Observe(const Record& record) {
+  const uint64_t period = clock_ / kLingerTicks;
   if (record.type() == RecordType::kFact) {
     const std::optional<Fact> fact = Fact::Of(record);
     if (fact && fact->kind() == "process" && record.header().pid != 0) TakeProcess(record, *fact);
@@ -92,8 +97,12 @@ const std::shared_ptr<const ProcessFacts>& Attribution::Observe(const Record& re
     const auto found = processes_.find(KeyOf(record));
     if (found != processes_.end() && !found->second.ended) {
       found->second = {found->second.facts, ++clock_, found->second.cgroup_id, true};
-      return found->second.facts;
     }
+  }
+  if (clock_ / kLingerTicks != period) {
+    absl::erase_if(processes_, [this](const auto& entry) {
+      return entry.second.ended && entry.second.age + kLingerTicks < clock_;
+    });
   }
   return Find(record);
 }

@@ -14,6 +14,10 @@ uint64_t KeyOf(const Record& record) {
   return uint64_t{record.Has(kHostPid)} << 32 | record.header().pid;
 }
 
+Ledger::Cgroups::key_type KeyOf(const Cgroup& cgroup) {
+  return {cgroup.container ? cgroup.container->id : "", cgroup.container ? 0 : cgroup.id};
+}
+
 }  // namespace
 
 Charge::Charge(Process& owner, Gpu* gpu) {
@@ -56,8 +60,12 @@ void Ledger::Attribute(const Record& record) {
 }
 
 Process* Ledger::FindProcess(const Record& record) {
-  const auto found = running_.find(KeyOf(record));
-  return found == running_.end() ? nullptr : &*found->second;
+  const uint64_t key = KeyOf(record);
+  if (last_found_.second == nullptr || last_found_.first != key) {
+    const auto found = running_.find(key);
+    last_found_ = {key, found == running_.end() ? nullptr : &*found->second};
+  }
+  return last_found_.second;
 }
 
 Process& Ledger::ProcessOf(const Record& record) {
@@ -77,6 +85,7 @@ Process& Ledger::ProcessOf(const Record& record) {
 }
 
 Process& Ledger::Add(const Record& record) {
+  if (limits_.ended_processes && ended_.size() > *limits_.ended_processes) ForgetAnEndedProcess();
   if (processes_.size() >= limits_.processes && !ForgetAnEndedProcess()) {
     if (crowd_ == nullptr) {
       crowd_ = &processes_.emplace_back(Process{.partial = true, .over_limit = true});
@@ -108,6 +117,12 @@ bool Ledger::ForgetAnEndedProcess() {
       ended_.push_back(oldest);
       continue;
     }
+    if (Cgroup* cgroup = oldest->cgroup; cgroup != nullptr &&
+                                         ++cgroup->forgotten_processes == cgroup->processes &&
+                                         limits_.ended_processes) {
+      cgroups_since_gap_.erase(cgroup);
+      cgroups_.erase(KeyOf(*cgroup));
+    }
     processes_.erase(oldest);
     ++forgotten_processes_;
     return true;
@@ -120,14 +135,13 @@ Cgroup* Ledger::CgroupOf(const Record& record) {
   const ProcessFacts* who = WhoMade(record);
   const Cgroup cgroup{id, who != nullptr ? who->container : nullptr};
   if (id == 0 && cgroup.container == nullptr) return nullptr;
-  const Cgroups::key_type key(cgroup.container ? cgroup.container->id : "",
-                              cgroup.container ? 0 : id);
+  const Cgroups::key_type key = KeyOf(cgroup);
   if (cgroups_.size() >= limits_.processes && !cgroups_.contains(key)) return nullptr;
   const auto [place, is_new] = cgroups_.try_emplace(key, cgroup);
   if (is_new) {
     place->second.partial =
         !StartedAfterGaps(cgroup.container != nullptr ? cgroup.container->start_ns : std::nullopt);
-    cgroups_since_gap_.push_back(&place->second);
+    cgroups_since_gap_.insert(&place->second);
   }
   return &place->second;
 }
@@ -143,6 +157,7 @@ void Ledger::NoteExit(const Record& record) {
   found->second->exited = true;
   ended_.push_back(found->second);
   running_.erase(found);
+  last_found_ = {};
 }
 
 void Ledger::NoteGap(std::optional<uint64_t> end_ns) {

@@ -9,9 +9,9 @@
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "decoder/attribution.h"
 #include "decoder/graph_gpus.h"
 #include "decoder/usage.h"
@@ -26,6 +26,9 @@ struct Limits {
   size_t entries_in_all = 1 << 21;
   size_t entries_promised = 1 << 11;  // Each process gets these, whatever the others hold.
   size_t processes = 1 << 15;
+  // A summary wants those that have ended, for as long as there is room. With a number here, only
+  // about so many are kept, and a cgroup goes with the last of its processes.
+  std::optional<size_t> ended_processes;
 };
 
 // A container with all its cgroups, or one cgroup outside any.
@@ -33,6 +36,7 @@ struct Cgroup {
   uint64_t id = 0;  // Of its first process.
   std::shared_ptr<const ContainerFacts> container;
   uint64_t processes = 0;
+  uint64_t forgotten_processes = 0;
   bool partial = false;
   Usage usage;
   std::map<std::string, Gpu, std::less<>> gpus;  // By UUID; "" holds those with none.
@@ -153,6 +157,7 @@ class Ledger {
   Limits limits_;
   std::list<Process> processes_;
   absl::flat_hash_map<uint64_t, Place> running_;
+  std::pair<uint64_t, Process*> last_found_;  // Records come in runs from one process.
   std::deque<Place> ended_;
   Process* crowd_ = nullptr;  // Stands for all the processes that found no place.
   Cgroups cgroups_;
@@ -162,7 +167,7 @@ class Ledger {
   uint64_t gaps_end_ns_ = 0;
   bool gap_end_unknown_ = false;
   size_t processes_since_gap_ = 0;
-  std::vector<Cgroup*> cgroups_since_gap_;
+  absl::flat_hash_set<Cgroup*> cgroups_since_gap_;
   uint64_t forgotten_processes_ = 0;
 };
 

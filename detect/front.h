@@ -20,7 +20,8 @@ class Front {
       : decoder_(catalog, std::move(warn)),
         uvm_lines_(catalog),
         router_(std::move(policy), sink, std::move(options)),
-        graph_([this](const Operation& operation, graph::Process&) { router_.Take(operation); }) {}
+        graph_([this](const Operation& operation, graph::Process&) { router_.Take(operation); },
+               {.ended_processes = kEndedProcesses}) {}
 
   void Write(const Record& record) {
     if (record.type() != RecordType::kIoctl) return Take(record, nullptr);
@@ -32,6 +33,8 @@ class Front {
   uint64_t ignored_records() const { return graph_.ignored_records(); }
 
  private:
+  static constexpr size_t kEndedProcesses = 1024;
+
   void Take(const Record& record, const Call* call) {
     router_.Take(record, call);
     if (record.type() == RecordType::kUvmEvents && router_.has_custom_rules()) {

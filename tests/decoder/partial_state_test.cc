@@ -236,6 +236,27 @@ TEST(Limits, OnlyProcessesThatEndedGiveUpTheirPlace) {
   EXPECT_EQ(summary["processes.4"], "absent");
 }
 
+TEST(Limits, AServiceForgetsEndedProcessesAndThenTheirCgroups) {
+  Script script("595.45.04", {.ended_processes = 2});
+  script.SetUpGpus();
+  script.AllocVideo(50, 4096);
+  for (uint32_t pid = 1; pid <= 10; ++pid) {
+    script.header.pid = pid;
+    // The first shares the cgroup of the process that stays.
+    script.header.cgroup_id = pid == 1 ? 5 : 100 + pid;
+    script.Close(script.Open(Node::kControl));
+    script.Write(RecordType::kExit, BytesOf(ExitBody{}));
+  }
+  const Json summary = script.Summary();
+  EXPECT_EQ(summary["forgotten_processes"], "7");
+  EXPECT_EQ(summary["processes.1.pid"], "8");
+  EXPECT_EQ(summary["cgroups.0.memory.video.live"], "4096");
+  EXPECT_EQ(summary["cgroups.1.cgroup_id"], "108");
+  EXPECT_EQ(summary["cgroups.4.cgroup_id"], "absent");
+  script.Loss(LossCause::kRingFull, 1);
+  EXPECT_EQ(script.Summary()["cgroups.1.partial"], "true");
+}
+
 using DepthTest = PartialTest;
 
 TEST_F(DepthTest, ADeepChainIsFreedWithoutRecursion) {

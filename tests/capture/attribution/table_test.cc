@@ -58,6 +58,18 @@ TEST_F(AttributionTest, ALateFactCompletesAContainerAndARestartDoesNot) {
   EXPECT_EQ(Maker(8), "new@line\\x0abreak");
 }
 
+TEST_F(AttributionTest, ProcessesThatEndedLongAgoAreForgotten) {
+  Process(1, "server");
+  const uint32_t last = Attribution::kMaxProcesses - 1;
+  for (uint32_t pid = 2; pid <= last; ++pid) {
+    Process(pid, "job");
+    EXPECT_EQ(Maker(pid, RecordType::kExit), "job");
+  }
+  EXPECT_LT(table_.size(), last / 3);
+  EXPECT_EQ(Maker(1), "server");
+  EXPECT_EQ(Maker(last - 1000, RecordType::kClose, kInferred), "job");
+}
+
 TEST_F(AttributionTest, AFloodPushesOutOnlyItsOwnContainersProcesses) {
   Container("quiet", "");
   Process(1, "server", "quiet");
