@@ -22,7 +22,8 @@ File* Files::Find(FileKey key) {
 
 File* Files::Use(Process& caller, const CallBody& call) {
   const FileKey key = KeyOf(call, caller);
-  if (File* file = Find(key)) return file;
+  if (last_used_.second == nullptr || last_used_.first != key) last_used_ = {key, Find(key)};
+  if (last_used_.second != nullptr) return last_used_.second;
   if (!shared_.ledger.HasRoom(caller)) return nullptr;
   File file{.ticket = shared_.ledger.Take(caller), .gaps = shared_.ledger.gaps()};
   if (call.file_id != 0) file.device = call.device;
@@ -64,6 +65,7 @@ void Files::Close(FileKey key, Cause cause) {
       file_by_descriptor_.erase(found);
     }
   }
+  last_used_ = {};
   files_.erase(key);
 }
 

@@ -62,6 +62,7 @@ class Files {
   Shared& shared_;
   RmObjects& objects_;
   absl::flat_hash_map<FileKey, std::unique_ptr<File>> files_;
+  std::pair<FileKey, File*> last_used_;  // Calls come in runs on one file.
   // For imported logs, whose calls lack linked_file_id.
   absl::flat_hash_map<std::pair<const Process*, int32_t>, uint64_t> file_by_descriptor_;
   absl::flat_hash_map<const Process*, std::unique_ptr<MappingTable>> cpu_mappings_;

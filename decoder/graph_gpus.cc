@@ -12,8 +12,10 @@ std::string UuidText(Bytes uuid) {
       std::all_of(uuid.begin(), uuid.end(), [](uint8_t byte) { return byte == 0; })) {
     return {};
   }
-  std::string text = "GPU-";
-  AppendUuid(text, uuid);
+  constexpr size_t kTextSize = 40;
+  std::string text;
+  text.reserve(kTextSize);
+  AppendUuid(text += "GPU-", uuid);
   return text;
 }
 

@@ -61,7 +61,8 @@ void MappingTable::Map(Process& owner, uint32_t space_id, MappingSpec spec) {
 
 void MappingTable::Insert(uint32_t space_id, Mapping mapping) {
   const Key key{space_id, mapping.spec.address};
-  if (const auto& handle = mapping.spec.source.handle) by_handle_.emplace(*handle, key);
+  const std::optional<uint32_t> handle = mapping.spec.source.handle;
+  if (handle && index_ == kByHandleToo) by_handle_.emplace(*handle, key);
   mappings_.emplace(key, std::move(mapping));
 }
 

@@ -2,12 +2,12 @@
 #define NVTAP_DECODER_GRAPH_MAPPINGS_H_
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
-#include "absl/container/btree_map.h"
 #include "absl/container/btree_set.h"
 #include "decoder/graph_memory.h"
 
@@ -46,8 +46,13 @@ Operation Describe(const MappingSource& source, std::string_view space);
 // part of a range reports that part and keeps the rest.
 class MappingTable {
  public:
+  enum Index : uint8_t { kByAddress, kByHandleToo };
+
   // `space` is "cpu" or "gpu".
-  MappingTable(Shared& shared, std::string_view space) : shared_(shared), space_(space) {}
+  MappingTable(Shared& shared, std::string_view space, Index index = kByAddress)
+      : shared_(shared), space_(space), index_(index) {}
+
+  bool empty() const { return mappings_.empty(); }
 
   // Replaces whatever it overlaps.
   void Map(Process& owner, uint32_t space_id, MappingSpec spec);
@@ -55,7 +60,7 @@ class MappingTable {
   bool Unmap(uint32_t space_id, uint64_t address, uint64_t size, Cause cause);
   bool UnmapStartingAt(uint32_t space_id, uint64_t address, Cause cause);
   bool UnmapSpace(uint32_t space_id, Cause cause) { return Unmap(space_id, 0, UINT64_MAX, cause); }
-  // Only for a table whose sources all belong to one client.
+  // Only for a kByHandleToo table, whose sources all belong to one client.
   void UnmapHandle(uint32_t handle, Cause cause);
 
   void Visit(uint32_t space_id, int depth, const TreeVisitor& visitor) const;
@@ -77,7 +82,8 @@ class MappingTable {
 
   Shared& shared_;
   std::string_view space_;
-  absl::btree_map<Key, Mapping> mappings_;
+  Index index_;
+  std::map<Key, Mapping> mappings_;  // A B-tree would keep moving these large values.
   absl::btree_set<std::pair<uint32_t, Key>> by_handle_;
 };
 

@@ -37,11 +37,17 @@ std::optional<Lifetime> LifetimeOf(const Object& object) {
   }
 }
 
+// Not make_unique, which would build it twice.
+std::unique_ptr<Object> MakeObject(Shared& shared, Process& owner, const ObjectSpec& spec) {
+  return std::unique_ptr<Object>(
+      new Object{shared.ledger.Take(owner), spec, shared.reporter.sequence()});
+}
+
 }  // namespace
 
 Object* Client::Find(std::optional<uint32_t> object) {
   const auto found = object ? objects.find(*object) : objects.end();
-  return found == objects.end() ? nullptr : &found->second;
+  return found == objects.end() ? nullptr : found->second.get();
 }
 
 void RmObjects::MarkPartial(Client& client) {
@@ -64,10 +70,8 @@ Client& RmObjects::MakeClient(Process& caller, FileKey file, uint32_t handle,
   client.handle = handle;
   client.file = file;
   client.gaps = shared_.ledger.gaps();
-  client.objects.emplace(handle,
-                         Object{shared_.ledger.Take(caller),
-                                {.kind = kClient, .class_name = class_name, .handle = handle},
-                                shared_.reporter.sequence()});
+  client.objects[handle] =
+      MakeObject(shared_, caller, {.kind = kClient, .class_name = class_name, .handle = handle});
   clients_by_file_.emplace(file, handle);
   return client;
 }
@@ -98,11 +102,13 @@ Client* RmObjects::UseClient(Process& caller, const FileKey* file, std::optional
 }
 
 Object& RmObjects::Link(Client& client, const ObjectSpec& spec) {
-  Object object{shared_.ledger.Take(client.owner), spec, shared_.reporter.sequence()};
-  object.gpu = client.Find(spec.parent)->gpu;
-  object.spec.needs.push_back(spec.parent);
-  for (const uint32_t need : object.spec.needs) client.Find(need)->dependants.insert(spec.handle);
-  return client.objects.emplace(spec.handle, std::move(object)).first->second;
+  std::unique_ptr<Object> object = MakeObject(shared_, client.owner, spec);
+  Object& parent = *client.Find(spec.parent);
+  object->gpu = parent.gpu;
+  object->spec.needs.push_back(spec.parent);
+  parent.dependants.insert(spec.handle);
+  for (const uint32_t need : spec.needs) client.Find(need)->dependants.insert(spec.handle);
+  return *client.objects.emplace(spec.handle, std::move(object)).first->second;
 }
 
 Object& RmObjects::FindOrAddUnseen(Client& client, uint32_t handle) {
@@ -251,8 +257,10 @@ void RmObjects::Free(Client& client, uint32_t handle, Cause cause) {
 
 void RmObjects::Destroy(Client& client, uint32_t handle, Cause cause) {
   Object& object = *client.Find(handle);
-  client.gpu_mappings.UnmapSpace(handle, CauseForDependants(cause));
-  client.gpu_mappings.UnmapHandle(handle, CauseForDependants(cause));
+  if (!client.gpu_mappings.empty()) {
+    client.gpu_mappings.UnmapSpace(handle, CauseForDependants(cause));
+    client.gpu_mappings.UnmapHandle(handle, CauseForDependants(cause));
+  }
   if (const std::optional<Lifetime> lifetime = LifetimeOf(object)) {
     shared_.reporter.Emit(lifetime->end, Describe(client, object), client.owner, cause);
   }

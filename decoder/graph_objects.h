@@ -2,12 +2,12 @@
 #define NVTAP_DECODER_GRAPH_OBJECTS_H_
 
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string_view>
 #include <utility>
 
+#include "absl/container/btree_map.h"
 #include "absl/container/btree_set.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
@@ -74,7 +74,8 @@ struct Object {
 };
 
 struct Client {
-  Client(Shared& shared, Process& creator) : owner(creator), gpu_mappings(shared, "gpu") {}
+  Client(Shared& shared, Process& creator)
+      : owner(creator), gpu_mappings(shared, "gpu", MappingTable::kByHandleToo) {}
 
   Object* Find(std::optional<uint32_t> object);
 
@@ -85,8 +86,10 @@ struct Client {
   bool partial = false;
   bool needs_unknown = false;
   uint64_t gaps = 0;
-  std::map<uint32_t, Object> objects;  // The client itself is the root.
-  MappingTable gpu_mappings;           // Each virtual memory object is one address space.
+  // The client itself is the root. A search of a B-tree misses the cache far less than one that
+  // passes through the objects.
+  absl::btree_map<uint32_t, std::unique_ptr<Object>> objects;
+  MappingTable gpu_mappings;  // Each virtual memory object is one address space.
 };
 
 // An object on its way to another handle.

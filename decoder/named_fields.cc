@@ -20,16 +20,10 @@ uint64_t BitsOf(const BitRange& range, uint64_t flags) {
 
 }  // namespace
 
-Slot SlotCache::Find(const Layout* layout, FieldPath path) {
-  if (layout == nullptr) return {};
+void SlotCache::Fill(Recent& recent, const Layout* layout, FieldPath path) {
   const auto [entry, is_new] = slots_.try_emplace({layout, path.text});
-  if (is_new) entry->second = layout->Bind(path.text);
-  return entry->second;
-}
-
-std::optional<uint64_t> NamedFields::Read(const Slot& slot) const {
-  const std::optional<uint64_t> value = slot.Read(out_);
-  return value ? value : slot.Read(in_);
+  if (is_new) entry->second = Bind(layout, path.text);
+  recent = {layout, path.text, entry->second};
 }
 
 Bytes NamedFields::View(FieldPath path) const {

@@ -1,6 +1,7 @@
 #ifndef NVTAP_DECODER_NAMED_FIELDS_H_
 #define NVTAP_DECODER_NAMED_FIELDS_H_
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -20,10 +21,28 @@ struct FieldPath {
 // Binds each path once for each layout.
 class SlotCache {
  public:
-  // `layout` may be null.
-  Slot Find(const Layout* layout, FieldPath path);
+  // `layout` may be null. The result is valid until the next call.
+  const Slot& Find(const Layout* layout, FieldPath path) {
+    const uint64_t mixed =
+        (reinterpret_cast<uintptr_t>(layout) << 16 ^ reinterpret_cast<uintptr_t>(path.text)) *
+        0x9e3779b97f4a7c15;
+    Recent& recent = recent_[mixed >> (64 - kRecentBits)];
+    if (recent.layout != layout || recent.path != path.text) Fill(recent, layout, path);
+    return recent.slot;
+  }
 
  private:
+  // A call reads up to a dozen fields, so the map has a cheaper table in front of it.
+  static constexpr int kRecentBits = 9;
+  struct Recent {
+    const Layout* layout = nullptr;
+    const char* path = nullptr;
+    Slot slot;
+  };
+
+  void Fill(Recent& recent, const Layout* layout, FieldPath path);
+
+  std::array<Recent, 1 << kRecentBits> recent_;
   absl::flat_hash_map<std::pair<const Layout*, const char*>, Slot> slots_;
 };
 
@@ -63,8 +82,10 @@ class NamedFields {
   static std::optional<uint32_t> NonNull(std::optional<uint64_t> value) {
     return value.value_or(0) == 0 ? std::nullopt : std::optional<uint32_t>(value);
   }
-  Slot Find(FieldPath path) const { return cache_->Find(layout_, path); }
-  std::optional<uint64_t> Read(const Slot& slot) const;
+  const Slot& Find(FieldPath path) const { return cache_->Find(layout_, path); }
+  std::optional<uint64_t> Read(const Slot& slot) const {
+    return slot.Read(size_t{slot.offset()} + slot.size() <= out_.size() ? out_ : in_);
+  }
   NamedFields Within(const Slot& slot) const;
 
   SlotCache* cache_;

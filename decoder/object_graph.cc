@@ -83,7 +83,11 @@ void Trace::CheckSequence(uint64_t sequence) {
 Process* Trace::Observe(const Record& record, const Call* call) {
   CheckSequence(record.header().sequence);
   shared_.ledger.Attribute(record);
-  shared_.reporter.SetMaker(shared_.ledger.WhoMade(record));
+  // A running process knows its own facts, which saves a look-up.
+  const Process* known = record.is_call() ? shared_.ledger.FindProcess(record) : nullptr;
+  shared_.reporter.SetMaker(known != nullptr && known->who != nullptr
+                                ? known->who.get()
+                                : shared_.ledger.WhoMade(record));
   shared_.reporter.Begin(record, false);
   switch (record.type()) {
     case RecordType::kStart:
