@@ -113,11 +113,16 @@ class Annotator {
 
   Fit AddCase(const Words& words, const Layout& layout, Field& field) const {
     const Slot selector = BindInteger(layout, words[0]);
-    if (!selector.bound() || field.layout == nullptr || !field.layout->is_union) {
-      return Fit::kMisfit;
+    if (!selector.bound() || field.layout == nullptr) return Fit::kMisfit;
+    // NVIDIA makes a struct of a union that has only one member left.
+    if (!field.layout->is_union) {
+      return field.layout->fields.size() == 1 ? Fit::kAbsent : Fit::kMisfit;
     }
     std::optional<uint64_t> value = ParseNumber(words[1]);
     if (!value) value = abi_.FindConstant(words[1]);
+    if (const Control* control = value ? nullptr : abi_.FindControl(words[1])) {
+      value = control->number;
+    }
     const Field* member = field.layout->Find(words[2]);
     if (!value || member == nullptr) return Fit::kAbsent;
     field.selector = selector;

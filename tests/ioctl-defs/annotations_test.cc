@@ -2,6 +2,9 @@
 
 #include <gmock/gmock.h>
 
+#include <algorithm>
+#include <set>
+
 #include "ioctl-defs/abi_loader.h"
 #include "ioctl-defs/capture_plan.h"
 #include "ioctl-defs/catalog.h"
@@ -35,10 +38,58 @@ TEST(Annotations, EveryLineFitsEveryVersionAndAppliesToSome) {
 TEST(Annotations, EveryFamilyOfMacrosIsInTheNewestTable) {
   const Catalog catalog;
   const Abi& abi = **catalog.Load(catalog.versions().back());
-  for (const Annotation& annotation : Annotations::BuiltIn().all()) {
-    if (annotation.verb != "values" && annotation.verb != "flags") continue;
-    EXPECT_NE(abi.FindValueSet(annotation.words.at(0)), nullptr) << annotation.words.at(0);
+  for (const Layout& layout : abi.layouts()) {
+    for (const Field& field : layout.fields) {
+      for (const Annotation* line : Annotations::BuiltIn().Matching(layout.name, field.name)) {
+        if (line->verb != "values" && line->verb != "flags") continue;
+        EXPECT_NE(abi.FindValueSet(line->words.at(0)), nullptr) << line->words.at(0);
+      }
+    }
   }
+}
+
+// Adds the unions below `layout` that have no selector, and the members that no case picks.
+void FindUnselected(const Layout& layout, std::set<std::string>& found) {
+  for (const Field& field : layout.fields) {
+    if (field.pointee && field.pointee->element->layout != nullptr) {
+      FindUnselected(*field.pointee->element->layout, found);
+    }
+    if (field.layout == nullptr) continue;
+    FindUnselected(*field.layout, found);
+    if (!field.layout->is_union) continue;
+    if (!field.selector.bound()) {
+      found.emplace(field.layout->name);
+      continue;
+    }
+    for (const Field& member : field.layout->fields) {
+      if (std::ranges::count(field.cases, &member, &UnionCase::member) == 0) {
+        found.insert(Cat(field.layout->name, " ", member.name));
+      }
+    }
+  }
+}
+
+TEST(Annotations, EveryUnionThatACallCarriesIsSelected) {
+  const Catalog catalog;
+  std::set<std::string> found;
+  const auto search = [&](const Layout* layout) {
+    if (layout == nullptr) return;
+    if (layout->is_union) found.emplace(layout->name);
+    FindUnselected(*layout, found);
+  };
+  for (const std::string& version : catalog.versions()) {
+    const Abi& abi = **catalog.Load(version);
+    for (const Request& request : abi.requests()) {
+      for (const ArgsShape& shape : request.shapes) search(shape.layout);
+    }
+    for (const Class& item : abi.classes()) search(item.params);
+    for (const Control& control : abi.controls()) search(control.params);
+  }
+  EXPECT_THAT(
+      found,
+      ElementsAre("CC_KMB.unnamed0",  // Keys, which never reach a trace.
+                  "NV2080_CTRL_THERMAL_SYSTEM_INSTRUCTION_OPERANDS space",  // Padding.
+                  "RM_GSP_SPDM_CMD cmdType"));  // The selector, which every member starts with.
 }
 
 TEST(Annotations, AMisfitIsReportedAndLeftOut) {
