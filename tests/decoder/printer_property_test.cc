@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <random>
 
 #include "absl/container/flat_hash_set.h"
@@ -87,20 +88,28 @@ class PrintingAnyBytes : public DecodingTest {
   GuardedMemory out_;
 };
 
-// Printing costs as much as the struct is long, so every length of the largest would take hours.
-// Beyond kEveryLength bytes, arrays are cut in their first and last bytes only: their elements are
-// structs of their own, and are cut everywhere.
+// Printing costs as much as the struct is long, so every length of the largest takes many minutes.
+// NVTAP_EVERY_LENGTH asks for that, up to the most that a record holds. Otherwise a field beyond
+// 2 KiB is cut at its ends only: an array's elements are structs of their own, cut everywhere.
 std::vector<uint32_t> LengthsToTry(const Layout& layout) {
-  constexpr uint32_t kEveryLength = 512;
+  const uint32_t every = std::getenv("NVTAP_EVERY_LENGTH") != nullptr ? kMaxDirectionSize : 2048;
   std::vector<uint32_t> lengths;
-  for (uint32_t i = 0; i <= std::min(layout.size, kEveryLength); ++i) lengths.push_back(i);
+  for (uint32_t i = 0; i <= std::min(layout.size, every); ++i) lengths.push_back(i);
   for (const Field& field : layout.fields) {
     for (const uint32_t length : {field.offset + 1, field.offset + field.size() - 1}) {
-      if (length > kEveryLength && length < layout.size) lengths.push_back(length);
+      if (length > every && length < layout.size) lengths.push_back(length);
     }
   }
-  if (layout.size > kEveryLength) lengths.push_back(layout.size);
+  if (layout.size > every) lengths.push_back(layout.size);
   return lengths;
+}
+
+// A cut in the unused part of an array would never be reached.
+std::string WithFullArrays(const Layout& layout, std::string bytes) {
+  for (const Field& field : layout.fields) {
+    field.used_count.Write({reinterpret_cast<uint8_t*>(bytes.data()), bytes.size()}, field.count);
+  }
+  return bytes;
 }
 
 std::string Fingerprint(const Layout& layout) {
@@ -119,7 +128,7 @@ TEST_F(PrintingAnyBytes, EveryStructOfEveryVersionCutShort) {
     Call call{.record = &no_pointees, .abi = *BuiltInCatalog().Load(version)};
     for (const Layout& layout : call.abi->layouts()) {
       if (!seen.insert(Fingerprint(layout)).second) continue;
-      const std::string in = RandomBytes(layout.size);
+      const std::string in = WithFullArrays(layout, RandomBytes(layout.size));
       const std::string out = RandomBytes(layout.size);
       for (const uint32_t length : LengthsToTry(layout)) {
         call.params = {true, &layout, layout.size, in_.Hold(AsBytes(in).first(length)),
