@@ -143,14 +143,21 @@ void PeerCapabilities(const ControlCall& call) {
   }
 }
 
-void AddressSpaceType(const ControlCall& call) {
+uint32_t AddressSpaceOf(const Object* memory) {
   enum : uint32_t { kSystem = 1, kVideo = 2, kRegisters = 3 };
-  const Object* memory = call.client.Find(call.params.Get("hObject"));
   const std::string_view resource = memory == nullptr ? "" : memory->object_class->resource;
-  const bool system = resource == "SystemMemory" || resource == "OsDescMemory";
-  call.params.Set("addrSpaceType", system                      ? kSystem
-                                   : resource == "VideoMemory" ? kVideo
-                                                               : kRegisters);
+  if (resource == "SystemMemory" || resource == "OsDescMemory") return kSystem;
+  return resource == "VideoMemory" ? kVideo : kRegisters;
+}
+
+void AddressSpaceType(const ControlCall& call) {
+  call.params.Set("addrSpaceType", AddressSpaceOf(call.client.Find(call.params.Get("hObject"))));
+}
+
+void SurfaceInfo(const ControlCall& call) {
+  FillInfos(call, "surfaceInfoList",
+            {{0x07 /* PHYS_SIZE */, static_cast<uint32_t>(call.object.size / 4096)},
+             {0x09 /* ADDR_SPACE_TYPE */, AddressSpaceOf(&call.object)}});
 }
 
 void ClassList(const ControlCall& call) {
@@ -228,6 +235,7 @@ constexpr Answer kAnswers[] = {
     {"NV0000_CTRL_CMD_GPU_GET_UUID_FROM_GPU_ID",
      [](C c) { FillUuid(c.params, NamedGpu(c), "gpuUuid", "uuidStrLen"); }},
     {"NV0000_CTRL_CMD_CLIENT_GET_ADDR_SPACE_TYPE", AddressSpaceType},
+    {"NV0041_CTRL_CMD_GET_SURFACE_INFO", SurfaceInfo},
     {"NV0080_CTRL_CMD_GPU_GET_NUM_SUBDEVICES", [](C c) { c.params.Set("numSubDevices", 1); }},
     {"NV0080_CTRL_CMD_GPU_GET_CLASSLIST", ClassList},
     {"NV0080_CTRL_CMD_GPU_GET_CLASSLIST_V2", ClassList},

@@ -2,6 +2,7 @@
 
 #include <cerrno>
 
+#include "tools/standin/clocks.h"
 #include "tools/standin/controls.h"
 #include "tools/standin/gpu.h"
 
@@ -46,6 +47,7 @@ std::vector<Device> ModelDriver::Devices() const {
 void ModelDriver::Release(uint64_t file) {
   uvm_tools_.Release(file);
   control_files_.erase(file);
+  exports_.erase(file);
   std::erase_if(clients_, [&](const auto& entry) { return entry.second.file == file; });
 }
 
@@ -190,6 +192,7 @@ ModelDriver::Status ModelDriver::Construct(Ioctl& call, Object& object) {
     const bool from_heap = call.name() == "NV_ESC_RM_VID_HEAP_CONTROL";
     const Fields memory = from_heap ? call.Args().Member("data.AllocSize") : params;
     const uint64_t size = memory.Get("size");
+    if (size != 0) object.size = size;
     if (resource == "VideoMemory") object.video_bytes = size;
     if (object.video_bytes > FreeVideoBytes(object.gpu)) return "NV_ERR_NO_MEMORY";
     memory.Set("limit", size - 1);
@@ -236,12 +239,16 @@ ModelDriver::Status ModelDriver::Control(Ioctl& call) {
   if (client == nullptr) return "NV_ERR_INVALID_CLIENT";
   const Object* object = client->Find(args.Get("hObject"));
   if (object == nullptr) return "NV_ERR_OBJECT_NOT_FOUND";
-  if (call.control == nullptr) return kOk;
+  if (call.control == nullptr) {
+    AnswerClockControl(args.Get("cmd"), call.params.bytes());
+    return kOk;
+  }
   // This check is what makes NVIDIA's libraries a witness for the tables.
   if (version_ == abi_.version() && call.control->privilege != Privilege::kUnknown &&
       call.params_layout != nullptr && call.params.bytes().size() != call.params_layout->size) {
     return "NV_ERR_INVALID_PARAM_STRUCT";
   }
+  if (const std::optional<Status> status = PassObjects(call, *client)) return *status;
   return AnswerControl(call.control->name, {.version = version_,
                                             .abi = abi_,
                                             .gpus = gpus_,

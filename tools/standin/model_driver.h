@@ -26,6 +26,12 @@ class ModelDriver : public Driver {
 
  private:
   using Status = std::string_view;  // A status code's name.
+  // What a file holds for whoever imports from it.
+  struct Exports {
+    uint64_t capacity = 0;
+    std::vector<uint8_t> metadata;
+    std::map<uint64_t, Object> objects;
+  };
 
   int AnswerFrontend(Ioctl& call);
   void DescribeCards(Ioctl& call) const;
@@ -37,6 +43,10 @@ class ModelDriver : public Driver {
   Status ControlHeap(Ioctl& call);
   Status Duplicate(Ioctl& call);
   Status Control(Ioctl& call);
+  // Nothing unless the control exports, imports or describes an export.
+  std::optional<Status> PassObjects(Ioctl& call, Client& client);
+  static Status Export(const Fields& params, Client& client, Exports& held);
+  Status Import(Ioctl& call, const Exports& held);
   Status Free(Ioctl& call, uint32_t client_handle, uint32_t handle);
   // Gives the object its parent's GPU, constructs it, and picks a handle if `handle_field` is 0.
   Status Insert(Ioctl& call, uint32_t client_handle, Object object, const Fields& holder,
@@ -52,6 +62,7 @@ class ModelDriver : public Driver {
   UvmTools uvm_tools_;
   std::map<uint32_t, Client> clients_;
   std::map<uint64_t, uint64_t> control_files_;  // By the file that REGISTER_FD linked to each.
+  std::map<uint64_t, Exports> exports_;         // By file.
   uint32_t next_client_ = 0xc1d00001;           // The driver's own ranges.
   uint32_t next_handle_ = 0xcaf00000;
   uint32_t next_channel_id_ = 1;

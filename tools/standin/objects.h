@@ -13,7 +13,8 @@ struct Object {
   const Class* object_class = nullptr;
   uint32_t parent = 0;
   uint32_t gpu = 0;
-  uint64_t video_bytes = 0;
+  uint64_t size = 0;
+  uint64_t video_bytes = 0;  // 0 in a copy, since the original pays.
   uint64_t gpu_address = 0;  // Where UVM has mapped the start of this memory, or 0.
   uint32_t channel_id = 0;
   std::optional<Channel> channel;
