@@ -2,6 +2,7 @@
 
 #include "capture/cuda_functions.h"
 #include "capture/parser_answers.h"
+#include "decoder/image_packed.h"
 #include "decoder/image_source.h"
 #include "host/cuda_libraries.h"
 
@@ -65,7 +66,7 @@ absl::StatusOr<GpuImage> ConfinedParser::DescribeFound(int file, const FoundImag
     std::string bytes;
     const absl::Status status = ReadAt(input.file, place.offset, place.size, bytes);
     if (!status.ok()) return EncodeAnswer(Unread(status));
-    return EncodeAnswer((place.hash != 0 ? DescribeImage : ListImage)(AsBytes(bytes)));
+    return EncodeAnswer(DescribeFoundImage(AsBytes(bytes), place.hash != 0));
   };
   return DecodeAnswer<GpuImage>(
       sandbox_.Run(job, AsRequest({found.offset, found.extent.size, hash}), file));

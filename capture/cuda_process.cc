@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "capture/packed_cubins.h"
 #include "capture/sequencer.h"
 
 namespace nvtap {
@@ -12,6 +13,7 @@ constexpr size_t kMaxThreads = 4096;
 constexpr size_t kMaxWaiting = 32768;
 constexpr size_t kMaxCodeFiles = 256;
 constexpr size_t kMaxLookalikes = 4;
+constexpr size_t kMaxLibraries = 8;
 constexpr size_t kMaxRemembered = 16384;
 
 const CudaFunction& FunctionOf(const CudaEvent& event) { return CudaFunctions()[event.function]; }
@@ -98,9 +100,21 @@ void CudaProcess::TakeCodeFile(const FileEvent& event) {
   if (code_files_.size() > kMaxCodeFiles) code_files_.pop_back();
 }
 
+void CudaProcess::NoteLibrary(const ProcessFile& file) {
+  const auto is_same = [&](const ProcessFile& known) {
+    return known.state.identity == file.state.identity;
+  };
+  if (libraries_.size() < kMaxLibraries && PackedCubins::MayHoldAny(file) &&
+      std::ranges::none_of(libraries_, is_same)) {
+    libraries_.push_back(file);
+  }
+}
+
 void CudaProcess::StartHashing(ModuleCall& call, ImageRequest request) {
   call.request = request;
+  if (request.may_cache && request.file) NoteLibrary(*request.file);
   if (request.origin == kOriginAnonymous && !IsOutput(FunctionOf(call.entry).role)) {
+    request.libraries = libraries_;
     for (const ProcessFile& file : code_files_) {
       // Either may have a NUL that the other lacks.
       const uint64_t size = file.state.identity.size;
@@ -237,7 +251,8 @@ void CudaProcess::WriteImage(const ModuleCall& call, const HashedImage& image) {
       .Text("class", IsOutput(role) ? "jit" : ClassOf(call, image))
       .Text("origin", kOrigins[request.origin])
       .Text("file", file ? file->path : "")
-      .Number("offset", file ? std::optional(request.offset) : std::nullopt)
+      .Number("offset", file ? std::optional(request.file ? request.offset : image.twin_offset)
+                             : std::nullopt)
       .Text("sha256", code.sha256)
       .Text("code_sha256", code.code_sha256)
       .Text("digest", !code.sha256.empty()                   ? "verified"

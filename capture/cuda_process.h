@@ -61,6 +61,7 @@ class CudaProcess {
   void Enter(const CudaEvent& event, Bytes whole);
   void Return(const CudaEvent& event, Bytes whole);
   void End(OpenCall& call, const std::optional<CudaEvent>& exit);
+  void NoteLibrary(const ProcessFile& file);
   void StartHashing(ModuleCall& call, ImageRequest request);
   void WriteCall(const OpenCall& call, const std::optional<CudaEvent>& exit,
                  std::optional<uint64_t> waited_ns);
@@ -75,6 +76,7 @@ class CudaProcess {
   std::map<uint32_t, std::vector<OpenCall>> threads_;  // The innermost call is last.
   std::list<ModuleCall> waiting_;
   std::deque<ProcessFile> code_files_;  // The newest is first.
+  std::vector<ProcessFile> libraries_;  // Those that it has loaded from, and may unpack from.
   std::set<std::string> compiled_;
   std::map<uint64_t, Loaded> loaded_;  // By handle.
 };

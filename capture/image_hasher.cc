@@ -6,6 +6,9 @@
 #include <atomic>
 #include <map>
 
+#include "capture/digest_cache.h"
+#include "capture/packed_cubins.h"
+
 namespace nvtap {
 namespace {
 
@@ -104,10 +107,23 @@ class ImageHasher::Shared {
     result = Describe(*job.copy, "memory");
     Save(*job.copy, result);
     result.twin = FindTwin(request, *job.copy);
+    if (!result.twin) FindPackedTwin(request, result);
     return result;
   }
 
  private:
+  void FindPackedTwin(const ImageRequest& request, HashedImage& image) {
+    const GpuCode* code = image.code.get();
+    if (code == nullptr || code->format != ImageFormat::kCubin || code->sha256.empty()) return;
+    for (const ProcessFile& library : request.libraries) {
+      if (const std::optional<uint64_t> offset = packed_.Find(library, *code, *uprobes_)) {
+        image.twin = library;
+        image.twin_offset = *offset;
+        return;
+      }
+    }
+  }
+
   // A burst of loads from one library shares one descriptor.
   std::shared_ptr<const UniqueFd> Open(const ProcessFile& file) {
     const std::string key = KeyOf(file.state.identity);
@@ -126,9 +142,8 @@ class ImageHasher::Shared {
   std::optional<HashedImage> FindCached(const ImageRequest& request) {
     if (!request.may_cache || !request.file) return std::nullopt;
     const std::lock_guard lock(mutex_);
-    const auto found = cache_.find(CacheKey(request, *request.file));
-    if (found == cache_.end() || found->second.code->size > request.room) return std::nullopt;
-    return found->second;
+    std::optional<HashedImage> found = cache_.Find(CacheKey(request, *request.file));
+    return found && found->code->size <= request.room ? found : std::nullopt;
   }
 
   // Only what nvtap has read itself is cached: a copy is in the hands of its process.
@@ -141,15 +156,8 @@ class ImageHasher::Shared {
     if (request.size != 0 && request.size < bytes->size()) return {.reason = "bad-image"};
     Save(*bytes, result);
     if (!request.may_cache) return result;
-    size_t weight = 512;
-    for (const std::string& name : result.code->kernels) weight += 64 + name.size();
     const std::lock_guard lock(mutex_);
-    cached_bytes_ += weight;
-    if (cached_bytes_ > kMaxCacheBytes) {
-      cache_.clear();
-      cached_bytes_ = weight;
-    }
-    cache_[CacheKey(request, file)] = {result.code, result.kernel_count, "", "cache"};
+    cache_.Add(CacheKey(request, file), {result.code, result.kernel_count, "", "cache"});
     return result;
   }
 
@@ -202,11 +210,11 @@ class ImageHasher::Shared {
   const std::shared_ptr<ImageCopies> copies_;
   const std::string save_folder_;
   std::atomic<uint64_t> saved_bytes_ = 0;
+  PackedCubins packed_;
 
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<const UniqueFd>> open_files_;
-  std::map<std::string, HashedImage> cache_;
-  size_t cached_bytes_ = 0;
+  DigestCache cache_{kMaxCacheBytes};
 };
 
 ImageHasher::ImageHasher(std::shared_ptr<const Uprobes> uprobes,

@@ -32,6 +32,7 @@ struct ImageRequest {
   bool may_cache = false;
   // Files that an image in anonymous memory may have been read from.
   std::vector<ProcessFile> lookalikes;
+  std::vector<ProcessFile> libraries;  // Or unpacked from.
 };
 
 struct HashedImage {
@@ -39,8 +40,9 @@ struct HashedImage {
   size_t kernel_count = 0;              // code->kernels may have fewer.
   std::string_view reason;
   std::string_view read_from;
-  std::optional<ProcessFile> twin;  // The lookalike that has the same bytes.
+  std::optional<ProcessFile> twin;  // The lookalike or library that has the same bytes.
   std::string save_error;
+  uint64_t twin_offset = 0;
 };
 
 // Gets and hashes images on threads of its own. Those of one process are finished in order.

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "absl/strings/ascii.h"
+#include "decoder/image_packed.h"
 
 namespace nvtap {
 namespace {
@@ -16,13 +17,16 @@ constexpr size_t kLookAhead = 256;
 constexpr size_t kMaxPtxPreamble = 4096;
 constexpr size_t kMaxImages = 1 << 20;
 constexpr size_t kMaxDamagedImages = 1000;
+// Each costs a block's decompression, and a compressed archive may consist of them.
+constexpr size_t kMaxOtherFrames = 4096;
 constexpr size_t kMaxSectionName = 256;
 
-// The first place, from `from`, that has bytes 0 and 3 of a fatbin, an ELF file or ".version".
+// The first place, from `from`, that has bytes 0 and 3 of a fatbin, an ELF file, ".version" or a
+// zstd frame.
 size_t NextCandidate(Bytes bytes, size_t from) {
   const auto matches = [](auto first, auto fourth) {
     return ((first == 0x50) & (fourth == 0xBA)) | ((first == 0x7f) & (fourth == 'F')) |
-           ((first == '.') & (fourth == 'r'));
+           ((first == '.') & (fourth == 'r')) | ((first == 0x28) & (fourth == 0xFD));
   };
   using Lanes = uint8_t __attribute__((vector_size(16)));
   for (; from + 3 + sizeof(Lanes) <= bytes.size(); from += sizeof(Lanes)) {
@@ -73,6 +77,8 @@ class Search {
         RETURN_IF_ERROR(Take(start + at, ImageFormat::kFatbin));
       } else if (IsCubin(here)) {
         RETURN_IF_ERROR(Take(start + at, ImageFormat::kCubin));
+      } else if (IsZstdFrame(here) && other_frames_ < kMaxOtherFrames) {
+        RETURN_IF_ERROR(TakeFrame(start + at));
       } else if (start + at >= text_searched_ && AsText(here).starts_with(".version") &&
                  !PtxTarget(here).empty()) {
         RETURN_IF_ERROR(TakeEmbeddedPtx(start + at));
@@ -82,14 +88,22 @@ class Search {
     return absl::OkStatus();
   }
 
+  absl::Status TakeFrame(uint64_t offset) {
+    ImageSource source(fd_, offset, size_ - offset);
+    if (IsPackedCubin(source)) return Take(offset, ImageFormat::kCubin, true);
+    ++other_frames_;
+    return absl::OkStatus();
+  }
+
   // The search goes on inside a damaged image, so a wrong length hides nothing behind it.
-  absl::Status Take(uint64_t offset, ImageFormat format) {
+  absl::Status Take(uint64_t offset, ImageFormat format, bool packed = false) {
     if (found_.size() == kMaxImages || damaged_ == kMaxDamagedImages) {
       return Error("not searched beyond ", Hex(offset), ", after ", found_.size(), " images, ",
                    damaged_, " of them damaged");
     }
     ImageSource source(fd_, offset, size_ - offset);
-    const absl::StatusOr<ImageExtent> extent = Measure(format, source);
+    const absl::StatusOr<ImageExtent> extent =
+        packed ? MeasurePackedCubin(source) : Measure(format, source);
     found_.push_back(
         {offset, format, extent.value_or(ImageExtent()), "", Message(extent.status())});
     damaged_ += extent.ok() ? 0 : 1;
@@ -132,6 +146,7 @@ class Search {
   uint64_t searched_ = 0;
   uint64_t text_searched_ = 0;
   size_t damaged_ = 0;
+  size_t other_frames_ = 0;
 };
 
 void NameSections(int fd, std::vector<FoundImage>& found) {

@@ -15,6 +15,9 @@ struct FoundImage {
   ImageExtent extent;
   std::string section;  // If the file is an executable, a library or an object.
   std::string error;    // If the image's end cannot be found.
+
+  // See decoder/image_packed.h.
+  bool is_packed() const { return format == ImageFormat::kCubin && extent.largest_expansion != 0; }
 };
 
 // Finds images by their contents, at any offset of any regular file, since NVIDIA's libraries keep

@@ -150,7 +150,8 @@ class Scan {
     while (!stopped_ && waiting_.contains(delivered_)) {
       const auto& [file, found] = tasks_[delivered_];
       stopped_ = !observer_.OnImage({file->path, found->offset, found->section,
-                                     std::move(waiting_.extract(delivered_++).mapped())});
+                                     std::move(waiting_.extract(delivered_++).mapped()),
+                                     found->is_packed()});
     }
   }
 

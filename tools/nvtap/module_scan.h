@@ -19,6 +19,7 @@ struct ScannedImage {
   uint64_t offset = 0;
   std::string_view section;
   GpuImage image;
+  bool packed = false;
 };
 
 // Called by one thread at a time.

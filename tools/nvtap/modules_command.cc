@@ -52,7 +52,8 @@ void AppendImageJson(std::string& out, const ScannedImage& scanned, const Fatbin
   members.Name("kind", NameOf(code.format));
   members.Text("arch", ArchOf(code));
   AddCommonMembers(members, scanned, entry != nullptr ? entry->offset : 0, code);
-  members.Name("compression", NameOf(entry != nullptr ? entry->compression : ImageCompression()));
+  const ImageCompression own = scanned.packed ? ImageCompression::kZstd : ImageCompression::kNone;
+  members.Name("compression", NameOf(entry != nullptr ? entry->compression : own));
   if (entry == nullptr) {
     members.Null("fatbin");
   } else {

@@ -141,8 +141,10 @@ TEST(ModulesCommand, GoesOnAfterDamage) {
   const Outcome outcome =
       RunModules({"--json", dir.Path("absent"), path, FixturePath("kernels.cubin")});
   EXPECT_EQ(outcome.status, 2);
+  // The first fatbin's cubins are found as the search goes on inside it.
   EXPECT_THAT(Column(WholeImages(JsonLines(outcome.out)), "sha256"),
-              ElementsAre("null", SumOf("lz4.fatbin"), "null", SumOf("kernels.cubin")));
+              ElementsAre("null", SumOf("kernels.cubin"), SumOf("sm90a.cubin"), SumOf("lz4.fatbin"),
+                          "null", SumOf("kernels.cubin")));
   EXPECT_THAT(outcome.err, AllOf(HasSubstr("absent: No such file"),
                                  HasSubstr("damaged: fatbin: cut short, or a length is wrong"),
                                  HasSubstr("damaged+0x1df8: cubin: cut short")));

@@ -1,0 +1,21 @@
+#ifndef NVTAP_DECODER_IMAGE_PACKED_H_
+#define NVTAP_DECODER_IMAGE_PACKED_H_
+
+// A packed cubin is a bare zstd frame, in no fatbin. cuBLASLt keeps its matrix kernels so, and
+// unpacks them itself before it loads them.
+
+#include "decoder/image_formats.h"
+
+namespace nvtap {
+
+bool IsZstdFrame(Bytes start);
+bool IsPackedCubin(ImageSource& source);
+// `size` is the frame's, and `largest_expansion` the cubin's.
+absl::StatusOr<ImageExtent> MeasurePackedCubin(ImageSource& source);
+// For the bytes of an image that FindImages found: DescribeImage, or without `hash` ListImage, but
+// a packed cubin is described as it is once unpacked.
+GpuImage DescribeFoundImage(Bytes bytes, bool hash);
+
+}  // namespace nvtap
+
+#endif  // NVTAP_DECODER_IMAGE_PACKED_H_
