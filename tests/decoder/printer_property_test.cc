@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <cstdlib>
+#include <deque>
 #include <random>
 
 #include "absl/container/flat_hash_set.h"
@@ -88,20 +88,47 @@ class PrintingAnyBytes : public DecodingTest {
   GuardedMemory out_;
 };
 
-// Printing costs as much as the struct is long, so every length of the largest takes many minutes.
-// NVTAP_EVERY_LENGTH asks for that, up to the most that a record holds. Otherwise a field beyond
-// 2 KiB is cut at its ends only: an array's elements are structs of their own, cut everywhere.
+// Printing costs as much as the struct is long, so every length of the largest would take hours.
+// Those are printed whole with a cut at each end of each field, and at every length as excerpts.
+constexpr uint32_t kShortStruct = 512;
+constexpr uint32_t kExcerptSize = 16;
+
 std::vector<uint32_t> LengthsToTry(const Layout& layout) {
-  const uint32_t every = std::getenv("NVTAP_EVERY_LENGTH") != nullptr ? kMaxDirectionSize : 2048;
-  std::vector<uint32_t> lengths;
-  for (uint32_t i = 0; i <= std::min(layout.size, every); ++i) lengths.push_back(i);
+  std::vector<uint32_t> lengths = {layout.size};
+  if (layout.size <= kShortStruct) {
+    for (uint32_t i = 0; i < layout.size; ++i) lengths.push_back(i);
+    return lengths;
+  }
   for (const Field& field : layout.fields) {
-    for (const uint32_t length : {field.offset + 1, field.offset + field.size() - 1}) {
-      if (length > every && length < layout.size) lengths.push_back(length);
+    lengths.insert(lengths.end(), {field.offset + 1, field.offset + field.size() - 1});
+  }
+  return lengths;
+}
+
+// `layout` with only the fields and elements that lie in the kExcerptSize bytes from `begin`, each
+// at its own offset. Those before are whole wherever the cut falls, and those after are absent.
+const Layout& Excerpt(const Layout& layout, int64_t begin, std::deque<Layout>& storage) {
+  if (layout.is_union) return layout;
+  Layout& excerpt = storage.emplace_back(Layout{layout.name, layout.size});
+  for (const Field& field : layout.fields) {
+    const int64_t before = begin - field.offset;
+    if (field.size() == 0 || before >= field.size() || before + kExcerptSize <= 0) continue;
+    const uint32_t per_step = std::max(field.row_count, 1U);
+    const uint32_t step = field.element_size * per_step;
+    for (int64_t at = std::max<int64_t>(before, 0) / step * step;
+         at < std::min<int64_t>(field.size(), before + kExcerptSize); at += step) {
+      Field& part = excerpt.fields.emplace_back(field);
+      part.offset += at;
+      part.used_count = {};
+      if (field.layout == nullptr || field.row_count != 0) {
+        if (field.count != 0) part.count -= at / field.element_size;
+        break;
+      }
+      part.count = std::min(field.count, 1U);
+      part.layout = &Excerpt(*field.layout, before - at, storage);
     }
   }
-  if (layout.size > every) lengths.push_back(layout.size);
-  return lengths;
+  return excerpt;
 }
 
 // A cut in the unused part of an array would never be reached.
@@ -120,6 +147,22 @@ std::string Fingerprint(const Layout& layout) {
   return text.append(AsText(BytesOf(layout.size)));
 }
 
+// Up to the most that a record holds. `guarded` ends at a guard page, and so does each length.
+void CutEverywhere(Call call, const Layout& layout, Bytes guarded) {
+  const uint32_t longest = std::min<size_t>(layout.size, kMaxRecordSize);
+  std::string text;
+  for (uint32_t begin = 0; begin < longest; begin += kExcerptSize) {
+    std::deque<Layout> storage;
+    call.params = {true, &Excerpt(layout, begin, storage), layout.size};
+    for (uint32_t length = std::min(begin + kExcerptSize, longest); length > begin; --length) {
+      call.params.out = guarded.last(length);
+      text.clear();
+      AppendJsonParams(text, call);
+      AppendPayloadText(text, call, true);
+    }
+  }
+}
+
 TEST_F(PrintingAnyBytes, EveryStructOfEveryVersionCutShort) {
   const Record no_pointees = Ioctl().Build(builder_);
   absl::flat_hash_set<std::string> seen;
@@ -130,6 +173,7 @@ TEST_F(PrintingAnyBytes, EveryStructOfEveryVersionCutShort) {
       if (!seen.insert(Fingerprint(layout)).second) continue;
       const std::string in = WithFullArrays(layout, RandomBytes(layout.size));
       const std::string out = RandomBytes(layout.size);
+      if (layout.size > kShortStruct) CutEverywhere(call, layout, in_.Hold(AsBytes(in)));
       for (const uint32_t length : LengthsToTry(layout)) {
         call.params = {true, &layout, layout.size, in_.Hold(AsBytes(in).first(length)),
                        out_.Hold(AsBytes(out).first(random_() % (length + 1)))};
