@@ -210,7 +210,11 @@ CustomRule ReadCustomRule(const YamlValue& value, const Catalog& catalog) {
     if (key == "window") rule.window_ns = member.DurationNs();
     if (key == "per") rule.per_process = member.Choice({"container", "process"}) == 1;
     if (key == "severity") rule.severity = ReadSeverity(member);
-    if (key == "message") rule.message = std::string(absl::StripAsciiWhitespace(member.Text()));
+    if (key == "message") {
+      // Its author's language is kept, on one line.
+      rule.message = std::string(absl::StripAsciiWhitespace(member.Text()));
+      std::ranges::replace_if(rule.message, absl::ascii_iscntrl, ' ');
+    }
   }
   if (rule.name.empty()) value.Fail("a rule needs the key \"name\"");
   if (rule.filter_text.empty()) value.Fail("a rule needs the key \"filter\"");

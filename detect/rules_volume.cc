@@ -103,7 +103,7 @@ void JudgeCustomMatch(const Case& c) {
       rule.count > 1 ? Cat(" ", rule.count, " times within ", DurationText(rule.window_ns)) : "",
       ".");
   c.Raise(rule.name, {rule.severity,
-                      rule.message.empty() ? matched : Printable(rule.message),
+                      rule.message.empty() ? matched : rule.message,
                       {{"filter", rule.filter_text}, {"matches", rule.count}}});
 }
 

@@ -36,6 +36,13 @@ std::optional<uint64_t> ParseBytes(std::string_view text) {
   return *number << shift;
 }
 
+std::string_view HintFor(std::string_view text, int line) {
+  for (; line > 1; --line) TakeUntil(text, '\n');
+  if (text.starts_with("```")) return "; take out the Markdown fence";
+  const std::string_view indent = text.substr(0, text.find_first_not_of(" \t"));
+  return indent.find('\t') != std::string_view::npos ? "; indent with spaces, not tabs" : "";
+}
+
 // Not with YAML::LoadAll, which never returns from a file that begins with a comma.
 std::optional<int> FindSecondDocument(std::string_view text) {
   struct Handler : YAML::EventHandler {
@@ -100,7 +107,7 @@ YamlValue YamlValue::Parse(std::string_view saved, std::string_view file) {
     top.Fail(Cat("this is nested ", error.depth(), " deep"));
   } catch (const YAML::Exception& error) {
     top.line_ = error.mark.line + 1;
-    top.Fail(Cat("this is not valid YAML: ", Printable(error.msg)));
+    top.Fail(Cat("this is not valid YAML: ", Printable(error.msg), HintFor(text, top.line_)));
   }
   return top;
 }

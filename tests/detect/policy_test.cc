@@ -49,6 +49,9 @@ TEST(PolicyTest, ReadsFilesAsPeopleSaveThem) {
     EXPECT_EQ(PolicyOf(text)->fold_ns, 2'000'000'000U) << text;
   }
   EXPECT_EQ(ErrorOf("# Nothing yet.\n"), "");
+  EXPECT_THAT(ErrorOf("defaults:\n  rules:\n    gpu-fault:\n\tseverity: notice\n"),
+              HasSubstr("not tabs"));
+  EXPECT_THAT(ErrorOf("```yaml\nfold: 2s\n```\n"), HasSubstr("Markdown fence"));
 }
 
 TEST(PolicyTest, ErrorsNameFileLineAndKey) {

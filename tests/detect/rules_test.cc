@@ -509,7 +509,9 @@ custom_rules:
     filter: op == memory.alloc and size >= 1GiB
     match: {namespace: ml}
     severity: critical
-    message: Too big.)";
+    message: |
+      Zu groß,
+      "big".)";
   Fail(2, "NV_ERR_NO_MEMORY");
   Wait(11);
   Fail(2, "NV_ERR_NO_MEMORY");
@@ -522,7 +524,7 @@ custom_rules:
   Fail(1, "NV_ERR_NO_MEMORY");
   AllocVideo(NewHandle(), 1024 * kMiB);
   EXPECT_THAT(Verdicts(policy), ElementsAre("notice out-of-memory", "critical big"));
-  EXPECT_EQ(Alerts(policy).at(1)["message"], "Too big.");
+  EXPECT_EQ(Alerts(policy).at(1)["message"], "Zu groß, \"big\".");
 }
 
 TEST_F(RulesTest, ALearnedProfileAllowsItsRunAndNoMore) {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 
@@ -95,8 +96,11 @@ std::string WithoutLineEnd(void (*append)(std::string&, const Alert&), const Ale
 }
 
 std::string SyslogMessage(std::string_view header, const Alert& alert, size_t limit) {
-  std::string message = Cat("<", LOG_DAEMON | LevelOf(alert).syslog, ">", header,
-                            WithoutLineEnd(AppendTextLine, alert));
+  std::string message = Cat("<", LOG_DAEMON | LevelOf(alert).syslog, ">", header);
+  // A policy's own message may be in any language.
+  for (const char letter : WithoutLineEnd(AppendTextLine, alert)) {
+    absl::ascii_isascii(letter) ? void(message += letter) : AppendPrintable(message, {&letter, 1});
+  }
   const std::string id = Cat(" id=", alert.id);
   if (message.size() + id.size() > limit) {
     const std::string_view mark = "...";

@@ -235,6 +235,7 @@ TEST_F(Delivery, SyslogOverUdpIsOneBoundedLine) {
   const UniqueFd daemon(socket(AF_INET, SOCK_DGRAM, 0));
   const auto spool = Start(OpenSyslog("udp://" + BindToLoopback(daemon)));
   Alert alert = FullAlert();
+  alert.sentence = "Zu groß.";
   alert.evidence.push_back({"path", std::string(5000, '\n')});
   spool->Write(alert);
   const std::string message = Receive(daemon);
@@ -242,6 +243,7 @@ TEST_F(Delivery, SyslogOverUdpIsOneBoundedLine) {
                                       " multiple-contexts - ")));
   EXPECT_THAT(message, EndsWith("... id=0123456789abcdef"));
   EXPECT_EQ(message.size(), 2048);
+  EXPECT_THAT(message, HasSubstr(R"(Zu gro\xc3\x9f.)"));
   EXPECT_EQ(message.find('\n'), std::string::npos);
 }
 
