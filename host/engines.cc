@@ -114,10 +114,23 @@ bool ReadContainerd(const RootFolder& host, Container& container) {
   return false;
 }
 
+// In the storage of CRI-O and Podman, each driver has its own: "overlay-containers".
+Names ContainerFolders(const RootFolder& root, const std::string& storage) {
+  constexpr size_t kMaxDrivers = 8;
+  Names folders;
+  for (const std::string& name : EntriesOf(root, storage)) {
+    if (name.ends_with("-containers") && folders.size() < kMaxDrivers)
+      folders.push_back(Cat(storage, name, "/"));
+  }
+  return folders;
+}
+
 void ReadCriO(const RootFolder& host, Container& container) {
-  const JsonValue notes = ReadBundle(
-      host, Cat("/run/containers/storage/overlay-containers/", container.id, "/userdata"),
-      container);
+  JsonValue notes;
+  for (const std::string& folder : ContainerFolders(host, "/run/containers/storage/")) {
+    if (!container.config)
+      notes = ReadBundle(host, Cat(folder, container.id, "/userdata"), container);
+  }
   if (!container.config) return;
   Fill(container.engine, "cri-o");
   FillFromKubelet(container, notes);
@@ -145,15 +158,17 @@ bool ReadPodmanStorage(const RootFolder& host, const std::string& storage, Conta
   const absl::StatusOr<RootFolder> root = host.Below(storage);
   if (!root.ok()) return false;
   bool listed = false;
-  for (const char* list : {"containers.json", "volatile-containers.json"}) {
-    for (const JsonValue& entry : ReadJson(*root, Cat("/overlay-containers/", list)).Items()) {
-      if (entry["id"].Text() != container.id) continue;
-      listed = true;
-      for (const std::string& name : entry["names"].Texts()) Fill(container.name, name);
-      Fill(container.image, JsonValue::Parse(entry["metadata"].Text())["image-name"].Text());
+  for (const std::string& folder : ContainerFolders(*root, "/")) {
+    for (const char* list : {"containers.json", "volatile-containers.json"}) {
+      for (const JsonValue& entry : ReadJson(*root, folder + list).Items()) {
+        if (entry["id"].Text() != container.id) continue;
+        listed = true;
+        for (const std::string& name : entry["names"].Texts()) Fill(container.name, name);
+        Fill(container.image, JsonValue::Parse(entry["metadata"].Text())["image-name"].Text());
+      }
     }
+    ReadBundle(*root, Cat(folder, container.id, "/userdata"), container, storage);
   }
-  ReadBundle(*root, Cat("/overlay-containers/", container.id, "/userdata"), container, storage);
   return listed || container.config;
 }
 

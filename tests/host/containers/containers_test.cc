@@ -5,6 +5,7 @@
 
 #include <filesystem>
 
+#include "host/bundle.h"
 #include "host/container_id.h"
 #include "host/engines.h"
 #include "host/given_gpus.h"
@@ -165,7 +166,7 @@ TEST_F(HostFiles, PodmanAsRootAndRootless) {
     return Cat(R"([{"id":")", id, R"(","names":[")", name,
                R"("],"metadata":"{\"image-name\":\"cuda:12\"}"}])");
   };
-  dir_.Write("var/lib/containers/storage/overlay-containers/containers.json", list(kId, "first"));
+  dir_.Write("var/lib/containers/storage/vfs-containers/containers.json", list(kId, "first"));
   const std::string user = "home/ann/.local/share/containers/storage/overlay-containers/";
   dir_.Write(user + "volatile-containers.json", list(kOtherId, "second"));
   dir_.Write("etc/passwd", "root:x:0:0::/root:/bin/sh\nann:x:1000:1000::/home/ann:/bin/sh\n");
@@ -189,6 +190,22 @@ TEST_F(HostFiles, CrunStateLeadsToTheBundle) {
   ReadEngineFiles(Root(), container);
   EXPECT_THAT((Names{container.engine, container.name, container.rootfs}),
               ElementsAre("crun", "mine", "/bundle/rootfs"));
+}
+
+TEST_F(HostFiles, ABundleNamesTheContainerThatItWillMake) {
+  const auto made = [&](const std::string& cgroups_path) {
+    dir_.Write("b/config.json", Cat(R"({"linux":{"cgroupsPath":")", cgroups_path, R"("}})"));
+    const CgroupPaths cgroups{Bundle::Read(dir_.Path(), "/b").cgroup};
+    const Container container = IdentifyContainer({cgroups, cgroups}, {}).value_or(Container());
+    return Cat(container.id, " ", container.engine, " ", container.pod_uid);
+  };
+  const std::string pod(32, '7');
+  EXPECT_EQ(made(Cat("kubepods-burstable-pod", pod, ".slice:cri-containerd:", kId)),
+            Cat(kId, " containerd ", pod));
+  EXPECT_EQ(made(Cat("/kubepods/pod", pod, "/crio-", kId)), Cat(kId, " cri-o ", pod));
+  EXPECT_EQ(made("system.slice:docker:" + kId), kId + " docker ");
+  EXPECT_EQ(made(":runc:seven"), "seven  ");
+  EXPECT_EQ(made(""), "  ");
 }
 
 TEST_F(HostFiles, MalformedFilesAddNothing) {
