@@ -8,7 +8,7 @@
 enum {
   kEventHookExec = 36,
   kEventHookMap,
-  kEventHookOpen,
+  kEventHookOpen,  // Of a hook, or of an NVIDIA device whose calls are not traced.
   kEventHookMount,
   kEventMknod,  // Of a hook, or of an NVIDIA device.
 };

@@ -1,8 +1,8 @@
 #ifndef NVTAP_BPF_HOOKS_BPF_H_
 #define NVTAP_BPF_HOOKS_BPF_H_
 
-// Follows the container toolkit's programs and their descendants, and anyone's mknod of an NVIDIA
-// device.
+// Follows the container toolkit's programs and their descendants, anyone's mknod of an NVIDIA
+// device, and anyone's open of one whose calls are not traced.
 
 #include "bpf/calls.bpf.h"
 #include "bpf/hook_files.bpf.h"
@@ -216,9 +216,37 @@ __noinline int ReportHookFile(__u32 kind, __s64 fd, __u64 path, __u64 flags) {
   return SendHookEvent(event);
 }
 
+__noinline int IsNvidiaMajor(__u32 major) {
+  if (major == 0) return false;
+  for (__u32 i = 0; i < kMaxNvidiaMajors; ++i) {
+    if (nvidia_majors[i] == major) return true;
+  }
+  return major == kFrontendMajorNumber || major == driver.uvm_major;
+}
+
+// One whose calls are not traced: modeset, a MIG capability, an IMEX channel or an NVSwitch. Of a
+// refused open only the path tells, and the loader passes over the names of the traced devices.
+__noinline int OpensOtherDevice(__s64 fd, __u64 path) {
+  struct task_struct* task = bpf_get_current_task_btf();
+  if (fd < 0) {
+    __u64 start = 0;
+    bpf_probe_read_user(&start, sizeof start, (void*)path);
+    if (start != __builtin_bswap64(0x2f6465762f6e7669)) return false;  // "/dev/nvi"
+  } else {
+    struct GpuFile file = {};
+    // It clears the flags only for a character device.
+    if (ClassifyFile(PlainFileOfDescriptor(task, fd), &file) || file.flags != 0) return false;
+    const struct inode* inode = (void*)file.inode;
+    if (!IsNvidiaMajor(BPF_CORE_READ(inode, i_rdev) >> 20)) return false;
+  }
+  return IsSelected(task, ProcessId(task));
+}
+
 static __always_inline void NoteHookOpen(const struct Call* call, __s64 ret) {
-  if (AnnounceIfHook(call->task))
+  if (FindHook(call->task) || OpensOtherDevice(ret, PathArgument(call))) {
+    AnnounceProcess();
     ReportHookFile(kEventHookOpen, ret, PathArgument(call), OpenFlags(call));
+  }
 }
 
 static __always_inline void NoteHookMap(const struct Call* call, __s64 ret) {
@@ -256,14 +284,6 @@ __noinline int ReportMount(__u64 source, __u64 target, __u64 flags, __s64 ret, _
   event->asked_source = AddUserText(&event->names, source);
   event->asked_path = AddUserText(&event->names, target);
   return SendHookEvent(event);
-}
-
-__noinline int IsNvidiaMajor(__u32 major) {
-  if (major == 0) return false;
-  for (__u32 i = 0; i < kMaxNvidiaMajors; ++i) {
-    if (nvidia_majors[i] == major) return true;
-  }
-  return major == kFrontendMajorNumber || major == driver.uvm_major;
 }
 
 static __always_inline bool IsNvidiaNode(__u32 mode, __u32 number) {

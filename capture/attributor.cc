@@ -9,6 +9,7 @@
 #include "host/engines.h"
 #include "host/given_gpus.h"
 #include "host/patience.h"
+#include "ioctl-defs/device.h"
 
 namespace nvtap {
 namespace {
@@ -170,8 +171,9 @@ class Attributor : public Extension {
     if (known == by_id_.end() || std::ranges::count(known->second->opened, device) != 0) return;
     known->second->opened.push_back(device);
     if ((open.head.flags & kEventFound) != 0) return;
-    records_->WriteFact(FirstOpenFact(device, gpus_), open.head.time_ns, open.task, open.head.tid,
-                        open.head.flags & kEventStandIn);
+    const Gpu* gpu = device.node == Node::kGpu ? FindGpuByMinor(gpus_, device.minor) : nullptr;
+    records_->WriteFact(DeviceOpenFact(DevicePath(device), gpu, 0), open.head.time_ns, open.task,
+                        open.head.tid, open.head.flags & kEventStandIn);
   }
 
   std::string Script(const ProcessEvent& event) {

@@ -9,9 +9,11 @@
 #include "base/text.h"
 #include "bpf/hook_event.h"
 #include "bpf/nvidia_majors.h"
+#include "capture/process_facts.h"
 #include "host/bundle.h"
 #include "host/mounts.h"
 #include "host/patience.h"
+#include "ioctl-defs/device.h"
 
 namespace nvtap {
 namespace {
@@ -159,6 +161,7 @@ class HookWatch : public Extension {
     const HookCall call(bytes);
     const HookEvent& event = call.event();
     if (call.Has(kHookBegins)) return BeginRun(call);
+    if (head.kind == kEventHookOpen && event.run.id == 0) return WriteDeviceOpen(call);
     const bool path_only =
         head.kind == kEventHookMount ? !call.Has(kHookMountIsExact) : event.file.file_system == 0;
     records_->WriteFact(call.Has(kHookNvidiaDevice) ? DeviceFact(call) : HookFact(call),
@@ -212,6 +215,15 @@ class HookWatch : public Extension {
   }
 
   static uint64_t Errno(const HookEvent& event) { return event.head.ret < 0 ? -event.head.ret : 0; }
+
+  void WriteDeviceOpen(const HookCall& call) const {
+    const HookEvent& event = call.event();
+    const std::string path = call.PathOrAsked(event.file);
+    const bool refused = Errno(event) != 0;
+    if (refused && (!path.starts_with("/dev/nvidia") || ParseDevice(path))) return;
+    records_->WriteFact(DeviceOpenFact(path, nullptr, Errno(event)), event.head.time_ns, event.task,
+                        event.head.tid, event.file.file_system == 0 ? uint32_t{kPathOnly} : 0);
+  }
 
   FactBuilder DeviceFact(const HookCall& call) const {
     const HookEvent& event = call.event();

@@ -166,10 +166,10 @@ FactBuilder GpuFact(const Gpu& gpu) {
   return fact;
 }
 
-FactBuilder FirstOpenFact(Device device, const std::vector<Gpu>& gpus) {
-  const Gpu* gpu = device.node == Node::kGpu ? FindGpuByMinor(gpus, device.minor) : nullptr;
+FactBuilder DeviceOpenFact(std::string_view path, const Gpu* gpu, uint64_t error) {
   FactBuilder fact(RecordType::kOperation, "device.open");
-  fact.Text("path", DevicePath(device))
+  fact.Text("path", path)
+      .Number("errno", error)
       .Text("gpu_uuid", gpu != nullptr ? gpu->uuid : "")
       .Text("gpu_pci", gpu != nullptr ? gpu->pci_address : "");
   return fact;

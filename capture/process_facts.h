@@ -9,7 +9,6 @@
 
 #include "bpf/process_event.h"
 #include "host/container_id.h"
-#include "ioctl-defs/device.h"
 #include "trace/fact.h"
 
 namespace nvtap {
@@ -27,7 +26,8 @@ FactBuilder ProcessFact(const ProcessEvent& event, std::string_view script,
                         const Container* container, bool is_hook);
 FactBuilder ContainerFact(const Container& container, bool complete);
 FactBuilder GpuFact(const Gpu& gpu);
-FactBuilder FirstOpenFact(Device device, const std::vector<Gpu>& gpus);
+// `gpu` may be null.
+FactBuilder DeviceOpenFact(std::string_view path, const Gpu* gpu, uint64_t error);
 
 }  // namespace nvtap
 

@@ -215,7 +215,7 @@ TEST_P(HookTest, OneTraceShowsAContainersWholeLife) {
   EXPECT_TRUE(WaitUntil([&] {
     const std::string saved = ReadFile(trace).value_or("");
     return (Says(saved, "complete\1") && Says(saved, "module.unload")) ||
-           Says(recorder.err(), "error");
+           !fs::exists(Cat("/proc/", recorder.pid(), "/root"));
   }));
   host_.Write("go", "");
   const Outcome recorded = recorder.Wait();
@@ -320,6 +320,23 @@ TEST_F(HookFixture, AProgramIsKnownByItsFileAndItsWholeName) {
   ASSERT_EQ(execs.size(), 1U);
   EXPECT_EQ(execs[0]["path"], host_.Path("nvidia-ctk"));
   EXPECT_EQ(execs[0]["place"], "null");  // There is no container.
+}
+
+// No driver is loaded, so the major of /dev/full is passed off as that of the capabilities.
+TEST_F(HookFixture, OpensOfUntracedNvidiaDevicesAreRecorded) {
+  const std::string devices = host_.Write("devices", "Character devices:\n  1 nvidia-caps\n");
+  const std::string script =
+      "mknod /run/renamed c 1 7; : </run/renamed; : </etc/passwd; : </dev/nvidiactl; "
+      "cat /dev/nvidia-modeset /dev/nvidia7 /dev/nvim /dev/absent; true";
+  const Command posing = {
+      "unshare", "-m", "sh", "-ec", "mount --bind $0 /proc/devices; exec \"$@\"", devices};
+  const Lines opens =
+      Ops(LinesOf(RunCommand(node_.Enter() + posing +
+                             Nvtap({"trace", "--ops", "--json", "--", "sh", "-c", script}))),
+          "device.open");
+  ASSERT_THAT(Column(opens, "path"), ElementsAre("/run/renamed", "/dev/nvidia-modeset"));
+  EXPECT_THAT(Column(opens, "errno"), ElementsAre("0", Cat(ENOENT)));
+  EXPECT_EQ(opens[1]["process.exe"], fs::canonical("/bin/cat"));
 }
 
 TEST_F(HookFixture, AMknodSaysWhoMadeIt) {
