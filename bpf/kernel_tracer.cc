@@ -188,7 +188,10 @@ absl::Status KernelTracer::Prepare(Settings settings, RingOptions rings,
 
 KernelTracer::KernelTracer() = default;
 
-KernelTracer::~KernelTracer() { tracer_bpf__destroy(programs_); }
+KernelTracer::~KernelTracer() {
+  hooks_.reset();
+  tracer_bpf__destroy(programs_);
+}
 
 AttachMethod KernelTracer::attach_method() const { return hooks_->method(); }
 

@@ -3,8 +3,11 @@
 #include <bpf/bpf.h>
 #include <bpf/btf.h>
 #include <bpf/libbpf.h>
+#include <fcntl.h>
 #include <sys/utsname.h>
+#include <sys/wait.h>
 
+#include <algorithm>
 #include <span>
 
 #include "bpf/shared.h"
@@ -74,6 +77,30 @@ bool CanLoadFor(int type_id) {
   return LoadForFunction(nothing, nullptr, type_id, false).valid();
 }
 
+// Leaves a process that holds `links`, and nothing else, until the result is closed.
+UniqueFd HoldElsewhere(std::vector<int> links) {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) return {};
+  const UniqueFd held(ends[0]);
+  UniqueFd release(ends[1]);
+  links.push_back(held.get());
+  std::ranges::sort(links);
+  const pid_t child = fork();
+  if (child == 0) {
+    int first = 0;
+    for (const int kept : links) {
+      if (kept > first) close_range(first, kept - 1, 0);
+      first = kept + 1;
+    }
+    close_range(first, ~0U, 0);
+    char nothing = 0;
+    // The grandchild waits, so that nobody has to wait for it.
+    _exit(fork() == 0 ? static_cast<int>(read(held.get(), &nothing, 1)) : 0);
+  }
+  if (child > 0) waitpid(child, nullptr, 0);
+  return release;
+}
+
 }  // namespace
 
 absl::Status CheckAttachMethod(AttachMethod method, const btf& kernel) {
@@ -139,6 +166,24 @@ SyscallHooks::SyscallHooks(AttachMethod method, const btf& kernel, tracer_bpf& p
     bpf_program__set_attach_target(program, 0, function);
     by_handle_programs_.push_back(program);
   }
+}
+
+// The kernel takes a grace period to unhook each function, one after another: seconds in all. The
+// hooks are idle by now, so nvtap does not wait for that.
+SyscallHooks::~SyscallHooks() {
+  std::vector<int> links;
+  links.reserve(fentries_.size() + others_.size() + 1);
+  for (const UniqueFd& link : fentries_) {
+    if (link.valid()) links.push_back(link.get());
+  }
+  for (const Link& link : others_) {
+    if (link != nullptr) links.push_back(bpf_link__fd(link.get()));
+  }
+  if (links.empty()) return;
+  Stop();
+  const UniqueFd release = HoldElsewhere(std::move(links));
+  fentries_.clear();
+  others_.clear();
 }
 
 void SyscallHooks::AddInnerHooks(const btf& kernel) {

@@ -27,6 +27,8 @@ class SyscallHooks {
  public:
   // Chooses which of `programs` are to be loaded. They outlive this object.
   SyscallHooks(AttachMethod method, const btf& kernel, tracer_bpf& programs);
+  SyscallHooks(const SyscallHooks&) = delete;
+  ~SyscallHooks();
 
   // Also loads the fentry programs that tell where a mount, a mknod or a refused open led, as far
   // as this kernel has their functions.
