@@ -127,7 +127,7 @@ cd "$scratch"
   setpriv --pdeathsig KILL qemu-system-x86_64 -accel tcg -nic none -smp 1 -m 2G -cpu Nehalem \
     -nodefaults -display none -no-reboot -serial file:console \
     -kernel "$kernel/vmlinux" -initrd initrd.cpio \
-    -append "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests tsc=reliable acpi=off" \
+    -append "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests tsc=reliable" \
     -virtfs "local,path=/,mount_tag=host,$share" \
     -virtfs "local,path=${checkout//,/,,},mount_tag=checkout,$share" \
     -device virtio-serial $(port 1 /dev/fd/3) $(port 2 /dev/fd/4) $(port 3 status) \

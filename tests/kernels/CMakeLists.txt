@@ -1,0 +1,24 @@
+add_test(NAME Arm64.TheKernelProgramsCompile
+  COMMAND ${BPF_COMPILE} -D__TARGET_ARCH_arm64 -c ${PROJECT_SOURCE_DIR}/bpf/tracer.bpf.c -o arm64.o)
+
+# Each kernel boots once and leaves its traces in a file, which the tests then read. An emulated CPU
+# is too slow for the sanitizers.
+if(NVTAP_SANITIZE OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  return()
+endif()
+
+foreach(version 6.1 6.12)
+  add_test(NAME Guests.Boot/${version}
+    COMMAND sh -c "\"$0\" \"$@\" > linux-${version}.jsonl" ${PROJECT_SOURCE_DIR}/scripts/in-kernel.sh
+            ${version} ${CMAKE_CURRENT_SOURCE_DIR}/guest.sh ${PROJECT_BINARY_DIR})
+  set_tests_properties(Guests.Boot/${version} PROPERTIES
+    FIXTURES_SETUP guests RESOURCE_LOCK guest TIMEOUT 1200 COST 1000)
+endforeach()
+
+add_executable(kernels_test kernels_test.cc)
+set_target_properties(kernels_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+target_link_libraries(kernels_test nvtap_test_support GTest::gtest_main)
+add_dependencies(kernels_test nvtap nvtap-cuse-driver nvtap-forms nvtap-scenario nvtap-standin
+                 nvtap-workload)
+gtest_discover_tests(kernels_test DISCOVERY_MODE PRE_TEST
+                     PROPERTIES TIMEOUT 300 FIXTURES_REQUIRED guests)

@@ -1,0 +1,196 @@
+// Judges the traces that guest.sh made on Debian's kernels.
+
+#include "tests/capture/live.h"
+#include "tests/support/fixtures.h"
+
+namespace nvtap {
+namespace {
+
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+using ::testing::SizeIs;
+using ::testing::StartsWith;
+using Lines = std::vector<Json>;
+
+// From the line that names it.
+Lines RunIn(const std::string& kernel, const std::string& name) {
+  const std::string text = Contents(BuildPath("tests/kernels/linux-" + kernel + ".jsonl"));
+  const std::string marker = R"({"type":"run","name":")";
+  const size_t start = text.find(marker + name + '"');
+  if (start == std::string::npos) {
+    ADD_FAILURE() << "Linux " << kernel << " left no trace named " << name;
+    return {};
+  }
+  return JsonLines(text.substr(start, text.find(marker, start + 1) - start));
+}
+
+size_t CountMarked(const Lines& lines, std::string_view mark) {
+  return std::ranges::count_if(lines, [&](const Json& line) { return line.HasMark(mark); });
+}
+
+// What does not depend on addresses, ids, times or the order of the closes that a sweep finds.
+std::vector<std::string> Essence(const Lines& lines) {
+  std::vector<std::string> essence;
+  for (const char* type : {"open", "ioctl", "mmap", "munmap", "close", "exit"}) {
+    const size_t start = essence.size();
+    for (const Json& line : Finished(Where(lines, "comm", "nvtap-scenario"), type)) {
+      std::string text = type;
+      for (const char* key :
+           {"dev", "path", "errno", "request", "name", "length", "args.in.hClient",
+            "args.out.hClient", "args.out.hMemory", "params.size", "params.in_bytes",
+            "params.out_bytes", "params.out.numSubDevices", "params.in.*pChannelHandleList.1"}) {
+        if (line[key] != "absent") text += Cat(" ", key, "=", line[key].substr(0, 40));
+      }
+      for (const char* mark : {"truncated", "unreadable", "withheld", "xfer", "path_only",
+                               "replaced", "inferred", "found", "exit_lost", "stand_in"}) {
+        if (line.HasMark(mark)) text += Cat(" ", mark);
+      }
+      essence.push_back(text);
+    }
+    if (std::string_view(type) == "close") std::sort(essence.begin() + start, essence.end());
+  }
+  return essence;
+}
+
+class EachMethod : public testing::TestWithParam<std::tuple<std::string, std::string>> {
+ protected:
+  Lines Of(const std::string& comm, std::string_view type = "ioctl") const {
+    return Finished(Where(lines_, "comm", comm), type);
+  }
+  Lines Ops(std::string_view op) const { return Where(RunIn(kernel_, method_ + " ops"), "op", op); }
+  // What nvtap-forms reached through its link, or else asked for.
+  std::vector<std::string> Paths(const std::vector<std::string>& names, bool reached) const {
+    std::vector<std::string> paths;
+    for (const int bits : {64, 32}) {
+      for (const std::string& name : names) {
+        paths.push_back(reached ? Cat("/tmp/", method_, "/", bits, "/real/", name)
+                                : "link/" + name);
+      }
+    }
+    return paths;
+  }
+
+  const std::string kernel_ = std::get<0>(GetParam());
+  const std::string method_ = std::get<1>(GetParam());
+  const bool has_fentry_ = method_ == "fentry";
+  const Lines lines_ = RunIn(kernel_, method_);
+};
+
+INSTANTIATE_TEST_SUITE_P(Guests, EachMethod,
+                         testing::Combine(testing::Values("6.1", "6.12"),
+                                          testing::Values("fentry", "kprobe", "tracepoint")));
+
+TEST_P(EachMethod, IsNamedAndLosesNothing) {
+  const Json start = Where(lines_, "type", "start").at(0);
+  EXPECT_THAT(start["info.kernel"], StartsWith(kernel_ + "."));
+  EXPECT_EQ(start["info.attach"], method_);
+  EXPECT_EQ(lines_.back().Number("lost"), 0);
+  EXPECT_EQ(lines_.back().Number("produced"), lines_.back().Number("delivered"));
+}
+
+// The capture tests say what this machine's records must be.
+TEST_P(EachMethod, GivesTheRecordsThatThisMachineGives) {
+  const ScratchDir dir;
+  const std::vector<std::string> expected =
+      Essence(Trace({SourcePath("tests/kernels/scenarios.sh"), Scenario("")[0], dir.Path()}));
+  EXPECT_GT(expected.size(), 70);
+  EXPECT_EQ(Essence(lines_), expected);
+}
+
+TEST_P(EachMethod, SeesEveryFormOfEverySyscallAtBothWidths) {
+  EXPECT_THAT(Where(Of("nvidia-ctk", "open"), "dev", "/dev/nvidiactl"), SizeIs(10));
+  EXPECT_THAT(Column(Of("nvidia-ctk"), "args.out.hRoot"),
+              ElementsAre("1", "2", "3", "4", "5", "1", "2", "3", "4", "5"));
+  EXPECT_THAT(Column(Of("nvidia-ctk"), "errno"), Each("ENOTTY"));
+  const Lines closes = Of("nvidia-ctk", "close");
+  EXPECT_THAT(closes, SizeIs(10));
+  EXPECT_EQ(CountMarked(closes, "inferred"), 0);
+  const Lines maps = Of("nvidia-ctk", "mmap");
+  ASSERT_THAT(maps, SizeIs(2));
+  for (const Json& map : maps) EXPECT_EQ(map.Number("offset"), 3 * 4096);
+  EXPECT_EQ(Column(Of("nvidia-ctk", "munmap"), "address"), Column(maps, "address"));
+}
+
+TEST_P(EachMethod, FollowsATrueDriverThatIsLoadedLateAndThenReplaced) {
+  EXPECT_NE(lines_.at(0).Number("uvm_majors.0"), lines_.at(0).Number("uvm_majors.1"));
+  for (const char* version : {"535.261.03", "595.45.04"}) {
+    const Lines calls = Where(Of("player"), "driver", version);
+    ASSERT_THAT(Column(calls, "dev"), ElementsAre("/dev/nvidia-uvm", "/dev/nvidia-uvm-tools",
+                                                  "/dev/nvidiactl", "/dev/nvidia0"));
+    // The two versions have these 8,064 bytes apart.
+    EXPECT_EQ(calls[0].Number("args.in.hMemory"), 0xabcd);
+    EXPECT_EQ(calls[0]["status"], "NV_ERR_INVALID_ARGUMENT");
+    EXPECT_EQ(calls[2]["params.in.numSubDevices"], "0");
+    EXPECT_EQ(calls[2]["params.out.numSubDevices"], "5");
+    EXPECT_EQ(CountMarked(calls, "stand_in"), 0);
+  }
+}
+
+TEST_P(EachMethod, SeesTheEndOfACallThatBeganBeforeIt) {
+  const Lines calls = Where(Where(lines_, "comm", "held-1"), "type", "ioctl");
+  ASSERT_THAT(calls, SizeIs(2));
+  EXPECT_TRUE(calls[0].HasMark("in_flight") && calls[0].HasMark("no_entry")) << calls[0];
+  EXPECT_TRUE(calls[1].HasMark("was_in_flight")) << calls[1];
+  EXPECT_EQ(calls[1]["ret"], "0");
+}
+
+// On one CPU a kretprobe has room for ten calls.
+TEST_P(EachMethod, KeepsManyWaitingCallsAndSaysWhichResultsItLost) {
+  const Lines calls = Of("held-24");
+  EXPECT_THAT(calls, SizeIs(24));
+  const size_t lost = method_ == "kprobe" ? 14 : 0;
+  EXPECT_EQ(CountMarked(calls, "exit_lost"), lost);
+  EXPECT_THAT(Where(calls, "ret", "0"), SizeIs(24 - lost));
+  if (lost != 0) {
+    EXPECT_THAT(Where(lines_, "type", "loss"), testing::Not(IsEmpty()));
+  }
+}
+
+TEST_P(EachMethod, NamesTheNodesMade) {
+  const Lines nodes = Where(Ops("device.mknod"), "comm", "nvidia-ctk");
+  EXPECT_EQ(Column(nodes, "path"), Paths({"gpu", "twin"}, has_fentry_));
+  EXPECT_EQ(CountMarked(nodes, "path_only"), has_fentry_ ? 0 : 4);
+}
+
+TEST_P(EachMethod, NamesWhatARefusedOpenReached) {
+  const Lines opens = Ops("hook.open");
+  for (const auto& [error, name] : {std::pair{ENXIO, "gpu"}, {EISDIR, "source"}}) {
+    const Lines refused = Where(opens, "errno", Cat(error));
+    EXPECT_EQ(Column(refused, "path"), Paths({name}, has_fentry_));
+    EXPECT_EQ(CountMarked(refused, "path_only"), has_fentry_ ? 0 : 2);
+  }
+  EXPECT_EQ(CountMarked(Where(opens, "path", "link/absent"), "path_only"), 2);
+
+  const Lines of_gpu = Where(Of("nvidia-ctk", "open"), "dev", "/dev/nvidia7");
+  EXPECT_THAT(of_gpu, SizeIs(has_fentry_ ? 2 : 0));
+  EXPECT_THAT(Column(of_gpu, "errno"), Each("ENXIO"));
+  EXPECT_EQ(CountMarked(of_gpu, "path_only"), 0);
+}
+
+// Without fentry the mounts are found in the kernel's table, which is a list before Linux 6.8.
+TEST_P(EachMethod, NamesWhatWasMounted) {
+  const Lines binds = Where(Ops("hook.mount"), "bind", "true");
+  const Lines made = Where(binds, "errno", "0");
+  EXPECT_EQ(Column(made, "path"), Paths({"bound", "moved"}, true));
+  EXPECT_THAT(Column(made, "checked"), Each("true"));
+  EXPECT_THAT(Column(made, "file_type"), Each("folder"));
+  EXPECT_EQ(Column(Where(binds, "errno", Cat(ENOENT)), "path"), Paths({"refused"}, has_fentry_));
+  EXPECT_EQ(CountMarked(binds, "path_only"), has_fentry_ ? 0 : 6);
+}
+
+class EachKernel : public testing::TestWithParam<std::string> {};
+INSTANTIATE_TEST_SUITE_P(Guests, EachKernel, testing::Values("6.1", "6.12"));
+
+TEST_P(EachKernel, ChoosesFentryAndProbesRealLibcuda) {
+  const Lines lines = RunIn(GetParam(), "libcuda");
+  EXPECT_EQ(Where(lines, "type", "start").at(0)["info.attach"], "fentry");
+  EXPECT_GT(Finished(lines).size(), 200);
+  const Lines loads = Where(lines, "op", "module.load");
+  ASSERT_THAT(loads, SizeIs(1));
+  EXPECT_EQ(loads[0]["sha256"], Sha256Sum(Fixture("cuda12.cubin")));
+  EXPECT_EQ(loads[0]["result"], "0");  // From the uretprobe.
+}
+
+}  // namespace
+}  // namespace nvtap
