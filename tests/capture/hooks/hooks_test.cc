@@ -156,7 +156,7 @@ TEST_P(HookTest, ABindOfAHostFolderNamesWhatWasMounted) {
   EXPECT_EQ(binds[0]["path"], InRoot("/lib2"));
   EXPECT_EQ(binds[0]["place"], "image");
   EXPECT_EQ(binds[0]["checked"], "true");
-  EXPECT_TRUE(binds[0].HasMark("path_only"));
+  EXPECT_EQ(binds[0].HasMark("path_only"), Trace({"true"}).at(0)["info.attach"] != "fentry");
 }
 
 TEST_P(HookTest, FilesKeepTheirPlaceAfterAPivot) {
