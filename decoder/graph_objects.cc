@@ -39,6 +39,7 @@ std::optional<Lifetime> LifetimeOf(const Object& object) {
 
 // Not make_unique, which would build it twice.
 std::unique_ptr<Object> MakeObject(Shared& shared, Process& owner, const ObjectSpec& spec) {
+  // NOLINTNEXTLINE(modernize-make-unique)
   return std::unique_ptr<Object>(
       new Object{shared.ledger.Take(owner), spec, shared.reporter.sequence()});
 }

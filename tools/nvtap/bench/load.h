@@ -30,7 +30,6 @@ class Load {
   static std::vector<std::string> DeviceAliases();
   // Takes the calls of the script's CUDA program, whose driver version is then driver().
   static absl::StatusOr<Load> Open(const Catalog& catalog, const MixScript& script);
-  Load(Load&&) = default;
 
   const std::string& driver() const { return driver_; }
   // One short round, which fits the capture's rings.
