@@ -23,7 +23,7 @@ fi
 library=$(realpath -e "$library")
 # shellcheck source=scripts/packages.sh
 source "$root/scripts/packages.sh"
-install_packages jq time
+install_packages jq procps time
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -33,6 +33,21 @@ cd "$scratch"
 measure() {
   /usr/bin/time -f '%e %U %S %M' -o usage "${@:2}" >"$1.out"
   awk '{ printf "%.0f %.0f %.0f\n", $1 * 1000, ($2 + $3) * 1000, $4 / 1024 }' usage >>"$1"
+}
+# time knows only the largest process, so this also samples nvtap and its sandboxes together.
+measure_with_sandboxes() {
+  local most=0 now
+  rm -f session
+  # shellcheck disable=SC2016 # The inner shell expands these.
+  measure "$1" setsid --wait sh -c 'echo $$ >session && exec "$@"' sh "${@:2}" &
+  while sleep 0.1 && kill -0 $! 2>/dev/null; do
+    [[ -s session ]] || continue
+    now=$({ ps -o rss= -s "$(<session)" || true; } | awk '{ kib += $1 } END { print int(kib / 1024) }')
+    ((now < most)) || most=$now
+  done
+  wait $!
+  now=$(peak_mib "$1")
+  sed -i "s/[0-9]*\$/$((now > most ? now : most))/" "$1"
 }
 median() { cut -d ' ' -f "$2" "$1" | sort -n | awk '{ at[NR] = $1 } END { print at[int((NR + 1) / 2)] }'; }
 wall_ms() { median "$1" 1; }
@@ -46,8 +61,8 @@ for ((run = 0; run < RUNS; ++run)); do
   measure cuobjdump cuobjdump --list-elf "$library"
   measure list "$nvtap" modules --json --no-hash "$library"
 done
-measure hash "$nvtap" modules --json "$library"
-measure wide "$nvtap" modules --json -j 16 "$library"
+measure_with_sandboxes hash "$nvtap" modules --json "$library"
+measure_with_sandboxes wide "$nvtap" modules --json -j 16 "$library"
 
 # Extracting takes some gigabytes in $TMPDIR.
 mkdir cubins

@@ -6,8 +6,10 @@
 #include <atomic>
 #include <map>
 
+#include "capture/confined_parser.h"
 #include "capture/digest_cache.h"
 #include "capture/packed_cubins.h"
+#include "decoder/image_source.h"
 
 namespace nvtap {
 namespace {
@@ -104,8 +106,8 @@ class ImageHasher::Shared {
                    : HashedImage{.reason = MayRead(*request.file) ? "file-gone" : "fuse"};
     }
     if (result.code != nullptr || job.copy == nullptr) return result;
-    result = Describe(*job.copy, "memory");
-    Save(*job.copy, result);
+    result = Summarize(ConfinedParser().Describe(*job.copy), "memory");
+    if (IsToBeSaved(result)) Save(*job.copy, result);
     result.twin = FindTwin(request, *job.copy);
     if (!result.twin) FindPackedTwin(request, result);
     return result;
@@ -148,21 +150,28 @@ class ImageHasher::Shared {
 
   // Only what nvtap has read itself is cached: a copy is in the hands of its process.
   HashedImage HashFile(const ImageRequest& request, const ProcessFile& file, int fd) {
-    const absl::StatusOr<std::string> bytes = ReadImageAt(fd, request.offset, request.room);
-    if (!bytes.ok()) return {.reason = "bad-image"};
-    HashedImage result = Describe(*bytes, "file");
-    if (!file.IsStill(fd, *uprobes_)) return {.reason = "file-changed"};
+    HashedImage result =
+        Summarize(ConfinedParser().DescribeAt(fd, request.offset, request.room), "file");
+    if (result.code == nullptr) return result;
+    const uint64_t size = result.code->size;
+    if (size == 0) return {.reason = "bad-image"};
+    std::string bytes;
+    const bool saves = IsToBeSaved(result);
+    if ((saves && !ReadAt(fd, request.offset, size, bytes).ok()) || !file.IsStill(fd, *uprobes_)) {
+      return {.reason = "file-changed"};
+    }
     // A caller of the linker may state less than the file has.
-    if (request.size != 0 && request.size < bytes->size()) return {.reason = "bad-image"};
-    Save(*bytes, result);
+    if (request.size != 0 && request.size < size) return {.reason = "bad-image"};
+    if (saves) Save(bytes, result);
     if (!request.may_cache) return result;
     const std::lock_guard lock(mutex_);
     cache_.Add(CacheKey(request, file), {result.code, result.kernel_count, "", "cache"});
     return result;
   }
 
-  static HashedImage Describe(const std::string& bytes, std::string_view read_from) {
-    const auto code = std::make_shared<GpuCode>(DescribeImage(AsBytes(bytes)));
+  static HashedImage Summarize(absl::StatusOr<GpuImage> image, std::string_view read_from) {
+    if (!image.ok()) return {.reason = "parser-failed"};
+    const auto code = std::make_shared<GpuCode>(*std::move(image));
     const size_t count = code->kernels.size();
     size_t kept = 0;
     for (size_t total = 0;
@@ -180,19 +189,29 @@ class ImageHasher::Shared {
   std::optional<ProcessFile> FindTwin(const ImageRequest& request, const std::string& bytes) const {
     for (const ProcessFile& file : request.lookalikes) {
       const UniqueFd fd = MayRead(file) ? file.Open(*uprobes_) : UniqueFd();
-      const auto contents = ReadImageAt(fd.get(), 0, bytes.size() + 1);
-      if (contents.ok() && bytes.starts_with(*contents) && contents->size() + 1 >= bytes.size()) {
+      if (!fd.valid()) continue;
+      const uint64_t size = ConfinedParser().MeasureAt(fd.get(), 0, bytes.size() + 1).value_or(0);
+      std::string contents;
+      if (size != 0 && (size == bytes.size() || size + 1 == bytes.size()) &&
+          ReadAt(fd.get(), 0, size, contents).ok() && bytes.starts_with(contents)) {
         return file;
       }
     }
     return std::nullopt;
   }
 
+  std::string SavedPath(const GpuCode& code) const {
+    return Cat(save_folder_, "/", code.sha256, ".", NameOf(code.format));
+  }
+
+  bool IsToBeSaved(const HashedImage& result) const {
+    return !save_folder_.empty() && result.code != nullptr && !result.code->sha256.empty() &&
+           access(SavedPath(*result.code).c_str(), F_OK) != 0;
+  }
+
   void Save(std::string_view bytes, HashedImage& result) {
     const GpuCode& code = *result.code;
-    if (save_folder_.empty() || code.sha256.empty()) return;
-    const std::string path = Cat(save_folder_, "/", code.sha256, ".", NameOf(code.format));
-    if (access(path.c_str(), F_OK) == 0) return;
+    const std::string path = SavedPath(code);
     if (saved_bytes_.fetch_add(RoundUp(code.size, 4096)) > kMaxSavedBytes) {
       result.save_error = Cat("the limit of ", kMaxSavedBytes >> 30, " GiB is reached");
       return;

@@ -65,6 +65,7 @@ std::string Bash(const CommandSpec& program) {
   for (const CommandSpec* command : program.All()) {
     std::vector<std::string> words;
     std::vector<std::string> flags;
+    words.reserve(command->commands.size());
     for (const CommandSpec& below : command->commands) words.push_back(below.name);
     for (const FlagSpec& argument : command->arguments) {
       words.insert(words.end(), argument.choices.begin(), argument.choices.end());

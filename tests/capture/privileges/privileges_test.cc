@@ -145,5 +145,33 @@ TEST(CommandUser, IsCheckedBeforeAnythingRuns) {
               HasSubstr("--user is for a command"));
 }
 
+// The parsers read with pread, and strace tells which process does.
+TEST(Confinement, OnlySandboxesReadImagesAndLibraries) {
+  const ScratchDir dir;
+  const std::string image = dir.Write("image.cubin", Fixture("cuda12.cubin"));
+  const Command strace = {"strace", "-f",  "-qq", "--seccomp-bpf", "-Y",
+                          "-y",     "-s0", "-o",  dir.Path("log"), "--trace=pread64"};
+  const auto readers_of = [&](std::string_view file) {
+    std::set<std::string> readers;
+    const std::string log = Contents(dir.Path("log"));
+    for (std::string_view line : Split(log, '\n')) {
+      if (line.find(file) == std::string_view::npos) continue;
+      TakeUntil(line, '<');
+      readers.emplace(TakeUntil(line, '>'));
+    }
+    readers.erase("nvtap-workload");
+    return readers;
+  };
+  const Outcome live = RunCommand(UnderLibcuda() + strace + Nvtap({"trace", "--json", "--"}) +
+                                  Workload({"context", "load-path:" + image}));
+  EXPECT_THAT(Column(Where(LinesOf(live), "op", "module.load"), "sha256"),
+              ElementsAre(Sha256Sum(Fixture("cuda12.cubin"))));
+  EXPECT_THAT(readers_of("image.cubin"), ElementsAre("nvtap-sandbox"));
+  EXPECT_THAT(readers_of("libcuda.so"), ElementsAre("nvtap-sandbox"));
+
+  ASSERT_EQ(RunCommand(strace + Nvtap({"modules", image})).status, 0);
+  EXPECT_THAT(readers_of("image.cubin"), ElementsAre("nvtap-sandbox"));
+}
+
 }  // namespace
 }  // namespace nvtap
