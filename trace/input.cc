@@ -22,8 +22,12 @@ constexpr std::string_view kGzipMagic = "\x1f\x8b";
 
 class FileReader {
  public:
-  FileReader(std::string name, UniqueFd fd, std::function<void()> on_pause)
-      : name_(std::move(name)), fd_(std::move(fd)), on_pause_(std::move(on_pause)) {}
+  FileReader(std::string name, UniqueFd fd, std::function<void()> on_pause,
+             std::function<void(uint64_t)> on_progress)
+      : name_(std::move(name)),
+        fd_(std::move(fd)),
+        on_pause_(std::move(on_pause)),
+        on_progress_(std::move(on_progress)) {}
 
   absl::StatusOr<size_t> Read(MutableBytes space) {
     while (true) {
@@ -33,6 +37,7 @@ class FileReader {
         poll(&readable, 1, -1);  // Standard input may have been left non-blocking.
       }
       const ssize_t size = read(fd_.get(), space.data(), space.size());
+      if (size > 0 && on_progress_) on_progress_(bytes_ += size);
       if (size >= 0) return size;
       if (errno != EINTR && errno != EAGAIN) return SystemError("cannot read ", name_);
     }
@@ -42,6 +47,8 @@ class FileReader {
   std::string name_;
   UniqueFd fd_;
   std::function<void()> on_pause_;
+  std::function<void(uint64_t)> on_progress_;
+  uint64_t bytes_ = 0;
 };
 
 class Decompressor {
@@ -198,10 +205,12 @@ absl::StatusOr<UniqueFd> OpenForReading(const std::string& path, const std::stri
 
 }  // namespace
 
-absl::StatusOr<Input> Input::Open(const std::string& path, std::function<void()> on_pause) {
+absl::StatusOr<Input> Input::Open(const std::string& path, std::function<void()> on_pause,
+                                  std::function<void(uint64_t)> on_progress) {
   const std::string name = path == "-" ? "standard input" : path;
   ASSIGN_OR_RETURN(UniqueFd fd, OpenForReading(path, name));
-  Input input = MakeInput<FileReader>(name, name, std::move(fd), std::move(on_pause));
+  Input input =
+      MakeInput<FileReader>(name, name, std::move(fd), std::move(on_pause), std::move(on_progress));
   for (int layer = 0; layer <= kMaxLayers; ++layer) {
     const Bytes start = input.Peek(4);
     if (AsText(start).starts_with(kGzipMagic)) {

@@ -18,8 +18,9 @@ class Input {
   using Reader = std::function<absl::StatusOr<size_t>(MutableBytes space)>;
 
   // "-" is standard input. Undoes gzip and zstd, and turns UTF-16 into UTF-8. `on_pause` is called
-  // before waiting for a pipe.
-  static absl::StatusOr<Input> Open(const std::string& path, std::function<void()> on_pause);
+  // before waiting for a pipe, and `on_progress` after each read of the file.
+  static absl::StatusOr<Input> Open(const std::string& path, std::function<void()> on_pause,
+                                    std::function<void(uint64_t bytes)> on_progress = nullptr);
   Input(std::string name, Reader reader) : name_(std::move(name)), reader_(std::move(reader)) {}
 
   // All that is buffered, which is at least `size` bytes unless the input ends or fails first.

@@ -109,7 +109,8 @@ absl::Status ReadTrace(const std::string& path, const Catalog& catalog, const Re
     return Error("\"", Printable(options.driver),
                  "\" is no driver version; write it like 555.42.02");
   }
-  ASSIGN_OR_RETURN(Input input, Input::Open(path, [&sink] { sink.Flush(); }));
+  ASSIGN_OR_RETURN(Input input, Input::Open(
+                                    path, [&sink] { sink.Flush(); }, options.on_progress));
   if (IsPcapng(input)) return ReadPackets(path, input, options, sink);
   for (const ForeignFormat& format : kForeignFormats) {
     if (input.StartsWith(format.magic)) return Error(input.name(), " ", format.advice);

@@ -15,6 +15,9 @@ struct ReadOptions {
   std::string driver;
   // Told of each damaged line or packet that was passed over, with its place. May be empty.
   std::function<void(const std::string& message)> on_damage;
+  // Told how many bytes of the file, as it is stored, have been read, perhaps on another
+  // thread. May be empty.
+  std::function<void(uint64_t bytes)> on_progress;
 };
 
 // Reads a pcapng file, call log or strace log, told apart by content and perhaps compressed; "-" is

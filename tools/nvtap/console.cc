@@ -1,10 +1,14 @@
 #include "tools/nvtap/console.h"
 
+#include <poll.h>
+
+#include <csignal>
 #include <cstdlib>
 #include <tuple>
 
 #include "base/file.h"
 #include "tools/nvtap/options.h"
+#include "tools/nvtap/progress_bar.h"
 #include "trace/patient_output.h"
 
 namespace nvtap {
@@ -15,20 +19,31 @@ std::string_view Variable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
+// A capture or a writing thread blocks SIGPIPE, so as to end in order, and gets an error instead.
+bool IsFromClosedPipe(const absl::Status& status) {
+  pollfd output{.fd = STDOUT_FILENO};
+  return Message(status).starts_with("cannot write to standard output") &&
+         poll(&output, 1, 0) == 1 && (output.revents & POLLERR) != 0;
+}
+
 }  // namespace
 
 void Say(std::string_view message) {
+  ProgressBar::Erase();
   std::ignore = WriteAll(STDERR_FILENO, AsBytes(Cat("nvtap: ", message, "\n")));
 }
 
 absl::Status Print(std::string_view text) {
   static PatientOutput output(STDOUT_FILENO, "standard output");
+  static const bool on_terminal = isatty(STDOUT_FILENO) != 0;
+  if (on_terminal) ProgressBar::Erase();
   if (Bytes left = AsBytes(text); output.Write(left)) return absl::OkStatus();
   return Error("cannot write to standard output: ", WriteFailure(errno));
 }
 
 int ExitStatusOf(const absl::Status& status) {
   if (status.ok()) return kExitFine;
+  if (IsFromClosedPipe(status)) return 128 + SIGPIPE;
   Say(Message(status));
   return kExitError;
 }

@@ -12,7 +12,7 @@ void Say(std::string_view message);
 // To standard output. A reader that has gone, as after `| head`, is an error only if SIGPIPE is
 // ignored.
 absl::Status Print(std::string_view text);
-// Says what went wrong, if anything did.
+// Says what went wrong, if anything did. A closed pipe ends quietly, with the status of SIGPIPE.
 int ExitStatusOf(const absl::Status& status);
 // Whether standard output is a terminal that wants colour.
 bool WantsColor();

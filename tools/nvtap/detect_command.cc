@@ -12,8 +12,8 @@
 #include "tools/nvtap/console.h"
 #include "tools/nvtap/shared_flags.h"
 #include "tools/nvtap/tables.h"
+#include "tools/nvtap/trace_files.h"
 #include "trace/pcapng_writer.h"
-#include "trace/read_trace.h"
 
 namespace nvtap {
 namespace {
@@ -202,7 +202,7 @@ absl::StatusOr<int> DetectInFile(const DetectCommand& command, const Catalog& ca
   ASSIGN_OR_RETURN(Outputs outputs, OpenOutputs(command));
   Detection detection(command, catalog, std::move(policy), std::move(outputs));
   const ReadOptions options{.driver = command.live.tables.driver, .on_damage = Say};
-  return detection.Finish(ReadTrace(command.inputs[0], catalog, options, detection));
+  return detection.Finish(ReadShowingProgress(command.inputs[0], catalog, options, detection));
 }
 
 absl::StatusOr<int> DetectLive(const DetectCommand& command, const Catalog& catalog,

@@ -12,7 +12,7 @@
 #include "tools/nvtap/console.h"
 #include "tools/nvtap/shared_flags.h"
 #include "tools/nvtap/tables.h"
-#include "trace/read_trace.h"
+#include "tools/nvtap/trace_files.h"
 
 namespace nvtap {
 namespace {
@@ -61,7 +61,8 @@ absl::Status LearnFile(const std::string& name, const LearnCommand& command, con
     return ReadModuleList(list, Printable(name), learner);
   }
   Lesson lesson(catalog, learner);
-  return ReadTrace(path, catalog, {.driver = command.live.tables.driver, .on_damage = Say}, lesson);
+  return ReadShowingProgress(path, catalog,
+                             {.driver = command.live.tables.driver, .on_damage = Say}, lesson);
 }
 
 // Returns the command's exit status.

@@ -5,7 +5,9 @@
 #include "tools/nvtap/completion_command.h"
 #include "tools/nvtap/console.h"
 #include "tools/nvtap/detect_command.h"
+#include "tools/nvtap/diff_command.h"
 #include "tools/nvtap/doctor_command.h"
+#include "tools/nvtap/export_command.h"
 #include "tools/nvtap/inspect_command.h"
 #include "tools/nvtap/learn_command.h"
 #include "tools/nvtap/live_command.h"
@@ -33,6 +35,8 @@ void AddCommands(Command program) {
   AddTraceCommand(program);
   AddRecordCommand(program);
   AddReadCommand(program);
+  AddDiffCommand(program);
+  AddExportCommand(program);
   AddDetectCommand(program);
   AddLearnCommand(program);
   AddModulesCommand(program);

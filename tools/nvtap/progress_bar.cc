@@ -1,6 +1,7 @@
 #include "tools/nvtap/progress_bar.h"
 
 #include <algorithm>
+#include <atomic>
 #include <tuple>
 
 #include "base/file.h"
@@ -11,6 +12,8 @@ namespace {
 constexpr size_t kWidth = 24;
 constexpr std::chrono::milliseconds kInterval(100);
 constexpr std::string_view kClearLine = "\r\x1b[K";
+
+std::atomic<bool> drawn = false;
 
 void Write(std::string_view text) { std::ignore = WriteAll(STDERR_FILENO, AsBytes(text)); }
 
@@ -26,12 +29,12 @@ void ProgressBar::Draw(std::string_view stage, uint64_t done_bytes, uint64_t tot
   const size_t filled = done_bytes >= total_bytes ? kWidth : kWidth * done_bytes / total_bytes;
   Write(Cat(kClearLine, stage, " [", std::string(filled, '#'), std::string(kWidth - filled, ' '),
             "] ", done_bytes >> 20, " of ", total_bytes >> 20, " MiB"));
-  drawn_ = true;
+  drawn = true;
   next_drawing_ = std::chrono::steady_clock::now() + kInterval;
 }
 
 void ProgressBar::Erase() {
-  if (std::exchange(drawn_, false)) Write(kClearLine);
+  if (drawn.exchange(false)) Write(kClearLine);
 }
 
 }  // namespace nvtap

@@ -17,12 +17,11 @@ class ProgressBar {
   // Whether it is time to draw again.
   bool Due() const;
   void Draw(std::string_view stage, uint64_t done_bytes, uint64_t total_bytes);
-  // Before anything else is printed.
-  void Erase();
+  // Say and Print do this first, on whichever thread.
+  static void Erase();
 
  private:
   bool on_terminal_;
-  bool drawn_ = false;
   std::chrono::steady_clock::time_point next_drawing_;
 };
 

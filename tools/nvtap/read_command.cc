@@ -1,16 +1,10 @@
 #include "tools/nvtap/read_command.h"
 
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <utility>
-
 #include "tools/nvtap/analysis.h"
 #include "tools/nvtap/console.h"
 #include "tools/nvtap/shared_flags.h"
 #include "tools/nvtap/tables.h"
-#include "trace/pcapng_writer.h"
-#include "trace/read_trace.h"
+#include "tools/nvtap/trace_files.h"
 
 namespace nvtap {
 namespace {
@@ -21,51 +15,6 @@ constexpr char kReadExamples[] = R"(Examples:
   nvtap read run.pcapng --filter 'name contains FIFO and status != NV_OK'
   nvtap read calls.jsonl --driver 555.42.02 -w calls.pcapng
   strace -f ./app 2>&1 | nvtap read - --json)";
-
-// Opens its file for the first record, so that a missing or foreign input overwrites nothing.
-class LateWriter : public RecordSink {
- public:
-  explicit LateWriter(std::string path) : path_(std::move(path)) {}
-
-  void Write(const Record& record) override {
-    if (Open()) writer_->Write(record);
-  }
-  void Flush() override {
-    if (writer_ != nullptr) writer_->Flush();
-  }
-  bool failed() const override { return writer_ != nullptr ? writer_->failed() : !status_.ok(); }
-
-  absl::Status Close(bool even_if_empty) {
-    if (even_if_empty) Open();
-    return writer_ != nullptr ? writer_->Close() : status_;
-  }
-
- private:
-  bool Open() {
-    if (writer_ == nullptr && status_.ok()) {
-      absl::StatusOr<std::unique_ptr<PcapngWriter>> opened = PcapngWriter::Open(path_);
-      status_ = opened.status();
-      if (opened.ok()) writer_ = *std::move(opened);
-    }
-    return writer_ != nullptr;
-  }
-
-  std::string path_;
-  std::unique_ptr<PcapngWriter> writer_;
-  absl::Status status_;
-};
-
-bool StatRegularFile(const std::string& path, int standard_fd, struct stat& facts) {
-  return (path == "-" ? fstat(standard_fd, &facts) : stat(path.c_str(), &facts)) == 0 &&
-         S_ISREG(facts.st_mode);
-}
-
-bool IsSameFile(const std::string& input, const std::string& output) {
-  struct stat in {};
-  struct stat out {};
-  return StatRegularFile(input, STDIN_FILENO, in) && StatRegularFile(output, STDOUT_FILENO, out) &&
-         in.st_dev == out.st_dev && in.st_ino == out.st_ino;
-}
 
 bool AsksToPrint(const OutputOptions& output) {
   return output.json || output.verbose || output.ops || output.summary || output.objects;
@@ -100,7 +49,7 @@ absl::Status RunRead(const ReadCommand& command) {
                               analysis->Flush();
                               Say(message);
                             }};
-  const absl::Status read = ReadTrace(command.input, catalog, options, *analysis);
+  const absl::Status read = ReadShowingProgress(command.input, catalog, options, *analysis);
 
   // A failed output stops the reading, so its error comes first.
   absl::Status status = analysis->Finish();

@@ -1,0 +1,1 @@
+nvtap_library(nvtap_diff nvtap_decoder)

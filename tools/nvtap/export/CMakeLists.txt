@@ -1,0 +1,1 @@
+nvtap_library(nvtap_export nvtap_detect)
