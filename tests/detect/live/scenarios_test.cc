@@ -34,6 +34,28 @@ TEST_F(ScenarioTest, AForeignModuleAgainstALearnedProfile) {
   EXPECT_EQ(alerts[0]["evidence.sha256"], Sha256Sum(Fixture("cuda12.cubin")));
 }
 
+// The training's first context is from before the trace, so its second one proves nothing.
+TEST_F(ScenarioTest, AStartInMidRunClaimsOnlyWhatItSaw) {
+  const std::string training =
+      Cuda({"context", "meminfo", "wait:/shared/go", "context", "alloc:1M", "wait:/shared/end"});
+  const std::string script =
+      Cat(training, " >/shared/log &\n",
+          "until grep -qs '\"alloc\"' /shared/log; do sleep 0.02; done\n", "cp ", Cuda({}),
+          " /tmp/miner; /tmp/miner context; touch /shared/end; wait $!");
+  Child job(node_.Enter() + Command{"sh", "-c", Contain(script)});
+  ASSERT_TRUE(
+      WaitUntil([&] { return Says(ReadFile(scratch_.Path("log")).value_or(""), "meminfo"); }));
+  Child nvtap(node_.Enter() +
+              Nvtap({"detect", "--json", "--xids", "off", "--container", containers_.back().id()}));
+  ASSERT_TRUE(WaitUntil([&] { return Says(nvtap.err(), "capturing"); })) << nvtap.err();
+  scratch_.Write("go", "");
+  EXPECT_EQ(job.Wait().status, 0);
+  kill(nvtap.pid(), SIGINT);
+  const std::vector<Json> alerts = Where(JsonLines(nvtap.Wait().out), "severity", "warning");
+  ASSERT_THAT(Column(alerts, "rule"), ElementsAre("unexpected-process"));
+  EXPECT_EQ(alerts[0]["evidence.other_exe"], Cuda({}));
+}
+
 TEST_F(ScenarioTest, NormalWorkIsSilent) {
   std::string ranks;
   for (int rank = 0; rank < 8; ++rank) {
