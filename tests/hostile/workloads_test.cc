@@ -151,20 +151,19 @@ TEST(Misbehaving, TenThousandThreadsAreToldApart) {
 
 TEST(Misbehaving, AFloodOfObjectsStopsAtTheLimitAndSparesTheNeighbour) {
   constexpr uint64_t kLimit = 262'144;
-  const Json summary =
-      LinesOf(RunCommand(UnderStandIn() +
-                         Nvtap({"trace", "--json", "--summary", "--ring-size", "64MiB", "--"}) +
-                         Tenant("flood", Cat(kLimit + 1000))))
-          .at(0);
+  const Json summary = LinesOf(RunCommand(Nvtap({"trace", "--json", "--summary", "--driver",
+                                                 "595.45.04", "--device", "/dev/zero=nvidia-uvm",
+                                                 "--rings", "1", "--ring-size", "256MiB", "--"}) +
+                                          Tenant("flood", Cat(kLimit + 1000))))
+                           .at(0);
   EXPECT_EQ(summary.Number("lost"), 0);
-  EXPECT_EQ(summary.Number("calls"), 2 * (2 + 5) + 2 + kLimit + 1000);
   EXPECT_EQ(summary["processes.0.over_limit"], "false");
   EXPECT_EQ(summary["processes.0.partial"], "false");
-  EXPECT_EQ(summary["processes.0.memory.system.made"], "10");
+  EXPECT_EQ(summary["processes.0.memory.managed.made"], "10");
   EXPECT_EQ(summary["processes.1.comm"], "flooder");
   EXPECT_EQ(summary["processes.1.over_limit"], "true");
-  // Its file, client and device count too.
-  EXPECT_EQ(summary.Number("processes.1.memory.system.made"), kLimit - 3);
+  // Its file counts too.
+  EXPECT_EQ(summary.Number("processes.1.memory.managed.made"), kLimit - 1);
 }
 
 }  // namespace

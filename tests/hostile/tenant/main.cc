@@ -187,23 +187,17 @@ void Threads() {
   called.wait();
 }
 
-uint32_t Allocate(int fd, uint32_t client, uint32_t parent, uint32_t class_number) {
-  const uint64_t params[32] = {};
-  struct {
-    uint32_t root, parent, created, class_number;
-    const void *params, *rights;
-    uint32_t params_size, flags, status;
-  } alloc{client, parent, 0, class_number, client != 0 ? params : nullptr};
-  Ioctl(fd, 0xc030462b, &alloc);
-  Check(alloc.status == 0 && alloc.created != 0, "RM_ALLOC");
-  return alloc.created;
-}
-
-void MakeObjects(long count) {
-  const int fd = Open("/dev/nvidiactl");
-  const uint32_t client = Allocate(fd, 0, 0, 0x41);            // NV01_ROOT_CLIENT
-  const uint32_t device = Allocate(fd, client, client, 0x80);  // NV01_DEVICE_0
-  while (count-- > 0) Allocate(fd, client, device, 0x3e);      // NV01_MEMORY_SYSTEM
+// Pages of managed memory, with /dev/zero as nvidia-uvm. Each is an object of its own, but the
+// kernel merges them, so its limit on mappings is not in the way.
+void MakeObjects(size_t count) {
+  const int fd = Open();
+  char* next = static_cast<char*>(
+      mmap(nullptr, count * kPage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  for (; count > 0; --count, next += kPage) {
+    Check(mmap(next, kPage, PROT_NONE, MAP_PRIVATE | MAP_FIXED, fd,
+               reinterpret_cast<off_t>(next)) == next,
+          "mmap");
+  }
 }
 
 // A neighbour makes five objects before the flood, and five while the flooder holds all of its own.
