@@ -228,8 +228,12 @@ std::optional<Number> NumberIn(std::string_view text) {
 }
 
 absl::Status ErrorAt(std::string_view text, size_t begin, size_t end, std::string_view message) {
-  std::string shown(text);
-  std::ranges::replace_if(shown, absl::ascii_iscntrl, ' ');
+  // Each character takes one column, and none can steer a terminal.
+  std::string shown;
+  for (const char& letter : text) {
+    if (Width({&letter, 1}) == 0) continue;
+    shown += absl::ascii_isprint(letter) ? letter : absl::ascii_iscntrl(letter) ? ' ' : '?';
+  }
   const size_t column = Width(text.substr(0, begin));
   return Error("column ", column + 1, " of the filter: ", message, "\n  ", shown, "\n  ",
                std::string(column, ' '),

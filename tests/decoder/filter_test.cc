@@ -219,8 +219,9 @@ TEST(OperationFilterTest, ReadsTheFieldsOfItsKind) {
 TEST(FilterErrorTest, AMistakePointsAtItsColumn) {
   EXPECT_EQ(ErrorOf("comm == 'né' and\tstauts != NV_OK"),
             "column 18 of the filter: there is no field \"stauts\"; did you mean status?\n"
-            "  comm == 'né' and stauts != NV_OK\n"
+            "  comm == 'n?' and stauts != NV_OK\n"
             "                   ^^^^^^");
+  EXPECT_THAT(ErrorOf("a\xc2\x9b\xff\x1b[2J =="), HasSubstr("\n  a?? [2J ==\n"));
   const std::tuple<std::string_view, int, std::string_view> cases[] = {
       {"status != NV_OKAY", 11, "did you mean NV_OK?"},
       {"status == not_supported", 11, "did you mean NV_ERR_NOT_SUPPORTED?"},
