@@ -31,6 +31,7 @@ make_seeds() {
   split -l 1 tests/fuzz/seeds/filters.txt "$SEEDS/filter/"
   cp detect/builtin-policy.yaml tests/detect/policy-version-*.yaml "$SEEDS/policy"
   cp tests/fixtures/*.{cubin,fatbin,ptx} "$SEEDS/gpu_image"
+  zstd -q tests/fixtures/kernels.cubin -o "$SEEDS/gpu_image/packed"
 
   cp tests/trace/version-*.pcapng "$SEEDS/pcapng"
   gzip -n <tests/trace/version-1.pcapng >"$SEEDS/pcapng/gzip"

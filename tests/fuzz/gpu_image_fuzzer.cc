@@ -1,4 +1,5 @@
 #include "decoder/gpu_image.h"
+#include "decoder/image_packed.h"
 #include "decoder/image_search.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -24,6 +25,9 @@ void GpuImages(Bytes input) {
   for (const FoundImage& each : found) {
     Require(each.offset < input.size(), "an image lies within its file");
     RequirePrintable(each.error);
+    if (each.is_packed()) {
+      RequirePrintable(DescribeFoundImage(Slice(input, each.offset, each.extent.size), true).error);
+    }
   }
 }
 
