@@ -5,6 +5,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "base/byte_order_mark.h"
 #include "base/file.h"
+#include "base/typed_text.h"
 #include "ioctl-defs/version.h"
 
 namespace nvtap {
@@ -88,11 +89,13 @@ absl::Status TableSet::ParseTable(Table table, std::string_view text) {
 absl::StatusOr<TableSet> TableSet::ReadDirectory(const std::string& path) {
   std::deque<std::string> owned;
   TableTexts texts;
-  ASSIGN_OR_RETURN(owned.emplace_back(), ReadFile(Cat(path, "/", kVersionsFile)));
-  texts.versions = owned.back();
+  const auto read = [&](std::string_view name) -> absl::StatusOr<std::string_view> {
+    ASSIGN_OR_RETURN(const std::string text, ReadFile(Cat(path, "/", name)));
+    return owned.emplace_back(WithPlainBlanks(text));
+  };
+  ASSIGN_OR_RETURN(texts.versions, read(kVersionsFile));
   for (size_t table = 0; table < kTableCount; ++table) {
-    ASSIGN_OR_RETURN(owned.emplace_back(), ReadFile(Cat(path, "/", kTableFiles[table])));
-    texts.tables[table] = owned.back();
+    ASSIGN_OR_RETURN(texts.tables[table], read(kTableFiles[table]));
   }
   ASSIGN_OR_RETURN(TableSet set, Parse(texts, path));
   set.owned_texts_ = std::move(owned);

@@ -102,6 +102,7 @@ TEST(Catalog, RefusesBadTablesByLine) {
   EXPECT_EQ(LoadError("\xef\xbb\xbf"
                       "A struct 4 @ 600.1\r\n\r\n\t0 a u32\r\n"),
             "");
+  EXPECT_EQ(LoadError("A struct 4 @ 600.1\r  0 a u32\r"), "");
   EXPECT_THAT(LoadError("\nA struct 4 @ 600.1\n  2 a u32\n"),
               HasSubstr("structs.txt:2: A has a field beyond its end"));
   EXPECT_THAT(LoadError("A struct 4 @ 600.1\n  0 a A\n"), HasSubstr("holds itself"));
