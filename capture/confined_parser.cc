@@ -68,8 +68,10 @@ absl::StatusOr<GpuImage> ConfinedParser::DescribeFound(int file, const FoundImag
     if (!status.ok()) return EncodeAnswer(Unread(status));
     return EncodeAnswer(DescribeFoundImage(AsBytes(bytes), place.hash != 0));
   };
-  return DecodeAnswer<GpuImage>(
-      sandbox_.Run(job, AsRequest({found.offset, found.extent.size, hash}), file));
+  const uint64_t size = found.is_packed() && !hash
+                            ? std::min<uint64_t>(found.extent.size, kPackedHeaderSize)
+                            : found.extent.size;
+  return DecodeAnswer<GpuImage>(sandbox_.Run(job, AsRequest({found.offset, size, hash}), file));
 }
 
 absl::Status ConfinedParser::Find(int file, uint64_t size, const Sandbox::Progress& advance,

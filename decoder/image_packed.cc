@@ -7,10 +7,32 @@
 namespace nvtap {
 namespace {
 
-constexpr size_t kLongestHeader = 32;  // With the first block's own.
-constexpr size_t kFirstBlockEnd = kLongestHeader + ZSTD_BLOCKSIZE_MAX;
+constexpr size_t kFirstBlockEnd = kPackedHeaderSize + ZSTD_BLOCKSIZE_MAX;
 constexpr int kLargestWindowLog = 29;
 static_assert(kMaxEntrySize <= uint64_t{1} << kLargestWindowLog);
+
+// Steps from block to block (RFC 8878), since the library wants the whole frame in memory.
+absl::StatusOr<uint64_t> MeasureFrame(uint8_t descriptor, uint64_t content_size,
+                                      ImageSource& source) {
+  constexpr uint64_t kDictionaryBytes[] = {0, 1, 2, 4};
+  constexpr uint64_t kBlockHeaderSize = 3;
+  constexpr uint32_t kRunOfOneByte = 1;
+  const bool one_segment = (descriptor & 0x20) != 0;
+  const bool has_checksum = (descriptor & 0x04) != 0;
+  uint64_t end = 5 + (one_segment ? 0 : 1) + kDictionaryBytes[descriptor & 3] +
+                 (uint64_t{1} << (descriptor >> 6));
+  // No compressor makes blocks as small as this allows, and each costs a read.
+  for (uint64_t blocks_left = 16 + content_size / 1024; blocks_left != 0; --blocks_left) {
+    ASSIGN_OR_RETURN(const Bytes bytes, source.At(end, kBlockHeaderSize));
+    const uint32_t header = bytes[0] | bytes[1] << 8 | bytes[2] << 16;
+    end += kBlockHeaderSize + ((header >> 1 & 3) == kRunOfOneByte ? 1 : header >> 3);
+    if ((header & 1) == 0) continue;
+    end += has_checksum ? sizeof(uint32_t) : 0;
+    RETURN_IF_ERROR(source.Expect(end));
+    return end;
+  }
+  return Error("its zstd frame has too many blocks");
+}
 
 }  // namespace
 
@@ -32,21 +54,16 @@ bool IsPackedCubin(ImageSource& source) {
 }
 
 absl::StatusOr<ImageExtent> MeasurePackedCubin(ImageSource& source) {
-  ASSIGN_OR_RETURN(const Bytes start, source.UpTo(0, kLongestHeader));
+  ASSIGN_OR_RETURN(const Bytes start, source.UpTo(0, kPackedHeaderSize));
   const uint64_t content_size = ZSTD_getFrameContentSize(start.data(), start.size());
   if (content_size >= ZSTD_CONTENTSIZE_ERROR) return Error("its zstd frame states no size");
   if (content_size > kMaxEntrySize) {
     return Error("too large: it claims to expand to ", content_size, " bytes, and the limit is ",
                  kMaxEntrySize);
   }
-  // The library finds a frame's end only in bytes that hold all of it, so this reads ever more.
-  const uint64_t most = std::min<uint64_t>(source.size(), ZSTD_compressBound(content_size));
-  for (uint64_t wanted = kFirstBlockEnd;; wanted *= 2) {
-    ASSIGN_OR_RETURN(const Bytes bytes, source.At(0, std::min(wanted, most)));
-    const size_t size = ZSTD_findFrameCompressedSize(bytes.data(), bytes.size());
-    if (ZSTD_isError(size) == 0) return ImageExtent{size, content_size};
-    if (wanted >= most) return Error("its zstd frame is cut short or damaged");
-  }
+  ASSIGN_OR_RETURN(const uint64_t size,
+                   MeasureFrame(start[sizeof(uint32_t)], content_size, source));
+  return ImageExtent{size, content_size};
 }
 
 GpuImage DescribeFoundImage(Bytes bytes, bool hash) {

@@ -8,6 +8,9 @@
 
 namespace nvtap {
 
+// Enough to list one, and to reach the data of its first block.
+inline constexpr size_t kPackedHeaderSize = 32;
+
 bool IsZstdFrame(Bytes start);
 bool IsPackedCubin(ImageSource& source);
 // `size` is the frame's, and `largest_expansion` the cubin's.

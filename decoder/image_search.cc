@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "decoder/image_packed.h"
@@ -12,7 +13,8 @@
 namespace nvtap {
 namespace {
 
-constexpr size_t kChunkSize = 128 << 10;  // Stays in the cache between reading and searching.
+constexpr size_t kChunkSize = 128 << 10;     // Stays in the cache between reading and searching.
+constexpr uint64_t kProgressStep = 8 << 20;  // Each wakes another process.
 constexpr size_t kLookAhead = 256;
 constexpr size_t kMaxPtxPreamble = 4096;
 constexpr size_t kMaxImages = 1 << 20;
@@ -51,13 +53,13 @@ class Search {
     if (const ImageFormat format = FormatOf(AsBytes(chunk)); format != ImageFormat::kUnknown) {
       RETURN_IF_ERROR(Take(0, format));
     }
-    for (uint64_t done = 0; done < size_;) {
+    for (uint64_t done = 0, told = 0; done < size_;) {
       const uint64_t start = SkipHole(std::max(done, searched_));
       const size_t size = std::min<uint64_t>(kChunkSize, size_ - start);
       RETURN_IF_ERROR(ReadAt(fd_, start, std::min(size + kLookAhead, size_ - start), chunk));
       RETURN_IF_ERROR(SearchChunk(start, AsBytes(chunk), size));
-      advance(start + size - done);
       done = start + size;
+      if (done - told >= kProgressStep || done == size_) advance(done - std::exchange(told, done));
     }
     return absl::OkStatus();
   }
