@@ -43,7 +43,7 @@ absl::Status ExportPcapng(const ExportCommand& command, const Catalog& catalog) 
     return Error("--filter is for --format perfetto; to cut a pcapng file, use nvtap read -w");
   }
   LateWriter writer(command.output);
-  const absl::Status read = ReadWithAlerts(command, catalog, writer);
+  absl::Status read = ReadWithAlerts(command, catalog, writer);
   RETURN_IF_ERROR(writer.Close(read.ok()));
   return read;
 }

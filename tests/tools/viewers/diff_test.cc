@@ -111,13 +111,15 @@ TEST_F(DiffTest, NamesTheFieldThatDiffers) {
 }
 
 TEST_F(DiffTest, ComparesATraceWithAnStraceLog) {
-  const std::string trace = Run("trace", steps_);
-  const auto strace = [this](const std::string& name, const Command& faults) {
+  // With a context, a slow run would get libcuda's timed call, which strace cannot name.
+  const Command steps = {"exit"};
+  const std::string trace = Run("trace", steps);
+  const auto strace = [&](const std::string& name, const Command& faults) {
     RunCommand(UnderLibcuda(LibcudaVersions().front(), faults) +
-               Command{"strace", "-f", "-y", "-o", dir_.Path(name)} + Workload(steps_));
+               Command{"strace", "-f", "-y", "-o", dir_.Path(name)} + Workload(steps));
     return dir_.Path(name);
   };
-  EXPECT_GT(ExpectAlike(trace, strace("good", {})), 300);
+  EXPECT_GT(ExpectAlike(trace, strace("good", {})), 100);
   const std::vector<Json> differences =
       Differences(strace("bad", {"--fail", "UVM_REGISTER_GPU=EPERM"}), trace);
   ASSERT_THAT(differences, SizeIs(1));
@@ -132,7 +134,8 @@ TEST_F(DiffTest, RealRunsPartOnlyWhereTheShorterEnds) {
       Differences(CorpusPath("titanrtx-555/init.jsonl"),
                   CorpusPath("titanrtx-555/context-left-open.jsonl"), {"--all"});
   EXPECT_EQ(Where(differences, "kind", "only_b").size(), differences.size());
-  EXPECT_THAT(Where(differences, "b.type", "ioctl"), SizeIs(575 - 230));
+  constexpr size_t kPerfBoosts = 1;
+  EXPECT_THAT(Where(differences, "b.type", "ioctl"), SizeIs(575 - 230 - kPerfBoosts));
 }
 
 // A call log's line for a struct of 32-bit words that the driver leaves as it is.

@@ -40,12 +40,18 @@ uint64_t KeyOf(const Step& step, bool with_names) {
   return absl::HashOf(step.record.type(), device.is_uvm(), number, id.has_value(), id.value_or(0));
 }
 
+// libcuda makes this call by the clock, and on whichever thread is at hand.
+bool IsRoutine(const Step& step) {
+  return step.call && step.call->name() == "NV2080_CTRL_CMD_PERF_BOOST" && !FailedOrHung(step);
+}
+
 // In the order of their first calls.
 std::vector<Thread> ThreadsOf(const Side& side, Shared shared) {
   std::vector<Thread> threads;
   absl::flat_hash_map<std::pair<uint64_t, uint32_t>, size_t> places;
   for (const Step& step : side.steps()) {
     if (step.superseded || (step.record.type() == RecordType::kMmap && !shared.mmaps)) continue;
+    if (shared.names && IsRoutine(step)) continue;
     const RecordHeader& header = step.record.header();
     const auto [place, is_new] = places.try_emplace(
         shared.threads ? std::pair(header.trace_id, header.tid) : std::pair<uint64_t, uint32_t>(),
