@@ -45,7 +45,7 @@ TEST(Packages, RecordAndReadAwayFromTheCheckout) {
   Succeed(dpkg + Command{"--install", deb});
   for (const char* path : {"share/man/man1/nvtap.1", "share/bash-completion/completions/nvtap.bash",
                            "share/zsh/vendor-completions/_nvtap", "lib/sysusers.d/nvtap.conf",
-                           "share/fish/vendor_completions.d/nvtap.fish"}) {
+                           "share/fish/vendor_completions.d/nvtap.fish", "share/nvtap/nvtap.lua"}) {
     EXPECT_TRUE(fs::exists(Cat(root, "/usr/", path))) << path;
   }
   EXPECT_THAT(Contents(root + "/usr/lib/systemd/system/nvtap.service"),
