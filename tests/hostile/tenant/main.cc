@@ -81,7 +81,7 @@ void LyingSizes() {
 
 void WaitUntilInIoctl(pid_t tid) {
   const std::string path = "/proc/" + std::to_string(tid) + "/syscall";
-  for (char text[16] = {}; std::atoi(text) != SYS_ioctl; usleep(1000)) {
+  for (char text[16] = {}; std::strtol(text, nullptr, 10) != SYS_ioctl; usleep(1000)) {
     const int fd = Open(path.c_str(), O_RDONLY);
     Check(read(fd, text, sizeof text - 1) > 0, "read");
     close(fd);
@@ -206,7 +206,7 @@ void Flood() {
   const pid_t flooder = fork();
   if (flooder == 0) {
     prctl(PR_SET_NAME, "flooder");
-    MakeObjects(std::atol(argument));
+    MakeObjects(std::strtol(argument, nullptr, 10));
     raise(SIGSTOP);
   }
   waitpid(flooder, nullptr, WUNTRACED);
@@ -220,7 +220,7 @@ void OnRequest() {
   const int fd = Open(argument[0] != 0 ? argument : "/dev/zero");
   uint32_t number = 0;
   for (char line[32]; std::fgets(line, sizeof line, stdin) != nullptr;) {
-    for (long count = std::atol(line); count > 0; --count) Numbered(fd, number++);
+    for (long count = std::strtol(line, nullptr, 10); count > 0; --count) Numbered(fd, number++);
     std::printf("made %u\n", number);
     std::fflush(stdout);
   }
