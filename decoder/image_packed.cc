@@ -8,8 +8,18 @@ namespace nvtap {
 namespace {
 
 constexpr size_t kFirstBlockEnd = kPackedHeaderSize + ZSTD_BLOCKSIZE_MAX;
-constexpr int kLargestWindowLog = 29;
-static_assert(kMaxEntrySize <= uint64_t{1} << kLargestWindowLog);
+// Of a frame with no stated size and a window of one block.
+constexpr uint8_t kModestHeader[] = {0x28, 0xb5, 0x2f, 0xfd, 0x00, 0x38};
+
+// RFC 8878, 3.1.1.1.
+size_t FrameHeaderSize(uint8_t descriptor) {
+  const bool single_segment = (descriptor & 0x20) != 0;
+  const size_t dictionary_size = (1 << (descriptor & 3)) / 2;
+  const size_t content_size = descriptor >> 6 != 0 ? 1 << (descriptor >> 6)
+                              : single_segment     ? 1
+                                                   : 0;
+  return 5 + (single_segment ? 0 : 1) + dictionary_size + content_size;
+}
 
 // Steps from block to block (RFC 8878), since the library wants the whole frame in memory.
 absl::StatusOr<uint64_t> MeasureFrame(uint8_t descriptor, uint64_t content_size,
@@ -44,13 +54,16 @@ bool IsPackedCubin(ImageSource& source) {
   const Bytes frame = source.UpTo(0, kFirstBlockEnd).value_or(Bytes());
   const std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> stream(ZSTD_createDCtx(),
                                                                     ZSTD_freeDCtx);
-  if (stream == nullptr) return false;
-  ZSTD_DCtx_setParameter(stream.get(), ZSTD_d_windowLogMax, kLargestWindowLog);
+  if (stream == nullptr || !IsZstdFrame(frame) || frame.size() == sizeof(uint32_t)) return false;
+  // The library allocates whatever window a header claims, and the first block needs none.
+  const Bytes blocks = Slice(frame, FrameHeaderSize(frame[sizeof(uint32_t)]));
   uint8_t start[64];
-  ZSTD_inBuffer in{frame.data(), frame.size(), 0};
+  ZSTD_inBuffer header{kModestHeader, sizeof kModestHeader, 0};
+  ZSTD_inBuffer in{blocks.data(), blocks.size(), 0};
   ZSTD_outBuffer out{start, sizeof start, 0};
-  return ZSTD_isError(ZSTD_decompressStream(stream.get(), &out, &in)) == 0 &&
-         IsCubin({start, out.pos});
+  ZSTD_decompressStream(stream.get(), &out, &header);
+  ZSTD_decompressStream(stream.get(), &out, &in);
+  return IsCubin({start, out.pos});
 }
 
 absl::StatusOr<ImageExtent> MeasurePackedCubin(ImageSource& source) {

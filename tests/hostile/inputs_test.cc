@@ -1,7 +1,9 @@
 // The limits that docs/robustness.md states, at their real values, and the stored traces.
 
 #include "decoder/attribution.h"
+#include "decoder/image_packed.h"
 #include "tests/capture/live.h"
+#include "tests/support/fixtures.h"
 #include "trace/pcapng_format.h"
 
 namespace nvtap {
@@ -86,6 +88,19 @@ TEST(Limits, FourLayersOfCompressionAreUndoneAndAFifthIsNamed) {
   }
   EXPECT_EQ(Finished(LinesOf(Read(packed))).size(), 1);
   EXPECT_THAT(Read(RunCommand({"gzip"}, packed).out).err, HasSubstr("more than 4 times"));
+}
+
+// Found by the fuzzer.
+TEST(Limits, TheWindowThatAZstdFrameClaimsIsNotAllocated) {
+  const std::string frame = RunCommand({"zstd"}, Fixture("kernels.cubin")).out;
+  // From a pipe, the header has a window and no size. 0xff stands for over 3 TiB.
+  std::string greedy = RunCommand({"sh", "-c", "cat | zstd"}, Fixture("kernels.cubin")).out;
+  ASSERT_EQ(greedy.at(4), 0x04);
+  greedy[5] = '\xff';
+  for (const std::string& bytes : {frame, greedy}) {
+    ImageSource source(AsBytes(bytes));
+    EXPECT_TRUE(IsPackedCubin(source));
+  }
 }
 
 TEST(Limits, ContainerChurnNeverPushesOutOneThatIsInUse) {
