@@ -1,6 +1,5 @@
 #!/usr/bin/env bash
-# Times one storm of ioctls under each observer, in interleaved rounds, and then records five
-# million flat out. Needs root.
+# Times one storm of ioctls under each observer, in interleaved rounds. Needs root.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -24,7 +23,7 @@ BPFTRACE_PROGRAM='
 
 record() {
   build/bin/nvtap record --device /dev/zero=nvidiactl --driver 595.45.04 \
-    -w "$scratch/storm.pcapng.zst" ${RECORD_FLAG:+"$RECORD_FLAG"} -- "$STORM" "$@"
+    -w "$scratch/storm.pcapng.zst" -- "$STORM" "$@"
 }
 
 observe() {
@@ -32,8 +31,11 @@ observe() {
     bare) "$STORM" $CALLS ;;
     empty-hooks) build/bench/nvtap-empty-hooks "$STORM" $CALLS ;;
     nvtap) record $CALLS ;;
-    nvtap-no-call-sites) RECORD_FLAG=--no-call-sites record $CALLS ;;
+    nvtap-near) record $CALLS /dev/zero near ;;
     nvtap-other-device) record $CALLS /dev/full ;;
+    getppid-bare) "$STORM" $CALLS /dev/zero other-syscall ;;
+    getppid-empty-hooks) build/bench/nvtap-empty-hooks "$STORM" $CALLS /dev/zero other-syscall ;;
+    getppid-nvtap) record $CALLS /dev/zero other-syscall ;;
     bpftrace)
       BPFTRACE_STRLEN=128 unshare --mount sh -c 'mount -t tracefs tracefs /sys/kernel/tracing
         mount -t debugfs debugfs /sys/kernel/debug; exec "$@"' sh \
@@ -43,9 +45,10 @@ observe() {
   esac
 }
 
-OBSERVERS=(bare empty-hooks nvtap-other-device nvtap-no-call-sites nvtap bpftrace strace)
+OBSERVERS=(bare empty-hooks nvtap-other-device nvtap-near nvtap bpftrace strace)
+OTHERS=(getppid-bare getppid-empty-hooks getppid-nvtap)
 for ((round = 0; round < ROUNDS; ++round)); do
-  for observer in "${OBSERVERS[@]}"; do
+  for observer in "${OBSERVERS[@]}" "${OTHERS[@]}"; do
     if ! observe "$observer" 2>"$scratch/errors" | grep '^storm ' >>"$scratch/$observer"; then
       echo "The storm failed under $observer:" >&2
       cat "$scratch/errors" >&2
@@ -55,19 +58,20 @@ for ((round = 0; round < ROUNDS; ++round)); do
 done
 
 median() { cut -d ' ' -f 2 "$scratch/$1" | sort -n | sed -n "$(((ROUNDS + 1) / 2))p"; }
-added() { echo $(($(median "$1") - $(median bare))); }
+added() { echo $(($(median "$1") - $(median "$bare"))); }
 ratio() { awk "BEGIN { printf \"%.2f\", $(added "$1") / $(added "$2") }"; }
+row() { printf '%-20s %8s %9s %8s %11s\n' "$@"; }
 
 echo "One RM_CONTROL-shaped ioctl (32 + 128 bytes); medians of $ROUNDS rounds"
-printf '%-20s %8s %9s %8s %11s\n' observer ns/call "added ns" "x floor" "x bpftrace"
+row observer ns/call "added ns" "x floor" "x bpftrace"
+bare=bare
 for observer in "${OBSERVERS[@]}"; do
-  printf '%-20s %8s %9s %8s %11s\n' "$observer" "$(median "$observer")" "$(added "$observer")" \
+  row "$observer" "$(median "$observer")" "$(added "$observer")" \
     "$(ratio "$observer" empty-hooks)" "$(ratio "$observer" bpftrace)"
 done
-
-echo
-echo "Five million calls, flat out, into a .zst file"
-record $((5 * CALLS)) 2>&1 | sed 's/^storm \(.*\)/\1 ns per call/'
-echo "$(stat -c %s "$scratch/storm.pcapng.zst") bytes; read back:" \
-  "$(build/bin/nvtap read --json --summary "$scratch/storm.pcapng.zst" |
-    grep -oE '"(calls|lost)":[0-9]+' | sed -n 1,2p | xargs)"
+bare=getppid-bare
+for observer in "${OTHERS[@]}"; do
+  row "$observer" "$(median "$observer")" "$(added "$observer")" \
+    "$(ratio "$observer" getppid-empty-hooks)" ""
+done
+echo "Targets: nvtap 3.5 x floor and 0.4 x bpftrace; another device 1.25; another syscall 1.15"

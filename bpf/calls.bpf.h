@@ -3,6 +3,7 @@
 
 // What each syscall adds to the rings at its entry and its exit.
 
+#include "bpf/overload.bpf.h"
 #include "bpf/payload.bpf.h"
 #include "bpf/processes.bpf.h"
 #include "bpf/sites.bpf.h"
@@ -37,7 +38,7 @@ static __always_inline void SetFile(struct Event* event, struct Thread* thread,
                                     const struct GpuFile* file, __s32 fd) {
   NoteGpuUse(thread);
   thread->device = file->device;
-  DescribeFile(file, FileId(file, fd, &event->task), fd, event);
+  DescribeFile(file, CachedFileId(thread, file, fd, &event->task), fd, event);
 }
 
 static __always_inline __u64 EventSize(const struct Scratch* scratch) {
@@ -47,10 +48,12 @@ static __always_inline __u64 EventSize(const struct Scratch* scratch) {
 // The clock is read last here and first at exit, so that a duration leaves out the copies.
 static __always_inline bool EmitEntry(struct Scratch* scratch, struct Thread* thread) {
   struct EventHead* head = &scratch->event.head;
+  thread->began_ns = 0;
+  if (IsShed(scratch, thread, EventSize(scratch))) return false;
   head->phase = kPhaseEntry;
   head->time_ns = bpf_ktime_get_ns();
   const bool sent = Emit(kWriterEntry, head, EventSize(scratch));
-  thread->began_ns = sent ? head->time_ns : 0;
+  if (sent) thread->began_ns = head->time_ns;
   return sent;
 }
 
@@ -111,10 +114,14 @@ static __always_inline void StartIoctl(const struct Call* call, __u32 writer, __
   SetFile(event, thread, &file, fd);
   event->ioctl.request = ARGUMENT(call, 1);
   event->ioctl.argument = ARGUMENT(call, 2);
+  event->ioctl.flooded_calls = FloodedCallsOfThread(thread);
+  const __u64 stack = call->regs->sp;
+  if (event->ioctl.argument - stack < kStackWindow) ReadStack(scratch, stack);
   if (!CopyIoctl(scratch, thread, event->ioctl.request, event->ioctl.argument)) return;
+  thread->params_on_stack = scratch->params_on_stack;
   if (UNLIKELY(scratch->descriptor != kNoDescriptor)) LinkDescriptor(scratch);
   if (writer == kWriterEntry) {
-    event->ioctl.site = FindSite(thread, call->regs);
+    event->ioctl.site = FindSite(scratch, thread, call->regs);
     EmitEntry(scratch, thread);
   } else {
     event->head.flags |= kEventNoEntry;
@@ -134,7 +141,7 @@ static __always_inline void EnterClose(const struct Call* call) {
   struct Scratch* scratch = thread ? StartCall(call, thread, kWriterEntry) : NULL;
   if (!scratch) return;
   SetFile(&scratch->event, thread, &file, fd);
-  if (EmitEntry(scratch, thread)) bpf_map_delete_elem(&files, &file.address);
+  if (EmitEntry(scratch, thread)) ForgetFile(&file.address);
 }
 
 // The kernel side keeps no ranges. It passes on all that could end a mapping in a process that has
@@ -238,7 +245,7 @@ static __always_inline void ExitOpen(const struct Call* call, __s64 ret,
   const bool is_gpu = ret >= 0 && ClassifyFile(FileOfDescriptor(call->task, ret), &file);
   // Whoever opened it, this file is not the one that had its address before.
   if (is_gpu) InferClose(file.address);
-  struct Thread* thread = bpf_task_storage_get(&threads, call->task, 0, 0);
+  struct Thread* thread = KnownThread(call->task);
   if (thread && thread->open_lost) {
     thread->open_lost = false;
     return;
@@ -260,7 +267,7 @@ static __always_inline void ExitOpen(const struct Call* call, __s64 ret,
 
 static __always_inline void ExitCall(const struct Call* call, __s64 ret) {
   const bool is_ioctl = call->syscall.kind == kEventIoctl;
-  struct Thread* thread = bpf_task_storage_get(&threads, call->task, 0, 0);
+  struct Thread* thread = KnownThread(call->task);
   if (!thread) {
     if (UNLIKELY(joining) && is_ioctl) StartIoctl(call, kWriterExit, ret);
     return;
@@ -275,7 +282,10 @@ static __always_inline void ExitCall(const struct Call* call, __s64 ret) {
                              .tid = thread->tid,
                              .phase = kPhaseExit};
   thread->began_ns = 0;
-  if (is_ioctl) CopyIoctl(scratch, thread, ARGUMENT(call, 1), ARGUMENT(call, 2));
+  if (is_ioctl) {
+    if (thread->params_on_stack) ReadStack(scratch, call->regs->sp);
+    CopyIoctl(scratch, thread, ARGUMENT(call, 1), ARGUMENT(call, 2));
+  }
   Emit(kWriterExit, head, sizeof *head + AtMost(scratch->used, kMaxCopiedBytes));
 }
 

@@ -10,6 +10,7 @@ enum { kFileTypeMask = 0170000, kCharacterDevice = 0020000 };
 
 struct DriverPlan driver = {};
 __u64 last_file_id = 0;
+__u64 files_version = 1;  // Rises after an entry of `files` has gone or changed.
 
 // The file behind a descriptor. No reference is held, so the addresses are only ever probed.
 struct GpuFile {
@@ -113,6 +114,13 @@ static __always_inline void DescribeFile(const struct GpuFile* file, __u64 id, _
   event->device = file->device;
 }
 
+// Returns whether it was there.
+static __always_inline bool ForgetFile(const __u64* address) {
+  if (bpf_map_delete_elem(&files, address) != 0) return false;
+  __sync_fetch_and_add(&files_version, 1);
+  return true;
+}
+
 // The file that was at this address has gone unseen. Whoever deletes its entry reports that.
 static __noinline void InferClose(__u64 address) {
   const struct KnownFile* known = bpf_map_lookup_elem(&files, &address);
@@ -123,7 +131,7 @@ static __noinline void InferClose(__u64 address) {
   event.task = known->last_user;
   DescribeFile(&known->file, known->id, -1, &event);
   event.head.flags |= kEventInferred;
-  if (bpf_map_delete_elem(&files, &address) == 0) EmitFact(&event);
+  if (ForgetFile(&address)) EmitFact(&event);
 }
 
 // Returns the file's id, which another thread may just have given it, or 0 if the map is full.
@@ -157,7 +165,10 @@ static __always_inline __u64 KnownFileId(const struct GpuFile* file, const struc
     InferClose(file->address);
     return 0;
   }
-  if (UNLIKELY(known->last_user.pid != user->pid)) known->last_user = *user;
+  if (UNLIKELY(known->last_user.pid != user->pid)) {
+    known->last_user = *user;
+    __sync_fetch_and_add(&files_version, 1);
+  }
   return known->id;
 }
 
@@ -169,6 +180,21 @@ static __always_inline __u64 FileId(const struct GpuFile* file, __s32 fd,
   id = AddFile(file, user);
   if (id != 0) ReportFound(file, id, fd, user);
   return id;
+}
+
+static __always_inline __u64 CachedFileId(struct Thread* thread, const struct GpuFile* file,
+                                          __s32 fd, const struct EventTask* user) {
+  struct RecentFile* recent =
+      file->device.node == kNodeControl ? &thread->files[0] : &thread->files[1];
+  const __u64 version = *(volatile __u64*)&files_version;
+  if (LIKELY(recent->files_version == version && recent->address == file->address &&
+             recent->inode == file->inode && recent->id != 0)) {
+    return recent->id;
+  }
+  recent->files_version = version;
+  recent->address = file->address;
+  recent->inode = file->inode;
+  return recent->id = FileId(file, fd, user);
 }
 
 #endif  // NVTAP_BPF_FILES_BPF_H_

@@ -31,7 +31,8 @@ static_assert(Same(kRoleText, Role::kText) && Same(kRoleWrapper, Role::kWrapper)
               Same(kRoleArgsPointee, Role::kArgsPointee) &&
               Same(kRoleParamsPointee, Role::kParamsPointee));
 static_assert(Same(kCopyAtExit, kAtExit) && Same(kCopyTruncated, kTruncated) &&
-              Same(kCopyUnreadable, kUnreadable) && Same(kCopyWithheld, kWithheld));
+              Same(kCopyUnreadable, kUnreadable) && Same(kCopyWithheld, kWithheld) &&
+              Same(kCopyZeroFilled, kZeroFilled));
 static_assert(sizeof(CopyHeader) == sizeof(BufferHeader) &&
               offsetof(CopyHeader, size) == offsetof(BufferHeader, size) &&
               kMaxCopiedBytes == kMaxDirectionSize);
@@ -105,6 +106,15 @@ absl::StatusOr<UniqueFd> OpenIterator(const bpf_program* program, uint32_t pid) 
   return fd;
 }
 
+std::vector<Flood> ReadFloods(int map) {
+  std::vector<Flood> floods;
+  uint32_t pid = 0;
+  for (const uint32_t* last = nullptr; bpf_map_get_next_key(map, last, &pid) == 0; last = &pid) {
+    if (Flood flood{}; bpf_map_lookup_elem(map, &pid, &flood) == 0) floods.push_back(flood);
+  }
+  return floods;
+}
+
 template <typename T>
 T LoadShared(const T& value) {
   return __atomic_load_n(&value, __ATOMIC_RELAXED);
@@ -159,6 +169,7 @@ absl::Status KernelTracer::Prepare(Settings settings, RingOptions rings,
     rings.size = std::clamp(std::bit_floor(256 / rings.count), 16U, 64U) * kMebibyte;
   }
   settings.wake_bytes = std::min(kMebibyte, rings.size / 8 / settings.cpus_per_ring);
+  if (rings.sheds) settings.check_bytes = std::max(1U, settings.wake_bytes / 8);
 
   programs_ = tracer_bpf__open();
   if (programs_ == nullptr) return SystemError("cannot open the built-in eBPF programs");
@@ -201,6 +212,7 @@ absl::Status KernelTracer::SetPlans(const Plans& plans) {
   auto& globals = *programs_->bss;
   static_assert(sizeof globals.request_plans == sizeof plans.requests);
   std::memcpy(globals.request_plans, plans.requests, sizeof plans.requests);
+  std::ranges::copy(plans.has_params, globals.has_params_plan);
   std::ranges::copy(plans.structs, globals.struct_plans);
   DriverPlan driver = plans.driver;
   driver.uvm_major = globals.driver.uvm_major;
@@ -218,6 +230,9 @@ void KernelTracer::SetUvmMajor(uint32_t major) {
 }
 
 void KernelTracer::SetJoining(bool joining) { hooks_->SetJoining(joining); }
+
+void KernelTracer::Doze() { programs_->bss->reader_dozes = 1; }
+bool KernelTracer::dozes() const { return LoadShared(programs_->bss->reader_dozes) != 0; }
 
 absl::Status KernelTracer::SelectProcess(uint32_t pid) {
   const uint32_t flags = kProcessSelected;
@@ -283,7 +298,9 @@ uint64_t KernelTracer::NowNs() const { return MonotonicNs() + clock_offset_ns_; 
 KernelCounts KernelTracer::Counts() const {
   const auto& globals = *programs_->bss;
   KernelCounts counts{LoadShared(globals.lost_events), LoadShared(globals.lost_exit_count),
-                      LoadShared(globals.untracked)};
+                      LoadShared(globals.untracked), LoadShared(globals.shed_events),
+                      LoadShared(globals.flooded_events)};
+  if (counts.flooded != 0) counts.floods = ReadFloods(bpf_map__fd(programs_->maps.floods));
   const auto& programs = programs_->progs;
   for (const bpf_program* program :
        {programs.nvtap_fork, programs.nvtap_exec, programs.nvtap_task_end}) {

@@ -22,12 +22,16 @@ class SyscallHooks;
 struct RingOptions {
   uint32_t count = 0;  // 0: one for every eight CPUs.
   uint32_t size = 0;   // Of each, in bytes; a power of two. 0: by their number.
+  bool sheds = true;
 };
 
 struct KernelCounts {
   uint64_t lost = 0;
   uint64_t lost_exits = 0;
   uint64_t missed = 0;  // Hooks that the kernel skipped, and tasks or files with no room in a map.
+  uint64_t shed = 0;
+  uint64_t flooded = 0;
+  std::vector<Flood> floods;  // The part of `flooded` that is of running processes.
 };
 
 // The loaded kernel programs, with their maps and rings.
@@ -56,6 +60,10 @@ class KernelTracer {
   bool HasProcesses() const;
   // Whether to look for the exits of ioctls that began before Attach. Say so before Attach.
   void SetJoining(bool joining);
+
+  // While the reader dozes, the next event wakes it and ends that.
+  void Doze();
+  bool dozes() const;
 
   absl::Status Attach();
   void DetachEntries();

@@ -6,6 +6,8 @@
 
 #include "bpf/files.bpf.h"
 
+enum { kStackWindow = 512 };
+
 // Where one event is put together. Per-CPU maps cannot hold a value this large.
 struct Scratch {
   __u32 used;  // Of `data`.
@@ -13,7 +15,15 @@ struct Scratch {
   // The last buffer added: where its bytes start in `data`, and how many there are.
   __u32 last_start;
   __u32 last_captured;
-  __u32 descriptor;  // Found in the payload, or kNoDescriptor.
+  __u32 descriptor;       // Found in the payload, or kNoDescriptor.
+  __u32 unchecked_bytes;  // Sent since the last look at the ring. It outlasts the event.
+  __u64 params_key;       // Of the control or class, or 0.
+  // A copy of the top of the caller's stack. A read of user memory costs far more than its length
+  // does, and the outer struct mostly lies here with the return address.
+  __u64 stack_start;
+  __u32 stack_size;
+  __u32 params_on_stack;
+  __u8 stack[2 * kStackWindow + 32];  // Twice what is needed, for the verifier.
   struct Event event;
   // The verifier cannot tell that a copy which starts near the end is short.
   __u8 data[kMaxCopiedBytes + kPageSize + 64];
@@ -37,6 +47,7 @@ struct {
 
 // Each space has a last entry for the numbers that have no place.
 struct RequestPlan request_plans[kRequestSpaces][kRequestsPerSpace + 1] = {};
+__u8 has_params_plan[kParamsPlaces] = {};
 struct StructPlan struct_plans[kMaxStructPlans] = {};
 
 // A program never runs twice at once on one CPU.
@@ -47,6 +58,9 @@ static __always_inline struct Scratch* StartEvent(__u32 writer) {
   scratch->used = 0;
   scratch->at_exit = writer == kWriterExit ? kCopyAtExit : 0;
   scratch->descriptor = kNoDescriptor;
+  scratch->params_key = 0;
+  scratch->stack_size = 0;
+  scratch->params_on_stack = false;
   return scratch;
 }
 
@@ -54,6 +68,21 @@ static __always_inline struct Scratch* StartEvent(__u32 writer) {
 static __always_inline __u64 AtMost(__u64 value, const __u64 limit) {
   asm volatile("if %0 <= %1 goto +1\n%0 = %1" : "+r"(value) : "i"(limit));
   return value;
+}
+
+static __always_inline void ReadStack(struct Scratch* scratch, __u64 start) {
+  scratch->stack_start = start;
+  if (bpf_probe_read_user(scratch->stack, kStackWindow, (void*)start) == 0) {
+    scratch->stack_size = kStackWindow;
+  }
+}
+
+// The copy of `size` bytes at `address`, or null if they are not in the part of the stack read.
+static __always_inline const __u64* FindOnStack(const struct Scratch* scratch, __u64 address,
+                                                __u32 size) {
+  const __u64 offset = address - scratch->stack_start;
+  if (offset >= scratch->stack_size || offset + size > scratch->stack_size) return NULL;
+  return (const __u64*)&scratch->stack[AtMost(offset, kStackWindow)];
 }
 
 // A read fails as a whole, so each stays within a page: all before a missing page is kept.
@@ -114,6 +143,41 @@ __noinline int AddBuffer(struct Scratch* scratch, __u32 label, __u32 pointer_off
   return 0;
 }
 
+// The verifier would follow every length to the program's end, if the size were not read anew.
+static __always_inline void CopyWords(__u64* to, const __u64* from, const volatile __u32* size) {
+  for (__u64 word = 0; word < kStackWindow / 8 && word * 8 < *size; word += 4) {
+    to[word] = from[word];
+    to[word + 1] = from[word + 1];
+    to[word + 2] = from[word + 2];
+    to[word + 3] = from[word + 3];
+  }
+}
+
+// AddBuffer, without the call for a small struct that is all there.
+static __always_inline void AddStruct(struct Scratch* scratch, __u32 role, __u64 address,
+                                      __u32 size) {
+  const __u64 at = AtMost(scratch->used, kMaxCopiedBytes);
+  const __u32 start = at + sizeof(struct CopyHeader);
+  struct CopyHeader* header = (struct CopyHeader*)&scratch->data[at];
+  const __u64* from = FindOnStack(scratch, address, size);
+  if (UNLIKELY(size > settings.snaplen || size > kPageSize || at > kPageSize ||
+               (!from &&
+                bpf_probe_read_user(header + 1, AtMost(size, kPageSize), (void*)address) != 0))) {
+    AddBuffer(scratch, role, 0, address, size);
+    return;
+  }
+  *header = (struct CopyHeader){role, scratch->at_exit, 0, 0, size, size};
+  scratch->last_start = start;
+  scratch->last_captured = size;
+  scratch->used = start + ((size + 7) & ~7U);
+  if (from) {
+    scratch->params_on_stack = role == kRoleParams;
+    CopyWords((__u64*)(header + 1), from, &scratch->last_captured);
+  }
+  *(__u64*)&scratch->data[AtMost(scratch->last_start + scratch->last_captured, kMaxCopiedBytes)] =
+      0;
+}
+
 struct Copied {
   __u32 start;
   __u32 size;
@@ -130,6 +194,38 @@ static __always_inline __u64 ReadField(const struct Scratch* scratch, struct Cop
   const __u64 word =
       *(const __u64*)&scratch->data[AtMost(buffer.start + field.offset, kMaxCopiedBytes)];
   return size == 0 || field.offset + size > buffer.size ? 0 : word & ~0ULL >> (64 - 8 * size);
+}
+
+// Adds a struct without the unused elements of its array, which the sequencer puts back as zeros.
+// Returns false, having added nothing, unless all the rest could be read.
+__noinline int AddSparseStruct(struct Scratch* scratch, struct SparsePlan* plan, __u64 address,
+                               __u32 size) {
+  if (!scratch || !plan || scratch->used != 0 || size > settings.snaplen) return false;
+  enum { kStart = sizeof(struct CopyHeader) };
+  const __u32 tail_size = size - plan->end;
+  // The count comes first, and only then is it known where the tail goes.
+  __u8* tail = scratch->stack;
+  scratch->stack_size = 0;
+  if (bpf_probe_read_user(tail, AtMost(tail_size, kMaxSparseTail), (void*)address + plan->end)) {
+    return false;
+  }
+  const __u64 count = *(__u64*)&tail[AtMost(plan->count.offset - plan->end, kMaxSparseTail)] &
+                      ~0ULL >> (64 - 8 * plan->count.size);
+  const __u64 head_size = plan->start + count * plan->element_size;
+  if (count > kPageSize || head_size >= plan->end || head_size > kPageSize ||
+      bpf_probe_read_user(&scratch->data[kStart], AtMost(head_size, kPageSize), (void*)address)) {
+    return false;
+  }
+  __builtin_memcpy(&scratch->data[kStart + AtMost(head_size, kPageSize)], tail, kMaxSparseTail);
+  if (plan->descriptor.size) {
+    scratch->descriptor =
+        *(__u32*)&tail[AtMost(plan->descriptor.offset - plan->end, kMaxSparseTail)];
+  }
+  const __u32 captured = head_size + tail_size;
+  *(struct CopyHeader*)scratch->data = (struct CopyHeader){
+      kRoleArgs, scratch->at_exit | kCopyZeroFilled, head_size, 0, size, captured};
+  scratch->used = kStart + ((captured + 7) & ~7U);
+  return true;
 }
 
 // `which` is the plan's index << 8 | the pointer's.
@@ -178,7 +274,10 @@ __noinline int FollowStruct(struct Scratch* scratch, struct Thread* thread, __u3
 static __always_inline bool CopyParams(struct Scratch* scratch, struct Thread* thread,
                                        const struct ShapePlan* shape, struct Copied args) {
   const __u64 key = (__u64)shape->link << 32 | (__u32)ReadField(scratch, args, shape->id);
-  const struct ParamsPlan* plan = bpf_map_lookup_elem(&params_plans, &key);
+  scratch->params_key = key;
+  const struct ParamsPlan* plan = has_params_plan[AtMost(PlaceOfParams(key), kParamsPlaces - 1)]
+                                      ? bpf_map_lookup_elem(&params_plans, &key)
+                                      : NULL;
   // Without the args, only the exit can tell which command this is.
   if (driver.only_wanted_names && !scratch->at_exit && args.size == shape->size &&
       !(plan && plan->wanted)) {
@@ -193,7 +292,11 @@ static __always_inline bool CopyParams(struct Scratch* scratch, struct Thread* t
   if (address == 0 || size == 0) return true;
   const bool withheld =
       plan && plan->withhold >= (serialized ? kWithholdIfSerialized : kWithholdAlways);
-  AddBuffer(scratch, kRoleParams | (withheld ? kCopyWithheld << 8 : 0), 0, address, size);
+  if (UNLIKELY(withheld)) {
+    AddBuffer(scratch, kRoleParams | kCopyWithheld << 8, 0, address, size);
+  } else {
+    AddStruct(scratch, kRoleParams, address, size);
+  }
   if (plan && plan->struct_plan && !serialized && size == plan->size) {
     FollowStruct(scratch, thread, kRoleParamsPointee, plan->struct_plan);
   }
@@ -223,7 +326,11 @@ __noinline int CopyIoctl(struct Scratch* scratch, struct Thread* thread, __u32 r
   if (space != 0) size = plan->shapes[0].size;
   if (size == 0) return true;
 
-  AddBuffer(scratch, kRoleArgs, 0, address, size);
+  if (UNLIKELY(plan->sparse.end != 0) &&
+      AddSparseStruct(scratch, (struct SparsePlan*)&plan->sparse, address, size)) {
+    return true;
+  }
+  AddStruct(scratch, kRoleArgs, address, size);
   const struct Copied args = LastBuffer(scratch);
   const struct ShapePlan* shape = &plan->shapes[plan->shapes[0].size == size ? 0 : 1];
   if (shape->size != size) return true;

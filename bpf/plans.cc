@@ -24,10 +24,42 @@ PlanPointer ToPointer(const PointerPlan& plan) {
           .at_exit = pointee.written_by_driver};
 }
 
+// The headers do not say which controls change nothing, but their names do. One that needs an
+// administrator is never passed over as such, since a rule looks for it.
+bool IsReadOnly(const Control& control) {
+  const auto has = [&](std::string_view word) {
+    return control.name.find(word) != std::string_view::npos;
+  };
+  return (has("_GET_") || has("_QUERY_")) && !has("_SET_") && !has("_AND_") &&
+         control.privilege != Privilege::kAdmin;
+}
+
+// Only for a struct whose array is most of it, and that points to nothing.
+SparsePlan PlanSparse(const Layout& layout) {
+  constexpr uint32_t kLeastArraySize = 2048;
+  const CapturePlan capture = PlanCapture(layout);
+  for (const Field& array : layout.fields) {
+    const uint32_t end = array.offset + array.size();
+    const auto is_in_tail = [&](const Slot& slot) {
+      return slot.offset() >= end && slot.size() >= 4;
+    };
+    if (array.size() >= kLeastArraySize && end <= UINT16_MAX &&
+        layout.size - end <= kMaxSparseTail && is_in_tail(array.used_count) &&
+        capture.pointers.empty() &&
+        (!capture.descriptor.bound() || is_in_tail(capture.descriptor))) {
+      return {ToField(array.used_count), ToField(capture.descriptor),
+              static_cast<uint16_t>(array.offset), static_cast<uint16_t>(end),
+              static_cast<uint16_t>(array.element_size)};
+    }
+  }
+  return {};
+}
+
 class Planner {
  public:
-  Planner(const Resolution& tables, const CommandFilter& filter, Plans& plans)
-      : abi_(*tables.abi), filter_(filter), plans_(plans) {
+  Planner(const Resolution& tables, const CommandFilter& filter,
+          std::span<const std::string_view> object_controls, Plans& plans)
+      : abi_(*tables.abi), filter_(filter), object_controls_(object_controls), plans_(plans) {
     plans.driver.trust_stated_size = tables.match != Match::kExact;
     plans.driver.only_wanted_names = filter.wants_name && !filter.wants_name("");
   }
@@ -37,17 +69,14 @@ class Planner {
       for (RequestPlan& plan : space) plan.unwanted = !WantsRequest("", false);
     }
     for (const Request& request : abi_.requests()) AddRequest(request);
-    for (const Control& control : abi_.controls()) {
-      const ParamsPlan plan = PlanParams(control.params, WantsName(control.name));
-      if (plan.struct_plan != 0 || plan.withhold != kWithholdNever || plan.wanted != 0) {
-        plans_.params[uint64_t{kLinkControl} << 32 | control.number] = plan;
-      }
-    }
+    for (const Control& control : abi_.controls()) AddControl(control);
     for (const Class& item : abi_.classes()) {
       // A class that the open driver only names may have parameters of any size.
       const ParamsPlan plan = PlanParams(item.params, WantsClass(item));
       if (!item.resource.empty() || plan.wanted != 0) {
-        plans_.params[uint64_t{kLinkClass} << 32 | item.number] = plan;
+        const uint64_t key = uint64_t{kLinkClass} << 32 | item.number;
+        plans_.params[key] = plan;
+        plans_.has_params[PlaceOfParams(key)] = 1;
       }
     }
     if (overflow_ || plans_.structs.size() > kMaxStructPlans) {
@@ -93,6 +122,18 @@ class Planner {
     return {layout->size, AddStruct(capture), withhold, wanted};
   }
 
+  void AddControl(const Control& control) {
+    const uint64_t key = uint64_t{kLinkControl} << 32 | control.number;
+    ParamsPlan plan = PlanParams(control.params, WantsName(control.name));
+    plan.worth = std::ranges::count(object_controls_, control.name) != 0 ? kWorthObjects
+                 : IsReadOnly(control)                                   ? kWorthReadOnly
+                                                                         : kWorthOrdinary;
+    const bool bears_on_copying =
+        plan.struct_plan != 0 || plan.withhold != kWithholdNever || plan.wanted != 0;
+    if (bears_on_copying) plans_.has_params[PlaceOfParams(key)] = 1;
+    if (bears_on_copying || plan.worth != kWorthOrdinary) plans_.params[key] = plan;
+  }
+
   void AddRequest(const Request& request) {
     const uint32_t index =
         request.space == RequestSpace::kEscape ? request.number : UvmPlanIndex(request.number);
@@ -110,6 +151,11 @@ class Planner {
                         .flags = ToField(link.flags),
                         .serialized_flag = static_cast<uint32_t>(link.serialized_flag)};
     }
+    // With the tables of another version, the count might be looked for in the wrong place.
+    if (request.space == RequestSpace::kUvm && !request.shapes.empty() &&
+        plans_.driver.trust_stated_size == 0) {
+      plan.sparse = PlanSparse(*request.shapes[0].layout);
+    }
     plan.unwanted = !WantsRequest(request.name, plan.shapes[0].link != kLinkNone);
     if (request.name == "NV_ESC_IOCTL_XFER_CMD" && !request.shapes.empty()) {
       const Layout& wrapper = *request.shapes[0].layout;
@@ -123,6 +169,7 @@ class Planner {
 
   const Abi& abi_;
   const CommandFilter& filter_;
+  const std::span<const std::string_view> object_controls_;
   Plans& plans_;
   bool overflow_ = false;
 };
@@ -132,10 +179,11 @@ static_assert(kLinkControl == static_cast<int>(ParamsLink::Kind::kControl) &&
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Plans>> MakePlans(const Resolution& tables,
-                                                 const CommandFilter& filter) {
+absl::StatusOr<std::unique_ptr<Plans>> MakePlans(
+    const Resolution& tables, const CommandFilter& filter,
+    std::span<const std::string_view> object_controls) {
   auto plans = std::make_unique<Plans>();
-  RETURN_IF_ERROR(Planner(tables, filter, *plans).Run());
+  RETURN_IF_ERROR(Planner(tables, filter, object_controls, *plans).Run());
   return plans;
 }
 

@@ -25,10 +25,13 @@ struct Plans {
   RequestPlan requests[kRequestSpaces][kRequestsPerSpace + 1] = {};
   std::vector<StructPlan> structs{1};  // The first is empty.
   std::map<uint64_t, ParamsPlan> params;
+  uint8_t has_params[kParamsPlaces] = {};
 };
 
+// `object_controls` names those that the object graph follows, which are the last to be shed.
 absl::StatusOr<std::unique_ptr<Plans>> MakePlans(const Resolution& tables,
-                                                 const CommandFilter& filter);
+                                                 const CommandFilter& filter,
+                                                 std::span<const std::string_view> object_controls);
 
 }  // namespace nvtap
 

@@ -10,6 +10,8 @@ const volatile struct Settings settings = {};
 
 __u64 lost_events = 0;
 __u64 lost_exit_count = 0;
+// Set by the reader before a long sleep, from which any event wakes it.
+__u32 reader_dozes = 0;
 
 struct Ring {
   __uint(type, BPF_MAP_TYPE_RINGBUF);
@@ -46,6 +48,13 @@ static __noinline void NoteLostExit(__u32 tid, __u64 began_ns) {
   __sync_fetch_and_add(&lost_exit_count, 1);
 }
 
+// For a call that is dropped on purpose, and counted as lost elsewhere.
+static __always_inline void CountUnsent(__u32 writer) {
+  const __u32 index = bpf_get_smp_processor_id() * kWritersPerCpu + writer;
+  struct WriterCounts* counts = bpf_map_lookup_elem(&writers, &index);
+  if (counts) ++counts->produced;
+}
+
 // The caller has set everything in `head` but `lost`. A call is counted once, at its first event.
 static __always_inline bool Emit(__u32 writer, struct EventHead* head, __u64 size) {
   const __u32 cpu = bpf_get_smp_processor_id();
@@ -64,7 +73,8 @@ static __always_inline bool Emit(__u32 writer, struct EventHead* head, __u64 siz
   // The reader also wakes on a timer, so a wake-up is only needed to keep the ring from filling.
   __u64 wake = BPF_RB_NO_WAKEUP;
   counts->bytes_since_wake += size;
-  if (UNLIKELY(counts->bytes_since_wake >= settings.wake_bytes)) {
+  if (UNLIKELY(counts->bytes_since_wake >= settings.wake_bytes || reader_dozes)) {
+    if (reader_dozes) reader_dozes = 0;
     counts->bytes_since_wake = 0;
     wake = BPF_RB_FORCE_WAKEUP;
   }

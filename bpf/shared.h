@@ -34,7 +34,14 @@ enum {
 };
 enum { kNodeControl = 1, kNodeGpu, kNodeUvm, kNodeUvmTools };
 enum { kRoleText = 1, kRoleWrapper, kRoleArgs, kRoleParams, kRoleArgsPointee, kRoleParamsPointee };
-enum { kCopyAtExit = 1, kCopyTruncated = 2, kCopyUnreadable = 4, kCopyWithheld = 8 };
+enum {
+  kCopyAtExit = 1,
+  kCopyTruncated = 2,
+  kCopyUnreadable = 4,
+  kCopyWithheld = 8,
+  // In a ring, the buffer lacks a run of bytes, which `gap_start` and `size - captured` locate.
+  kCopyZeroFilled = 16,
+};
 
 // Ids are those of nvtap's PID namespace. Outside it they are the host's, with this bit.
 #define NVTAP_HOST_ID 0x80000000U
@@ -42,9 +49,11 @@ enum { kCopyAtExit = 1, kCopyTruncated = 2, kCopyUnreadable = 4, kCopyWithheld =
 enum {
   kMaxCopiedBytes = 127 * 1024,  // Per event, with the buffers' headers.
   kMaxPlanPointers = 8,
+  kMaxSparseTail = 32,  // What follows the array of a SparsePlan.
   kMaxStructPlans = 512,
   kMaxDeviceAliases = 16,
   kMaxWantedProcesses = 8,
+  kParamsPlaces = 1 << 14,
   kRequestsPerSpace = 256,
   kRequestSpaces = 3,  // As RequestSpace.
 };
@@ -84,6 +93,7 @@ struct Event {
       __u64 linked_file_id;
       __u32 request;
       __u32 site;
+      __u64 flooded_calls;  // The process's, so far. Its exit event has this too.
     } ioctl;
     struct {
       __u64 address;
@@ -99,7 +109,7 @@ struct Event {
 struct CopyHeader {
   __u8 role;
   __u8 flags;
-  __u16 reserved;
+  __u16 gap_start;
   __u32 pointer_offset;
   __u32 size;
   __u32 captured;
@@ -142,13 +152,26 @@ struct ShapePlan {
   __u32 serialized_flag;
 };
 
+// A large array within a struct, of which `count` elements are in use. Both fields lie behind it.
+struct SparsePlan {
+  struct PlanField count;
+  struct PlanField descriptor;
+  __u16 start;
+  __u16 end;  // 0: there is none.
+  __u16 element_size;
+};
+
 struct RequestPlan {
   struct ShapePlan shapes[2];
+  struct SparsePlan sparse;  // In the first shape.
   __u8 unwanted;
 };
 
 // Serialised parameters hold in line what the struct would point to.
 enum { kWithholdNever, kWithholdIfSerialized, kWithholdAlways };
+
+// What is lost with a control.
+enum { kWorthOrdinary, kWorthReadOnly, kWorthObjects };
 
 // A control or class, under the key link << 32 | id. Most controls need none.
 struct ParamsPlan {
@@ -156,6 +179,19 @@ struct ParamsPlan {
   __u16 struct_plan;
   __u8 withhold;
   __u8 wanted;
+  __u8 worth;
+};
+
+// A table of these places tells which keys may have a plan that bears on copying, so that most
+// calls need no look-up.
+static inline __u32 PlaceOfParams(__u64 key) {
+  return (key * 0x9e3779b97f4a7c15 >> 40) % kParamsPlaces;
+}
+
+// The calls that one process has lost because its container took more than its share of a ring.
+struct Flood {
+  struct EventTask task;
+  __u64 calls;
 };
 
 // The part of the settings that follows the loaded driver.
@@ -183,6 +219,7 @@ struct Settings {
   __u32 snaplen;
   __u32 cpus_per_ring;
   __u32 wake_bytes;
+  __u32 check_bytes;  // Between two looks at how full a ring is. 0: nothing is shed.
   __u32 counts_ioctls;
   __u32 can_cast;  // The kernel has bpf_rdonly_cast.
   __u32 stand_in_file_system;

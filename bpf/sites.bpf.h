@@ -1,8 +1,8 @@
 #ifndef NVTAP_BPF_SITES_BPF_H_
 #define NVTAP_BPF_SITES_BPF_H_
 
-// Numbers the places that make ioctls. A known one costs one read of the stack, or none if it does
-// not go through libc. A new one is described at once, since its process may be about to exit.
+// Numbers the places that make ioctls. A known one costs at most one read of the stack.
+// A new one is described at once, since its process may be about to exit.
 
 #include "bpf/payload.bpf.h"
 #include "bpf/registers.bpf.h"
@@ -192,7 +192,8 @@ __noinline int LearnSite(struct Thread* thread, __u64 caller) {
 }
 
 // For the entry hook only, which owns the scratch.
-static __always_inline __u32 FindSite(struct Thread* thread, const struct pt_regs* regs) {
+static __always_inline __u32 FindSite(const struct Scratch* scratch, struct Thread* thread,
+                                      const struct pt_regs* regs) {
   if (!find_sites) return 0;
   struct RecentSites* recent = &thread->sites;
   const __u64 syscall = ProgramCounter(regs);
@@ -204,7 +205,12 @@ static __always_inline __u32 FindSite(struct Thread* thread, const struct pt_reg
     __u64 slot = regs->sp + recent->slot;
     asm volatile("" : "+r"(slot));  // As in Argument.
     if (recent->slot == kSlotAboveFrame) slot = FramePointer(regs) + sizeof caller;
-    bpf_probe_read_user(&caller, sizeof caller, (void*)slot);
+    const __u64* copy = FindOnStack(scratch, slot, sizeof caller);
+    if (copy) {
+      caller = *copy;
+    } else {
+      bpf_probe_read_user(&caller, sizeof caller, (void*)slot);
+    }
     if (UNLIKELY(caller == kSlotKey)) caller = 0;
   }
   const __u64 index = AtMost(caller * 0x9e3779b97f4a7c15 >> 61, kRecentSites - 1);

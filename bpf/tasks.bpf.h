@@ -5,6 +5,10 @@
 
 #include "bpf/rings.bpf.h"
 
+struct task_struct___storage {
+  unsigned long* bpf_storage;
+} __attribute__((preserve_access_index));
+
 enum { kMaxCgroupDepth = 32 };
 
 // Both describe nvtap's own PID namespace.
@@ -13,7 +17,7 @@ __u32 pid_level = 0;
 // Processes and files that their maps had no room for.
 __u64 untracked = 0;
 
-enum { kRecentSites = 8 };
+enum { kRecentSites = 8, kRecentReadWords = 16 };
 
 // The call sites that a thread has lately used with one syscall instruction.
 struct RecentSites {
@@ -21,6 +25,14 @@ struct RecentSites {
   __s32 slot;
   __u32 numbers[kRecentSites];
   __u64 callers[kRecentSites];
+};
+
+// The file that a thread used last. It holds until `files` next changes.
+struct RecentFile {
+  __u64 address;
+  __u64 inode;
+  __u64 id;
+  __u64 files_version;
 };
 
 struct Thread {
@@ -33,8 +45,14 @@ struct Thread {
   struct EventDevice device;
   bool selected;
   bool used_gpu;
-  bool open_lost;  // Already counted, so its exit is not sent.
+  bool open_lost;        // Already counted, so its exit is not sent.
+  bool params_on_stack;  // So one read at exit gets both structs.
+  // How many calls its process had lost to floods when all had lost `flooded_total`.
+  __u64 flooded_total;
+  __u64 flooded_calls;
+  struct RecentFile files[2];  // nvidiactl, and any other.
   struct RecentSites sites;
+  __u64 recent_reads[kRecentReadWords];  // A bit for each read-only control made under overload.
 };
 
 struct {
@@ -133,6 +151,12 @@ static __noinline bool IsSelected(struct task_struct* task, __u32 pid) {
     cgroup = BPF_CORE_READ(cgroup, self.parent, cgroup);
   }
   return false;
+}
+
+// Null unless the thread has met a GPU. Few have, and the first test spares the rest a call.
+static __always_inline struct Thread* KnownThread(struct task_struct* task) {
+  if (!((struct task_struct___storage*)task)->bpf_storage) return NULL;
+  return bpf_task_storage_get(&threads, task, 0, 0);
 }
 
 // The current thread's state if it is traced, or null.

@@ -38,6 +38,7 @@ static __always_inline void ReportProcess(struct task_struct* task, __u32 pid, _
                                           __s64 status) {
   struct Event event = {.head = {.ret = status, .tid = pid, .kind = kind}};
   DescribeTask(task->group_leader, pid, &event.task);
+  event.ioctl.flooded_calls = FloodedCalls(pid);
   EmitFact(&event);
 }
 
@@ -70,6 +71,7 @@ int nvtap_task_end(__u64* arguments) {
   const int own_status = task->exit_code;
   if (flags & (kProcessUsedGpu | kProcessAnnounced)) {
     ReportProcess(task, pid, kEventExit, group_status != 0 ? group_status : own_status);
+    bpf_map_delete_elem(&floods, &pid);
   }
   return 0;
 }

@@ -12,12 +12,16 @@
 #include "capture/late_join.h"
 #include "capture/needed_privileges.h"
 #include "capture/waiter.h"
+#include "decoder/graph_calls.h"
 #include "host/processes.h"
 
 namespace nvtap {
 namespace {
 
 constexpr int kPollMs = 20;
+// After a quiet second the reader wakes this seldom, or at the next event.
+constexpr uint64_t kQuietNs = 1'000'000'000;
+constexpr uint64_t kDozeMs = 500;
 constexpr uint64_t kTickNs = 20'000'000;
 constexpr uint64_t kChoresNs = 100'000'000;
 // For a command to act on Ctrl-C, so that its teardown is in the trace.
@@ -32,6 +36,12 @@ uint64_t EpochNs() {
 uint64_t RandomId() {
   std::random_device source;
   return std::uniform_int_distribution<uint64_t>(1)(source);
+}
+
+std::vector<std::string_view> ObjectControls() {
+  std::vector<std::string_view> names;
+  for (const graph::CallRule& rule : graph::ControlRules()) names.push_back(rule.name);
+  return names;
 }
 
 }  // namespace
@@ -70,8 +80,9 @@ class Capture::State {
       for (const auto& extension : extensions_) extension->Configure(programs);
     };
     ASSIGN_OR_RETURN(
-        tracer_, KernelTracer::Load(settings, {options_.ring_count, options_.ring_size}, configure,
-                                    ParseAttachMethod(options_.attach)));
+        tracer_,
+        KernelTracer::Load(settings, {options_.ring_count, options_.ring_size, options_.sheds},
+                           configure, ParseAttachMethod(options_.attach)));
     for (const auto& ring : tracer_->reader().rings()) RETURN_IF_ERROR(waiter_.AddRing(ring->fd()));
     RETURN_IF_ERROR(FollowDriver());
     if (child_ != nullptr) RETURN_IF_ERROR(tracer_->SelectProcess(child_->pid()));
@@ -125,7 +136,8 @@ class Capture::State {
                      catalog_.Resolve(version_.empty() ? catalog_.versions().back() : version_));
     if (version_.empty()) tables.match = Match::kInferred;
     abi_ = tables.abi;
-    ASSIGN_OR_RETURN(const std::unique_ptr<Plans> plans, MakePlans(tables, command_filter_));
+    ASSIGN_OR_RETURN(const std::unique_ptr<Plans> plans,
+                     MakePlans(tables, command_filter_, ObjectControls()));
     if (records_) records_->SetDriver(version_);
     return tracer_->SetPlans(*plans);
   }
@@ -155,7 +167,19 @@ class Capture::State {
 
   // Returns whether every event up to now has been taken.
   bool Drain(uint64_t now_ns) {
-    return tracer_->reader().Drain(now_ns, [this](Bytes event) { sequencer_->Take(event); });
+    return tracer_->reader().Drain(now_ns, [this, now_ns](Bytes event) {
+      last_event_ns_ = now_ns;
+      sequencer_->Take(event);
+    });
+  }
+
+  // The kernel is told a whole poll before the first long wait, so no event slips in between. UVM
+  // events come through no ring, so they could not wake the reader.
+  int NextWaitMs(uint64_t now_ns, uint64_t deadline_ns) {
+    if (now_ns < last_event_ns_ + kQuietNs || options_.uvm_events) return kPollMs;
+    if (tracer_->dozes()) return std::min(kDozeMs, (deadline_ns - now_ns) / 1'000'000 + 1);
+    tracer_->Doze();
+    return kPollMs;
   }
 
   // The hook sees a process end before the kernel closes its files; the waits come after that.
@@ -169,16 +193,18 @@ class Capture::State {
     uint64_t deadline_ns = options_.duration_ns != 0 ? now_ns + options_.duration_ns : UINT64_MAX;
     uint64_t next_tick_ns = 0;
     uint64_t next_chores_ns = now_ns + kChoresNs;
+    last_event_ns_ = now_ns;
     bool signalled = false;
     for (bool drained = false;
          now_ns < deadline_ns && !sink_->failed() && !TracedProcessesEnded();) {
-      const std::optional<StopSignal> signal = waiter_.Wait(drained ? kPollMs : 0);
+      const std::optional<StopSignal> signal =
+          waiter_.Wait(drained ? NextWaitMs(now_ns, deadline_ns) : 0);
       if (signal && signal->number == SIGHUP && options_.on_hangup) {
         options_.on_hangup();
       } else if (signal) {
         if (child_ == nullptr || std::exchange(signalled, true)) break;
         if (!signal->from_terminal) child_->Signal(signal->number);
-        deadline_ns = std::min(deadline_ns, now_ns + kGraceNs);
+        deadline_ns = std::min(deadline_ns, tracer_->NowNs() + kGraceNs);
       }
       const bool ticks = tracer_->NowNs() >= next_tick_ns;
       const KernelCounts counts = ticks ? tracer_->Counts() : KernelCounts();
@@ -222,8 +248,9 @@ class Capture::State {
     for (bool settled = false; !settled && tracer_->NowNs() < deadline_ns;) {
       const bool drained = Drain(tracer_->NowNs());
       counts = tracer_->Counts();
-      result.events = {tracer_->Produced(), sequencer_->delivered(), counts.lost};
-      settled = drained && result.events.produced == result.events.delivered + counts.lost;
+      const uint64_t lost = counts.lost + counts.shed + counts.flooded;
+      result.events = {tracer_->Produced(), sequencer_->delivered(), lost};
+      settled = drained && result.events.produced == result.events.delivered + lost;
     }
     for (const auto& extension : extensions_) extension->Finish(tracer_->NowNs());
     sequencer_->Finish(tracer_->NowNs(), counts);
@@ -248,6 +275,7 @@ class Capture::State {
   std::unique_ptr<TracedChild> child_;
   std::unique_ptr<KernelTracer> tracer_;
   bool joining_ = false;
+  uint64_t last_event_ns_ = 0;
 
   RecordSink* sink_ = nullptr;
   std::optional<EventRecords> records_;

@@ -35,6 +35,19 @@ void EventRecords::WriteFact(const FactBuilder& fact, uint64_t time_ns, const Ev
   sink_.Write(builder_.Finish());
 }
 
+// A buffer with a gap is the only one of its event.
+void EventRecords::AddCopies(Bytes buffers) {
+  if (buffers.empty()) return;
+  const auto copy = Load<CopyHeader>(buffers.data());
+  if ((copy.flags & kCopyZeroFilled) == 0) return builder_.AddEncodedBuffers(buffers);
+  const Bytes head = buffers.subspan(sizeof copy, copy.gap_start);
+  const Bytes tail = buffers.subspan(sizeof copy + head.size(), copy.captured - head.size());
+  filled_.assign(copy.size, 0);
+  std::ranges::copy(head, filled_.begin());
+  std::ranges::copy_backward(tail, filled_.end());
+  builder_.AddBuffer({.role = Role{copy.role}, .flags = copy.flags}, filled_);
+}
+
 void EventRecords::Write(const Event& event, Bytes buffers, const CallEnd& end) {
   const RecordHeader header = HeaderOf(event.task, event.head.tid, event.head.flags | end.flags);
   const CallBody call{end.duration_ns, event.file_id, end.ret, event.fd,
@@ -66,8 +79,8 @@ void EventRecords::Write(const Event& event, Bytes buffers, const CallEnd& end) 
     default:
       Start(header, RecordType::kExec, event.head.time_ns, {});
   }
-  builder_.AddEncodedBuffers(buffers);
-  builder_.AddEncodedBuffers(end.buffers);
+  AddCopies(buffers);
+  AddCopies(end.buffers);
   sink_.Write(builder_.Finish());
 }
 

@@ -51,11 +51,13 @@ class EventRecords {
  private:
   RecordHeader HeaderOf(const EventTask& task, uint32_t tid, uint32_t flags) const;
   void Start(RecordHeader header, RecordType type, uint64_t time_ns, Bytes body);
+  void AddCopies(Bytes buffers);
 
   const Options options_;
   RecordSink& sink_;
   RecordBuilder builder_;
   RecordHeader header_;  // What all records have in common.
+  std::vector<uint8_t> filled_;
   uint64_t ioctls_ = 0;
 };
 

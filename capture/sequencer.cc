@@ -44,6 +44,9 @@ Sequencer::Pending* Sequencer::FindPending(uint32_t tid) {
 void Sequencer::Begin(const Event& event, Bytes buffers) {
   Pending& call = threads_[event.head.tid];
   if (call.active) EndUnseen(call);
+  if (event.head.kind == kEventIoctl && event.ioctl.flooded_calls != 0) {
+    ReportFlood(event.task, event.ioctl.flooded_calls, event.head.time_ns);
+  }
   call.active = true;
   call.announced = false;
   call.entry = event;
@@ -88,6 +91,10 @@ void Sequencer::TakeWhole(const Event& event, Bytes buffers) {
   } else if (head.kind == kEventExit || head.kind == kEventExec) {
     for (auto& [tid, call] : threads_) {
       if (call.active && call.entry.task.pid == event.task.pid) EndUnseen(call);
+    }
+    if (event.ioctl.flooded_calls != 0) {
+      ReportFlood(event.task, event.ioctl.flooded_calls, head.time_ns);
+      flooded_[event.task.pid].ended = head.kind == kEventExit;
     }
     mappings_.Forget(event.task.pid);
     records_.Write(event, {}, {.ret = head.ret});
@@ -184,6 +191,14 @@ void Sequencer::ReportFullRing(uint64_t total, uint64_t time_ns) {
   ReportLoss(LossCause::kRingFull, total, reported_.lost, time_ns);
 }
 
+void Sequencer::ReportFlood(const EventTask& task, uint64_t total, uint64_t time_ns) {
+  uint64_t& reported = flooded_[task.pid].reported;
+  if (total <= reported) return;
+  records_.WriteOwned(RecordType::kLoss, time_ns, task, 0,
+                      BytesOf(LossBody{total - reported, LossCause::kFlood}));
+  reported = total;
+}
+
 void Sequencer::ReportWaits(uint64_t now_ns, uint64_t least_wait_ns, const KernelCounts& counts) {
   std::vector<Pending*> waiting;
   for (auto next = threads_.begin(); next != threads_.end();) {
@@ -209,6 +224,10 @@ void Sequencer::ReportWaits(uint64_t now_ns, uint64_t least_wait_ns, const Kerne
   if (counts.lost > reported_.lost) ReportFullRing(counts.lost, now_ns);
   ReportLoss(LossCause::kExitLost, counts.lost_exits, reported_.lost_exits, now_ns);
   ReportLoss(LossCause::kHookMissed, counts.missed, reported_.missed, now_ns);
+  ReportLoss(LossCause::kShed, counts.shed, reported_.shed, now_ns);
+  for (const Flood& flood : counts.floods) ReportFlood(flood.task, flood.calls, now_ns);
+  // Not before now, since `counts` may be from before a process's end.
+  absl::erase_if(flooded_, [](const auto& entry) { return entry.second.ended; });
 }
 
 void Sequencer::Tick(uint64_t now_ns, const KernelCounts& counts) {

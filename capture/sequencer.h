@@ -46,6 +46,11 @@ class Sequencer {
     std::vector<Mapping> unmapped;
   };
 
+  struct FloodedProcess {
+    uint64_t reported = 0;
+    bool ended = false;
+  };
+
   void Begin(const Event& event, Bytes buffers);
   void TakeWhole(const Event& event, Bytes buffers);
   Pending* FindPending(uint32_t tid);
@@ -57,12 +62,14 @@ class Sequencer {
   void WriteMap(Event event, const std::vector<Mapping>& unmapped, const CallEnd& end);
   void ReportLoss(LossCause cause, uint64_t total, uint64_t& reported, uint64_t time_ns);
   void ReportFullRing(uint64_t total, uint64_t time_ns);
+  void ReportFlood(const EventTask& task, uint64_t total, uint64_t time_ns);
   void ReportWaits(uint64_t now_ns, uint64_t least_wait_ns, const KernelCounts& counts);
 
   EventRecords& records_;
   const Extensions& extensions_;
   const ExitWasLost exit_was_lost_;
   absl::flat_hash_map<uint32_t, Pending> threads_;
+  absl::flat_hash_map<uint32_t, FloodedProcess> flooded_;
   Mappings mappings_;
   KernelCounts reported_;
   uint64_t delivered_ = 0;

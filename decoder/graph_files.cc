@@ -25,7 +25,7 @@ File* Files::Use(Process& caller, const CallBody& call) {
   if (last_used_.second == nullptr || last_used_.first != key) last_used_ = {key, Find(key)};
   if (last_used_.second != nullptr) return last_used_.second;
   if (!shared_.ledger.HasRoom(caller)) return nullptr;
-  File file{.ticket = shared_.ledger.Take(caller), .gaps = shared_.ledger.gaps()};
+  File file{.ticket = shared_.ledger.Take(caller), .gaps = shared_.ledger.gaps(caller)};
   if (call.file_id != 0) file.device = call.device;
   return (files_[key] = std::make_unique<File>(std::move(file))).get();
 }
@@ -80,7 +80,8 @@ MappingSpec Files::SpecOfMmap(Process& caller, const MapBody& body) {
     spec.source = *std::move(source);
   } else {
     spec.managed = true;
-    spec.source.partial = !file->seen_opened || file->gaps != shared_.ledger.gaps();
+    spec.source.partial =
+        !file->seen_opened || file->gaps != shared_.ledger.gaps(file->ticket.owner());
   }
   return spec;
 }

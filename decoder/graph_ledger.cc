@@ -70,7 +70,8 @@ Process* Ledger::FindProcess(const Record& record) {
 
 Process& Ledger::ProcessOf(const Record& record) {
   // Calls are written in the order in which they end.
-  if (gap_end_unknown_ && !record.Has(kNoTime | kNoDuration | kExitLost | kFound | kNoEntry)) {
+  if (gap_end_unknown_ && record.is_call() &&
+      !record.Has(kNoTime | kNoDuration | kExitLost | kFound | kNoEntry)) {
     gap_end_unknown_ = false;
     gaps_end_ns_ =
         std::max(gaps_end_ns_, record.header().time_ns + record.body<CallBody>().duration_ns);

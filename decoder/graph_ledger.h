@@ -56,6 +56,7 @@ struct Process {
   Usage usage;
   GpuDirectory gpus;
   size_t entries = 0;
+  uint64_t own_gaps = 0;  // Losses of its calls alone.
   bool selected = false;  // For whoever reports on it: the filter matched something that it did.
 
   void MarkPartial() {
@@ -133,8 +134,8 @@ class Ledger {
   // Records are missing here. Any process that had started by then may have made them, even one
   // that is yet to be seen. Without `end_ns`, the next call that ends shows when the gap was over.
   void NoteGap(std::optional<uint64_t> end_ns = std::nullopt);
-  // Whatever began before the latest gap may have changed unseen.
-  uint64_t gaps() const { return gaps_; }
+  // Whatever began before the latest gap in its owner's records may have changed unseen.
+  uint64_t gaps(const Process& owner) const { return gaps_ + owner.own_gaps; }
 
   // Ask once before adding a few entries. A refusal marks the process.
   bool HasRoom(Process& process) const;

@@ -33,7 +33,7 @@ Operation MappingTable::Describe(const Mapping& mapping) const {
   if (spec.managed) operation.memory_kind = MemoryKindName(MemoryKind::kManaged);
   operation.address = spec.address;
   operation.size = spec.size;
-  operation.partial |= mapping.gaps != shared_.ledger.gaps();
+  operation.partial |= mapping.gaps != shared_.ledger.gaps(mapping.ticket.owner());
   return operation;
 }
 
@@ -47,7 +47,7 @@ void MappingTable::Map(Process& owner, uint32_t space_id, MappingSpec spec) {
   }
   spec.source.partial |= shared_.reporter.doubtful();
   Mapping mapping{shared_.ledger.Take(owner), std::move(spec), shared_.reporter.sequence(),
-                  shared_.ledger.gaps()};
+                  shared_.ledger.gaps(owner)};
   const bool managed = mapping.spec.managed;
   if (managed) Charge(owner, nullptr).AddMemory(MemoryKind::kManaged, mapping.spec.size);
   if (!mapping.spec.found) {

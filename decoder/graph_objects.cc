@@ -57,7 +57,7 @@ void RmObjects::MarkPartial(Client& client) {
 }
 
 bool RmObjects::IsPartial(const Client& client) const {
-  return client.partial || client.gaps != shared_.ledger.gaps();
+  return client.partial || client.gaps != shared_.ledger.gaps(client.owner);
 }
 
 Client* RmObjects::FindClient(std::optional<uint32_t> handle) const {
@@ -70,7 +70,7 @@ Client& RmObjects::MakeClient(Process& caller, FileKey file, uint32_t handle,
   Client& client = *(clients_[handle] = std::make_unique<Client>(shared_, caller));
   client.handle = handle;
   client.file = file;
-  client.gaps = shared_.ledger.gaps();
+  client.gaps = shared_.ledger.gaps(caller);
   client.objects[handle] =
       MakeObject(shared_, caller, {.kind = kClient, .class_name = class_name, .handle = handle});
   clients_by_file_.emplace(file, handle);

@@ -26,7 +26,7 @@ UvmSpace::Key UvmSpace::KeyOf(const Registration& registration) {
 Operation UvmSpace::Describe(const Registered& registered) const {
   const Registration& registration = registered.registration;
   const GpuDirectory& gpus = registered.ticket.owner().gpus;
-  return {.partial = registered.gaps != shared_.ledger.gaps(),
+  return {.partial = registered.gaps != shared_.ledger.gaps(registered.ticket.owner()),
           .action = kActions[static_cast<size_t>(registration.kind)],
           .gpu = gpus.NameOfUuid(registration.gpu),
           .peer = gpus.NameOfUuid(registration.peer),
@@ -44,7 +44,7 @@ void UvmSpace::Register(Process& caller, const Registration& registration) {
   if (!shared_.ledger.HasRoom(caller)) return;
   Registered registered{shared_.ledger.Take(caller), registration,
                         objects_.Describe(registration.client, registration.handle).class_name,
-                        shared_.reporter.sequence(), shared_.ledger.gaps()};
+                        shared_.reporter.sequence(), shared_.ledger.gaps(caller)};
   shared_.reporter.Emit(
       registration.kind == kPeer ? OperationKind::kPeerEnable : OperationKind::kUvmRegister,
       Describe(registered), caller);

@@ -132,6 +132,8 @@ void AppendJsonLine(std::string& out, const Record& record, const ProcessFacts* 
       const auto body = record.body<LossBody>();
       members.Number("count", body.count);
       members.Name("cause", LossCauseName(body.cause));
+      members.Number("pid", record.header().pid != 0 ? std::optional<uint64_t>(record.header().pid)
+                                                     : std::nullopt);
       break;
     }
     case RecordType::kOpen:

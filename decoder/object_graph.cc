@@ -57,6 +57,7 @@ class Trace {
  private:
   void CheckSequence(uint64_t sequence);
   void ObserveFact(const Record& record);
+  void ObserveLoss(const Record& record);
   void ObserveEnding(const Record& record);
   void ObserveCall(const Record& record, const Call* call, Process& caller);
   void ObserveIoctl(const Call& call, Process& caller);
@@ -80,6 +81,24 @@ void Trace::CheckSequence(uint64_t sequence) {
   last_sequence_ = sequence;
 }
 
+void Trace::ObserveLoss(const Record& record) {
+  switch (const LossCause cause = record.body<LossBody>().cause) {
+    case LossCause::kExitLost:  // The call is in the trace, so it taints no other process.
+    case LossCause::kUvmDropped:
+    case LossCause::kShed:
+      return;
+    case LossCause::kFlood: {
+      Process& process = shared_.ledger.ProcessOf(record);
+      ++process.own_gaps;
+      return process.MarkPartial();
+    }
+    default:
+      // The reader makes up the record of bad input, and cannot know its time.
+      const bool timed = cause != LossCause::kBadInput && !record.Has(kNoTime);
+      shared_.ledger.NoteGap(timed ? std::optional(record.header().time_ns) : std::nullopt);
+  }
+}
+
 Process* Trace::Observe(const Record& record, const Call* call) {
   CheckSequence(record.header().sequence);
   shared_.ledger.Attribute(record);
@@ -94,13 +113,7 @@ Process* Trace::Observe(const Record& record, const Call* call) {
       source_ = record.body<StartBody>().source;
       return nullptr;
     case RecordType::kLoss:
-      // A call that lost only its exit is in the trace, so it taints no other process.
-      if (const LossCause cause = record.body<LossBody>().cause;
-          cause != LossCause::kExitLost && cause != LossCause::kUvmDropped) {
-        // The reader makes up the record of bad input, and cannot know its time.
-        const bool timed = cause != LossCause::kBadInput && !record.Has(kNoTime);
-        shared_.ledger.NoteGap(timed ? std::optional(record.header().time_ns) : std::nullopt);
-      }
+      ObserveLoss(record);
       return nullptr;
     case RecordType::kClose:
       if (const uint64_t file = record.body<CallBody>().file_id; file != 0) {

@@ -182,6 +182,7 @@ void AppendNote(std::string& out, const Record& record, TextStyle style) {
     AppendNumberField(out, "loss count=", body.count);
     out += " cause=";
     out += LossCauseName(body.cause);
+    if (record.header().pid != 0) AppendNumberField(out, " pid=", record.header().pid);
     style.End(out);
   } else {
     AppendNumberField(out, "record of unknown type ", static_cast<uint8_t>(record.type()));

@@ -219,13 +219,20 @@ void Router::TakeStart(const Record& record) {
 
 void Router::TakeLoss(const Record& record) {
   const auto loss = record.body<LossBody>();
-  if (loss.cause != LossCause::kUvmDropped) ++trace_->now.gaps;
+  // It is that process alone whose state is in doubt, so a flood hides nothing of the others.
+  if (loss.cause == LossCause::kFlood && Caller() != nullptr) {
+    Post(*caller_, kBlind);
+    return PostNamed(*caller_, kLoss, "overload", "their container flooded the capture",
+                     loss.count);
+  }
+  if (loss.cause != LossCause::kUvmDropped && loss.cause != LossCause::kShed) ++trace_->now.gaps;
   const auto post = [&](const char* cause, std::string_view words) {
     PostNamed(trace_->directory.Node(), kLoss, cause, words, loss.count);
   };
   switch (loss.cause) {
     case LossCause::kRingFull:
     case LossCause::kExitLost:
+    case LossCause::kShed:
       return post("overload", "the capture could not keep up");
     case LossCause::kHookMissed:
       return post("hook-missed", "the kernel skipped a hook");

@@ -22,10 +22,6 @@ std::vector<Json> Read(const std::string& path) {
   return LinesOf(RunCommand(Nvtap({"read", "--json", path})));
 }
 
-Command Shell(const std::string& script, const Command& arguments = {}) {
-  return Command{"sh", "-c", script, "sh"} + arguments;
-}
-
 // The first whole line of the child's output that has `part`.
 Json AwaitLine(const Child& child, std::string_view part) {
   std::string line = "{}";
@@ -93,7 +89,7 @@ TEST(Order, HoldsAcrossRingsAndThreads) {
 
 TEST(Losses, AreCountedExactlyAndWrittenWhereTheyHappened) {
   const ScratchDir dir;
-  Child nvtap(Nvtap({"trace", "--json", "--ring-size", "256KiB", "--rings", "1"}) +
+  Child nvtap(Nvtap({"trace", "--json", "--ring-size", "256KiB", "--rings", "1", "--no-shedding"}) +
               kScenarioOptions + Command{"--"} + Scenario("overflow", dir.Path("go")));
   AwaitLine(nvtap, "ring_full");
   dir.Write("go", "");
@@ -174,9 +170,7 @@ TEST(Selection, APidIsJoinedWithWhatItHoldsAndOthersAreLeftOut) {
 }
 
 TEST(Selection, ACgroupIncludesThoseBelowIt) {
-  const std::string root = std::filesystem::exists("/sys/fs/cgroup/unified")
-                               ? "/sys/fs/cgroup/unified"
-                               : "/sys/fs/cgroup";
+  const std::string root = CgroupRoot();
   const std::string group = Cat("/nvtap-test-", getpid());
   ASSERT_TRUE(std::filesystem::create_directories(root + group + "/inner"));
   Child nvtap(Nvtap({"trace", "--json", "--cgroup", group}) + kScenarioOptions);

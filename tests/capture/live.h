@@ -2,6 +2,7 @@
 #define NVTAP_TESTS_CAPTURE_LIVE_H_
 
 #include <gmock/gmock.h>
+#include <unistd.h>
 
 #include "tests/support/files.h"
 #include "tests/support/json.h"
@@ -13,6 +14,15 @@ inline Command Nvtap(const Command& words) { return Command{BuildPath("bin/nvtap
 
 inline Command Scenario(const std::string& name, const std::string& argument = "") {
   return {BuildPath("tests/nvtap-scenario"), name, argument};
+}
+
+inline Command Shell(const std::string& script, const Command& arguments = {}) {
+  return Command{"sh", "-c", script, "sh"} + arguments;
+}
+
+// The folder of the cgroup v2 root.
+inline std::string CgroupRoot() {
+  return access("/sys/fs/cgroup/unified", F_OK) == 0 ? "/sys/fs/cgroup/unified" : "/sys/fs/cgroup";
 }
 
 // The devices that the scenarios use.

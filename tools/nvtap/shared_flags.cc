@@ -49,6 +49,8 @@ void AddCaptureFlags(Command command, LiveCommand& live) {
   command.Option("--rings", "N", capture.ring_count, "Kernel rings (default: one for 8 CPUs)");
   command.Option("--ring-size", "SIZE", capture.ring_size, "Of each ring (default 16MiB to 64MiB)")
       .InBytes();
+  command.Switch("!--no-shedding", capture.sheds,
+                 "Drop nothing until a ring is full, and then whatever comes");
 }
 
 }  // namespace
