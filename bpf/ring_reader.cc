@@ -45,6 +45,12 @@ void Ring::Refresh() {
   end_ = __atomic_load_n(static_cast<const uint64_t*>(producer_pages_), __ATOMIC_ACQUIRE);
 }
 
+double Ring::Fill() const {
+  const uint64_t end =
+      __atomic_load_n(static_cast<const uint64_t*>(producer_pages_), __ATOMIC_RELAXED);
+  return static_cast<double>(end - released_) / static_cast<double>(size_);
+}
+
 void Ring::Release() {
   if (released_ == position_) return;
   __atomic_store_n(static_cast<uint64_t*>(consumer_page_), position_, __ATOMIC_RELEASE);

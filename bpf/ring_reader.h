@@ -21,6 +21,8 @@ class Ring {
   ~Ring();
 
   int fd() const { return fd_.get(); }
+  // The share of it that the kernel cannot write to yet.
+  double Fill() const;
 
   enum class Head : uint8_t { kReady, kEmpty, kBeingWritten };
   // Takes note of how far the kernel has got. Peek looks no further.

@@ -116,6 +116,7 @@ class Capture::State {
   const std::string& version() const { return version_; }
   bool on_stand_in() const { return stand_in_.has_value(); }
   const KernelTracer& tracer() const { return *tracer_; }
+  const RingReader& reader() const { return tracer_->reader(); }
 
  private:
   LoadedDriver FindDriver() const {
@@ -298,6 +299,12 @@ const std::string& Capture::driver_version() const { return state_->version(); }
 bool Capture::on_stand_in() const { return state_->on_stand_in(); }
 const std::vector<std::string>& Capture::methods_passed_over() const {
   return state_->tracer().passed_over();
+}
+
+double Capture::RingFill() const {
+  double fill = 0;
+  for (const auto& ring : state_->reader().rings()) fill = std::max(fill, ring->Fill());
+  return fill;
 }
 
 absl::StatusOr<CaptureResult> Capture::Run(RecordSink& sink,

@@ -37,6 +37,8 @@ class Capture {
   bool on_stand_in() const;
   // As KernelTracer::passed_over.
   const std::vector<std::string>& methods_passed_over() const;
+  // Of the fullest ring, from 0 to 1. For the thread that runs the capture.
+  double RingFill() const;
 
   // Runs until the traced processes end, the time is up, a signal comes or `sink` fails.
   // `on_ready` is called once no call can be missed any more.

@@ -93,11 +93,17 @@ void Files::Mmap(Process& caller, const Record& record) {
     spec = {.address = spec.address, .size = spec.size, .source = {.partial = true}, .found = true};
   }
   if (spec.source.partial && body.call.device.node == Node::kUvm) caller.MarkPartial();
-  if (!cpu_mappings_.contains(&caller)) {
-    // The table goes when the process exits, which is before the ledger can forget it.
-    cpu_mappings_[&caller] = std::make_unique<MappingTable>(shared_, "cpu");
-  }
-  cpu_mappings_[&caller]->Map(caller, 0, std::move(spec));
+  MappingTable& table = CpuMappingsOf(caller);
+  // After a restart, the snapshot has said more about it.
+  if (spec.found && table.Overlaps(0, spec.address, spec.size)) return;
+  table.Map(caller, 0, std::move(spec));
+}
+
+// The table goes when the process exits, which is before the ledger can forget it.
+MappingTable& Files::CpuMappingsOf(const Process& process) {
+  std::unique_ptr<MappingTable>& table = cpu_mappings_[&process];
+  if (table == nullptr) table = std::make_unique<MappingTable>(shared_, "cpu");
+  return *table;
 }
 
 void Files::Munmap(Process& caller, const Record& record) {

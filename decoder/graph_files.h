@@ -56,7 +56,11 @@ class Files {
   void Visit(const TreeVisitor& visitor) const;
 
  private:
+  friend class SnapshotReader;
+  friend class SnapshotWriter;
+
   File* Find(FileKey key);
+  MappingTable& CpuMappingsOf(const Process& process);
   MappingSpec SpecOfMmap(Process& caller, const MapBody& body);
 
   Shared& shared_;

@@ -49,6 +49,8 @@ class GpuDirectory {
   const std::list<Gpu>& gpus() const { return gpus_; }
 
  private:
+  friend class SnapshotReader;
+  friend class SnapshotWriter;
   struct Card {
     uint32_t id = 0;
     std::string uuid;

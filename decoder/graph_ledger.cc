@@ -98,6 +98,7 @@ Process& Ledger::Add(const Record& record) {
   const auto place = processes_.insert(processes_.end(), Process{.comm = std::string(record.comm()),
                                                                  .who = attribution_.Find(record),
                                                                  .cgroup = CgroupOf(record)});
+  place->host_pid = record.Has(kHostPid);
   if (record.header().pid != 0) place->pid = record.header().pid;
   if (record.header().cgroup_id != 0) place->cgroup_id = record.header().cgroup_id;
   if (place->cgroup != nullptr) ++place->cgroup->processes;

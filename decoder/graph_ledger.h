@@ -48,6 +48,7 @@ struct Process {
   std::optional<uint64_t> cgroup_id;
   std::shared_ptr<const ProcessFacts> who;  // Null if unknown, as is `cgroup`.
   Cgroup* cgroup = nullptr;
+  bool host_pid = false;
   bool stand_in = false;
   bool exited = false;
   bool partial = false;  // `usage` holds what the trace shows, which need not be the truth.
@@ -148,6 +149,8 @@ class Ledger {
   uint64_t forgotten_processes() const { return forgotten_processes_; }
 
  private:
+  friend class SnapshotReader;
+  friend class SnapshotWriter;
   using Place = std::list<Process>::iterator;
 
   Process& Add(const Record& record);

@@ -125,6 +125,13 @@ void MappingTable::UnmapHandle(uint32_t handle, Cause cause) {
   }
 }
 
+bool MappingTable::Overlaps(uint32_t space_id, uint64_t address, uint64_t size) const {
+  const auto after = mappings_.lower_bound(Key{space_id, EndOf(address, size)});
+  if (after == mappings_.begin()) return false;
+  const auto& [key, last] = *std::prev(after);
+  return key.first == space_id && key.second + last.spec.size > address;
+}
+
 void MappingTable::Visit(uint32_t space_id, int depth, const TreeVisitor& visitor) const {
   for (auto next = mappings_.lower_bound(Key{space_id, 0});
        next != mappings_.end() && next->first.first == space_id; ++next) {

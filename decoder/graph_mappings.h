@@ -63,9 +63,12 @@ class MappingTable {
   // Only for a kByHandleToo table, whose sources all belong to one client.
   void UnmapHandle(uint32_t handle, Cause cause);
 
+  bool Overlaps(uint32_t space_id, uint64_t address, uint64_t size) const;
   void Visit(uint32_t space_id, int depth, const TreeVisitor& visitor) const;
 
  private:
+  friend class SnapshotReader;
+  friend class SnapshotWriter;
   using Key = std::pair<uint32_t, uint64_t>;  // The space and the address.
 
   struct Mapping {

@@ -59,6 +59,7 @@ struct Object {
   struct Context {
     uint64_t number = 0;
     Charge charge;
+    uint64_t gaps = 0;
   };
 
   Ticket ticket;
@@ -137,6 +138,9 @@ class RmObjects {
   void Visit(FileKey file, int depth, const TreeVisitor& visitor) const;
 
  private:
+  friend class SnapshotReader;
+  friend class SnapshotWriter;
+
   Client& MakeClient(Process& caller, FileKey file, uint32_t handle, std::string_view class_name);
   // Null if there is no room, or the handles cannot be right.
   Object* Insert(Client& client, const ObjectSpec& spec);

@@ -42,6 +42,7 @@ void Reporter::Emit(OperationKind kind, Operation operation, Process& owner, Cau
   calls.push_back(header.sequence);
   std::sort(calls.begin(), calls.end());
   calls.erase(std::unique(calls.begin(), calls.end()), calls.end());
+  if (calls.front() == 0) calls.erase(calls.begin());  // Made before a restart.
   sink_(operation, owner);
 }
 

@@ -48,6 +48,8 @@ class UvmSpace {
   void Visit(int depth, const TreeVisitor& visitor) const;
 
  private:
+  friend class SnapshotReader;
+  friend class SnapshotWriter;
   using Key = std::tuple<RegistrationKind, std::string, std::string, uint32_t, uint32_t>;
 
   struct Registered {

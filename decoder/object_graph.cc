@@ -5,7 +5,9 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "decoder/graph_calls.h"
+#include "decoder/graph_snapshot.h"
 #include "trace/fact.h"
+#include "trace/snapshot.h"
 
 namespace nvtap {
 namespace graph {
@@ -48,6 +50,9 @@ class Trace {
 
   Process* Observe(const Record& record, const Call* call);
   GpuName GpuOf(const Call& call);
+  void WriteSnapshot(const SnapshotOptions& options, RecordSink& sink) const {
+    graph::WriteSnapshot(shared_, objects_, files_, last_sequence_, options, sink);
+  }
 
   uint64_t id() const { return id_; }
   uint64_t cuts() const { return cuts_; }
@@ -56,6 +61,7 @@ class Trace {
 
  private:
   void CheckSequence(uint64_t sequence);
+  void ObserveRestated(const Record& record);
   void ObserveFact(const Record& record);
   void ObserveLoss(const Record& record);
   void ObserveEnding(const Record& record);
@@ -67,11 +73,24 @@ class Trace {
   Shared shared_;
   RmObjects objects_{shared_};
   Files files_{shared_, objects_};
+  SnapshotReader snapshot_{shared_, objects_, files_};
   // A file that was sliced has lost its start record. Most are captures.
   Source source_ = Source::kCapture;
   uint64_t last_sequence_ = 0;
   uint64_t cuts_ = 0;
 };
+
+// Where pieces are joined, the graph knows already what the later snapshots say.
+void Trace::ObserveRestated(const Record& record) {
+  const std::optional<Fact> fact = Fact::Of(record);
+  if (!fact) return;
+  if (snapshot_.is_reading()) {
+    if (IsSnapshotEntry(record)) snapshot_.Take(record, *fact);
+  } else if (fact->kind() == kSnapshotKind && last_sequence_ <= 1 && ledger().processes().empty()) {
+    last_sequence_ = fact->Number("sequence").value_or(0);
+    snapshot_.Begin(*fact);
+  }
+}
 
 void Trace::CheckSequence(uint64_t sequence) {
   if (sequence != last_sequence_ + 1) {
@@ -100,7 +119,10 @@ void Trace::ObserveLoss(const Record& record) {
 }
 
 Process* Trace::Observe(const Record& record, const Call* call) {
-  CheckSequence(record.header().sequence);
+  if (snapshot_.is_reading() && (!IsRestated(record) || record.type() != RecordType::kFact)) {
+    snapshot_.Abandon();
+  }
+  IsRestated(record) ? ObserveRestated(record) : CheckSequence(record.header().sequence);
   shared_.ledger.Attribute(record);
   // A running process knows its own facts, which saves a look-up.
   const Process* known = record.is_call() ? shared_.ledger.FindProcess(record) : nullptr;
@@ -281,9 +303,15 @@ void ObjectGraph::VisitTree(const graph::TreeVisitor& visitor) const {
   for (const auto& trace : state_->traces) {
     trace->files().Visit([&](graph::TreeNode&& node) {
       graph::NameProcess(*node.owner, node.facts);
+      // It was made before a restart.
+      if (!node.facts.calls.empty() && node.facts.calls.front() == 0) node.facts.calls.clear();
       visitor(std::move(node));
     });
   }
+}
+
+void ObjectGraph::WriteSnapshot(const SnapshotOptions& options, RecordSink& sink) const {
+  if (!state_->traces.empty()) state_->traces.back()->WriteSnapshot(options, sink);
 }
 
 void ObjectGraph::VisitLedgers(const std::function<void(const graph::Ledger&)>& visitor) const {

@@ -11,6 +11,8 @@
 
 namespace nvtap {
 
+struct SnapshotOptions;
+
 // Follows the driver's files, objects and mappings through a trace, and says what the calls did.
 // It is a function of the records alone. docs/operations.md has the rules.
 class ObjectGraph {
@@ -29,6 +31,8 @@ class ObjectGraph {
 
   // Everything that is alive now, parents first.
   void VisitTree(const graph::TreeVisitor& visitor) const;
+  // The same of the newest trace, as facts from which an empty graph goes on as this one would.
+  void WriteSnapshot(const SnapshotOptions& options, RecordSink& sink) const;
   void VisitLedgers(const std::function<void(const graph::Ledger&)>& visitor) const;
   // Places where the sequence numbers say that a slice or a filter has cut records out.
   uint64_t cuts() const;

@@ -45,6 +45,7 @@ class Directory {
     Group* group = nullptr;
     uint64_t key = 0;
     bool ended = false;
+    bool carried = false;   // It was in a snapshot.
     std::vector<Gpu> gpus;  // As its operations name them.
     std::shared_ptr<const ProcessIdentity> identity;
     // Its newest subscription to a MIG GPU instance.

@@ -22,12 +22,14 @@ enum class EventKind : uint8_t {
   kContainer,  // object: group. detail: identity.container.
   kProcess,    // object: group. amount: the trace's id. detail: identity, and the node as name.
   kExit,
-  kRetire,  // Nothing more will come of the process, and its number is free again.
-  kHeld,    // It had a GPU open before the trace began.
-  kBlind,   // Something that it did could not be read.
-  kGpu,     // Its next GPU number. detail: gpu.
+  kRetire,   // Nothing more will come of the process, and its number is free again.
+  kHeld,     // It had a GPU open before the trace began.
+  kBlind,    // Something that it did could not be read.
+  kCarried,  // A snapshot says what it holds, but not what it has done.
+  kGpu,      // Its next GPU number. detail: gpu.
 
   kContextCreate,   // object: context. amount: call site.
+  kContextCarried,  // Made before the trace began, so it is only counted. object: context.
   kContextDestroy,  // object: context.
   kVideoAlloc,
   kVideoMap,   // To the CPU. object: client and handle. amount: bytes.

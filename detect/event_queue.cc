@@ -33,6 +33,8 @@ class LockFreeQueue final : public EventQueue {
     return taken_ = taken_.first(std::min(taken_.size(), batch_));
   }
 
+  double fill() const override { return ring_.fill(); }
+
  private:
   const size_t batch_;
   Ring<Event> ring_;

@@ -18,6 +18,8 @@ class EventQueue {
   virtual void Flush() = 0;
   // Sleeps until there are events. They are valid until the next call.
   virtual std::span<const Event> Take() = 0;
+  // From 0 to 1, for any thread.
+  virtual double fill() const { return 0; }
 };
 
 std::unique_ptr<EventQueue> MakeLockFreeQueue(size_t capacity);

@@ -29,6 +29,11 @@ class Front {
     Take(record, &call);
   }
 
+  // Hears of each record after the graph has, with the process that made the call.
+  using Observer = std::function<void(const Record&, const Call*, const graph::Process*)>;
+  void SetObserver(Observer observer) { observer_ = std::move(observer); }
+
+  const ObjectGraph& graph() const { return graph_; }
   Router& router() { return router_; }
   uint64_t ignored_records() const { return graph_.ignored_records(); }
 
@@ -42,13 +47,15 @@ class Front {
         router_.MatchStoredOperation(line);
       });
     }
-    graph_.Observe(record, call);
+    const graph::Process* caller = graph_.Observe(record, call);
+    if (observer_) observer_(record, call, caller);
   }
 
   CallDecoder decoder_;
   UvmLines uvm_lines_;
   Router router_;
   ObjectGraph graph_;
+  Observer observer_;
 };
 
 }  // namespace nvtap::detect

@@ -46,6 +46,12 @@ class Ring {
   explicit Ring(size_t capacity) : slots_(std::bit_ceil(capacity)), mask_(slots_.size() - 1) {}
 
   size_t capacity() const { return mask_ + 1; }
+  // From 0 to 1, for any thread.
+  double fill() const {
+    const size_t read = read_.load();
+    return static_cast<double>(std::min(published_.load() - read, capacity())) /
+           static_cast<double>(capacity());
+  }
 
   // For the producer.
   bool HasRoom() {

@@ -2,6 +2,7 @@
 
 #include "decoder/object_graph.h"
 #include "detect/call_signs.h"
+#include "trace/snapshot.h"
 #include "trace/uvm_events.h"
 
 namespace nvtap::detect {
@@ -60,6 +61,7 @@ struct Router::Trace {
   uint64_t id;
   uint64_t last_tick_ns = 0;
   bool stand_in = false;
+  bool in_first_snapshot = false;
   Directory directory;
   absl::flat_hash_map<uint64_t, Identity> uvm_openers;  // By file id.
 };
@@ -92,8 +94,10 @@ Router::Trace* Router::TraceOf(const Record& record) {
 void Router::Advance(const Record& record) {
   const RecordHeader& header = record.header();
   Event& now = trace_->now;
-  if (header.sequence != now.sequence + 1) ++now.gaps;
-  now.sequence = header.sequence;
+  if (!IsRestated(record)) {
+    if (header.sequence != now.sequence + 1) ++now.gaps;
+    now.sequence = header.sequence;
+  }
   now.stand_in = trace_->stand_in || record.Has(kStandIn);
   now.time_ns = record.Has(kNoTime) ? 0 : header.time_ns;
   if (now.time_ns <= now.clock_ns) return;
@@ -253,6 +257,7 @@ void Router::TakeFact(const Record& record, const Fact& fact) {
     return directory.LearnProcess(record, fact);
   }
   if (kind == "xid") return TakeXid(record, fact);
+  if (kind.starts_with(kSnapshotKind)) return TakeSnapshot(fact);
   if (kind == "health") {
     const Process* process = directory.Find(record.header().pid);
     return directory.Post(process != nullptr ? *process : directory.Node(), kFact, Copy(record));
@@ -262,6 +267,30 @@ void Router::TakeFact(const Record& record, const Fact& fact) {
     if (Caller() != nullptr) directory.Post(*caller_, kFact, Copy(record));
   } else if (const uint64_t bytes = BytesReadBack(fact); bytes != 0 && Caller() != nullptr) {
     Post(*caller_, kReadback, 0, bytes);
+  }
+}
+
+// Where pieces are joined, the later snapshots say nothing new.
+void Router::TakeSnapshot(const Fact& fact) {
+  const std::string_view kind = fact.kind();
+  if (kind == kSnapshotKind) {
+    trace_->in_first_snapshot = trace_->now.sequence <= 1;
+    if (trace_->in_first_snapshot) trace_->now.sequence = fact.Number("sequence").value_or(0);
+  }
+  if (!trace_->in_first_snapshot) return;
+  if (kind == "snapshot.process" && Caller() != nullptr) {
+    caller_->carried = true;
+    Post(*caller_, kCarried);
+    if (fact.Number("exited") == 1) trace_->directory.NoteExit(*record_);
+  } else if (kind == "snapshot.file" && fact.Number("node") == static_cast<uint64_t>(Node::kUvm)) {
+    if (Caller() == nullptr) return;
+    TakeUvmFile(fact.Number("file_id").value_or(0), fact.Number("seen_opened") != 1);
+  } else if (kind == "snapshot.context" && Caller() != nullptr && !caller_->ended) {
+    if (fact.Number("stale") == 1) return Post(*caller_, kHeld);
+    const std::string uuid = BoundedText(fact, "gpu_uuid");
+    const std::string pci = BoundedText(fact, "gpu_pci");
+    Post(*caller_, kContextCarried, fact.Number("context").value_or(0), 0,
+         trace_->directory.NumberGpu(*caller_, {uuid, pci}));
   }
 }
 
@@ -299,10 +328,14 @@ void Router::TakeUvmEvents(const Record& record) {
 
 void Router::TakeOpen(const Record& record) {
   const auto body = record.body<CallBody>();
-  if (record.Has(kFound)) Post(*caller_, body.device.node == Node::kUvm ? kHeld : kBlind);
-  if (body.device.node == Node::kUvm && body.file_id != 0 &&
-      trace_->uvm_openers.size() < kMaxUvmFiles) {
-    trace_->uvm_openers.try_emplace(body.file_id, caller_->Identify());
+  if (body.device.node == Node::kUvm) return TakeUvmFile(body.file_id, record.Has(kFound));
+  if (record.Has(kFound) && !caller_->carried) Post(*caller_, kBlind);
+}
+
+void Router::TakeUvmFile(uint64_t file_id, bool found) {
+  if (found) Post(*caller_, kHeld);
+  if (file_id != 0 && trace_->uvm_openers.size() < kMaxUvmFiles) {
+    trace_->uvm_openers.try_emplace(file_id, caller_->Identify());
   }
 }
 

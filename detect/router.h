@@ -47,9 +47,11 @@ class Router {
   void TakeStart(const Record& record);
   void TakeLoss(const Record& record);
   void TakeFact(const Record& record, const Fact& fact);
+  void TakeSnapshot(const Fact& fact);
   void TakeXid(const Record& record, const Fact& fact);
   void TakeUvmEvents(const Record& record);
   void TakeOpen(const Record& record);
+  void TakeUvmFile(uint64_t file_id, bool found);
   void TakeCall(const Call& call);
   void TakeUvmTools(const Call& call);
   void TakeMigSubscription(const Call& call);

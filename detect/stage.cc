@@ -68,6 +68,15 @@ AlertTotals Stage::Stop() {
   return totals;
 }
 
+Stage::Backlog Stage::Measure() const {
+  Backlog backlog{.dropped_alerts = dropped_.load()};
+  for (const auto& lane : lanes_) {
+    backlog.events = std::max(backlog.events, lane->events->fill());
+    backlog.alerts = std::max(backlog.alerts, lane->alerts.fill());
+  }
+  return backlog;
+}
+
 void Stage::RunShard(Lane& lane) {
   bool stopping = false;
   Shard shard([&](Alert alert) {

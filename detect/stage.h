@@ -49,6 +49,13 @@ class Stage final : public EventSink {
   // Sends the repeats that are still being counted, and ends the threads.
   AlertTotals Stop();
 
+  struct Backlog {
+    double events = 0;  // How full the fullest queue is, from 0 to 1.
+    double alerts = 0;
+    uint64_t dropped_alerts = 0;
+  };
+  Backlog Measure() const;
+
  private:
   struct Lane;
 

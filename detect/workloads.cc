@@ -146,8 +146,12 @@ void Workloads::Apply(const Event& event) {
     case EventKind::kBlind:
       process().blind = true;
       return DropContexts(process());
+    case EventKind::kCarried:
+      process().blind = true;
+      return;
     case EventKind::kGpu:
       return process().gpus.push_back(event.detail->gpu);
+    case EventKind::kContextCarried:
     case EventKind::kContextCreate:
       return AddContext(event);
     case EventKind::kContextDestroy:

@@ -8,6 +8,7 @@
 #include "decoder/summary.h"
 #include "decoder/text_printer.h"
 #include "tools/nvtap/console.h"
+#include "trace/snapshot.h"
 
 namespace nvtap {
 namespace {
@@ -87,10 +88,12 @@ void Analysis::Take(const Record& record, const Call* call) {
   const bool selected = call != nullptr ? filter_.Matches(*call, who)
                                         : IsAboutTrace(record) || filter_.Matches(record, who);
   // With --ops the filter is one on operations, and they can be read only from a whole trace.
-  const bool describes_calls = IsAttributionFact(record) || IsCallSiteFact(record);
+  const bool describes_calls =
+      IsAttributionFact(record) || IsCallSiteFact(record) || IsRestated(record);
   if (copy_ != nullptr && (selected || options_.ops || describes_calls)) copy_->Write(record);
   if (!graph_) {
-    if (selected && !options_.quiet)
+    const bool is_clutter = IsSnapshotEntry(record) && !options_.json && !options_.verbose;
+    if (selected && !options_.quiet && !is_clutter)
       call != nullptr ? AppendLine(*call, who) : AppendLine(xid_calls_.Annotate(record), who);
     return;
   }

@@ -10,10 +10,11 @@
 #include "tools/nvtap/alerts/formats.h"
 #include "tools/nvtap/alerts/spool.h"
 #include "tools/nvtap/console.h"
+#include "tools/nvtap/service/alert_counts.h"
+#include "tools/nvtap/service_flags.h"
 #include "tools/nvtap/shared_flags.h"
 #include "tools/nvtap/tables.h"
 #include "tools/nvtap/trace_files.h"
-#include "trace/pcapng_writer.h"
 
 namespace nvtap {
 namespace {
@@ -22,6 +23,7 @@ constexpr char kDetectExamples[] = R"(Examples:
   nvtap detect                           the whole node, with the default policy
   nvtap detect --policy policy.yaml --json          SIGHUP reads the policy again
   nvtap detect --post https://falcosidekick:2801/ --evidence /var/lib/nvtap
+  nvtap detect --state /var/lib/nvtap --metrics 9835
   nvtap detect -- ./app
   nvtap detect run.pcapng --policy policy.yaml
 
@@ -58,13 +60,12 @@ class PrintedAlerts : public AlertSink {
 
 // All but standard output. Each has a thread.
 struct Outputs {
-  std::vector<std::unique_ptr<Spool>> spools;
-  std::unique_ptr<FlightRecorder> recorder;  // May be null.
+  std::map<std::string, std::unique_ptr<Spool>> spools;  // By their names in the metrics.
+  std::unique_ptr<FlightRecorder> recorder;              // May be null.
 
-  std::vector<AlertSink*> SinksAfter(AlertSink& first) const {
-    std::vector<AlertSink*> sinks = {&first};
+  std::vector<AlertSink*> SinksAfter(std::vector<AlertSink*> sinks) const {
     if (recorder != nullptr) sinks.push_back(recorder.get());
-    for (const auto& spool : spools) sinks.push_back(spool.get());
+    for (const auto& [name, spool] : spools) sinks.push_back(spool.get());
     return sinks;
   }
 };
@@ -75,11 +76,11 @@ absl::StatusOr<Outputs> OpenOutputs(const DetectCommand& command) {
   Outputs outputs;
   if (!syslog.empty()) {
     ASSIGN_OR_RETURN(std::unique_ptr<Destination> destination, OpenSyslog(syslog));
-    outputs.spools.push_back(std::make_unique<Spool>(std::move(destination), options, Say));
+    outputs.spools["syslog"] = std::make_unique<Spool>(std::move(destination), options, Say);
   }
   if (!post.url.empty()) {
     ASSIGN_OR_RETURN(std::unique_ptr<Destination> destination, OpenHttp(post));
-    outputs.spools.push_back(std::make_unique<Spool>(std::move(destination), options, Say));
+    outputs.spools["post"] = std::make_unique<Spool>(std::move(destination), options, Say);
   }
   if (!evidence.folder.empty()) {
     ASSIGN_OR_RETURN(outputs.recorder, FlightRecorder::Open(evidence, Say));
@@ -117,7 +118,7 @@ class Detection : public RecordSink {
         policy_(std::move(policy)),
         printed_(command),
         outputs_(std::move(outputs)),
-        sinks_(outputs_.SinksAfter(printed_)),
+        sinks_(outputs_.SinksAfter({&counts_, &printed_})),
         stage_(StageOptions(command), sinks_),
         front_(catalog, policy_, stage_, {.node = command.node},
                [](const std::string& warning) { Say(Cat("warning: ", warning)); }) {
@@ -128,6 +129,15 @@ class Detection : public RecordSink {
 
   // `copy` gets every record too.
   void AddCopy(RecordSink& copy) { copies_.push_back(&copy); }
+
+  // Returns the sink for the capture.
+  RecordSink& Join(Service& service) {
+    if (service.file() != nullptr) AddCopy(*service.file());
+    service.AddReadings([this](NodeReport& report) { AddReadings(report); });
+    RecordSink& sink = service.Lead(*this, &front_.graph());
+    if (&sink != this) front_.SetObserver(std::bind_front(&Service::Take, &service));
+    return sink;
+  }
 
   void Write(const Record& record) override {
     for (RecordSink* copy : copies_) copy->Write(record);
@@ -185,9 +195,23 @@ class Detection : public RecordSink {
   }
 
  private:
+  void AddReadings(NodeReport& report) {
+    counts_.AddTo(report);
+    const detect::Stage::Backlog backlog = stage_.Measure();
+    report.queues["rules"] = backlog.events;
+    report.queues["alerts"] = backlog.alerts;
+    report.undelivered["all"] = backlog.dropped_alerts;
+    for (const auto& [name, spool] : outputs_.spools) {
+      const auto [fill, undelivered] = spool->Measure();
+      report.queues[name] = fill;
+      report.undelivered[name] = undelivered;
+    }
+  }
+
   const DetectCommand& command_;
   const Catalog& catalog_;
   std::shared_ptr<const Policy> policy_;
+  AlertCounts counts_;
   PrintedAlerts printed_;
   const Outputs outputs_;
   std::vector<AlertSink*> sinks_;
@@ -214,14 +238,11 @@ absl::StatusOr<int> DetectLive(const DetectCommand& command, const Catalog& cata
   ASSIGN_OR_RETURN(const std::unique_ptr<Capture> capture,
                    Capture::Prepare(options, catalog, nullptr));
   ASSIGN_OR_RETURN(Outputs outputs, OpenOutputs(command));
-  std::unique_ptr<PcapngWriter> writer;
-  if (!command.live.file.empty()) {
-    ASSIGN_OR_RETURN(writer, PcapngWriter::Open(command.live.file));
-  }
+  ASSIGN_OR_RETURN(const std::unique_ptr<Service> service,
+                   OpenService(command.live, catalog, *capture, Say));
   detection.emplace(command, catalog, std::move(policy), std::move(outputs));
-  if (writer != nullptr) detection->AddCopy(*writer);
   bool started = false;
-  const absl::StatusOr<CaptureResult> result = capture->Run(*detection, [&] {
+  const absl::StatusOr<CaptureResult> result = capture->Run(detection->Join(*service), [&] {
     started = true;
     detection->SayInactiveRules();
     SayCapturing(options, *capture);
@@ -229,7 +250,7 @@ absl::StatusOr<int> DetectLive(const DetectCommand& command, const Catalog& cata
   if (!started) return result.status();  // Unclosed, the writer leaves an old file alone.
 
   absl::Status status = result.status();
-  if (writer != nullptr) status.Update(writer->Close());
+  status.Update(service->Finish());
   const absl::StatusOr<int> verdict = detection->Finish(status);
   if (result.ok()) SayCaptured(*result);
   return verdict.ok() && result->command_status != 0 ? result->command_status : verdict;
@@ -301,8 +322,10 @@ void AddDetectCommand(Command program) {
   AddAlertOutputFlags(outputs, options->outputs);
   AddFilesOrLiveFlags(detect, "A trace; or, after --, a command to run and follow", options->inputs,
                       options->live);
-  detect.Under(kLiveHeading)
-      .Option("-w,--write", "FILE", options->live.file, "Also write pcapng; .zst compresses");
+  const Command live = detect.Under(kLiveHeading);
+  const Flag write =
+      live.Option("-w,--write", "FILE", options->live.file, "Also write pcapng; .zst compresses");
+  AddServiceFlags(live, write, options->live);
   detect.Runs([options] { return RunDetect(*options); });
 }
 

@@ -3,10 +3,10 @@
 #include "absl/time/time.h"
 #include "tools/nvtap/analysis.h"
 #include "tools/nvtap/console.h"
+#include "tools/nvtap/service_flags.h"
 #include "tools/nvtap/shared_flags.h"
 #include "tools/nvtap/tables.h"
 #include "trace/patient_output.h"
-#include "trace/pcapng_writer.h"
 
 namespace nvtap {
 namespace {
@@ -20,17 +20,8 @@ constexpr char kTraceExamples[] = R"(Examples:
 constexpr char kRecordExamples[] = R"(Examples:
   nvtap record -w run.pcapng -- ./app
   nvtap record -w node.pcapng.zst --duration 10m
+  nvtap record -w node.pcapng.zst -C 1GiB -W 24     the last 24 pieces, each readable alone
   nvtap record -w - --cgroup /system.slice/job.service | nvtap read - --json)";
-
-absl::StatusOr<uint64_t> ParseDurationNs(const std::string& text) {
-  absl::Duration duration;
-  if ((!absl::ParseDuration(text, &duration) && !absl::ParseDuration(text + "s", &duration)) ||
-      absl::ToInt64Nanoseconds(duration) <= 0) {
-    return Error("--duration takes a time such as 30, 1.5s, 500ms or 2h, not \"", Printable(text),
-                 "\"");
-  }
-  return absl::ToInt64Nanoseconds(duration);
-}
 
 // Where nothing is decoded, no decoder gives these warnings.
 void WarnOfVersion(const std::string& version, const Catalog& catalog) {
@@ -55,24 +46,23 @@ absl::StatusOr<int> Run(const LiveCommand& command) {
   Catalog catalog;
   RETURN_IF_ERROR(ApplyTableOptions(command.tables, catalog));
   ASSIGN_OR_RETURN(const Filter filter, Filter::Compile(output.filter, catalog));
-  const bool needs_every_call = output.ops || output.summary || output.objects;
+  const bool needs_every_call =
+      output.ops || output.summary || output.objects || command.service.needs_every_call();
   const bool pushes_down = !output.filter.empty() && !needs_every_call;
   ASSIGN_OR_RETURN(const std::unique_ptr<Capture> capture,
                    Capture::Prepare(options, catalog, pushes_down ? &filter : nullptr));
 
-  std::unique_ptr<PcapngWriter> writer;
-  if (!command.file.empty()) {
-    ASSIGN_OR_RETURN(writer, PcapngWriter::Open(command.file));
-  }
+  ASSIGN_OR_RETURN(const std::unique_ptr<Service> service,
+                   OpenService(command, catalog, *capture, Say));
   std::unique_ptr<Analysis> analysis;
   if (output.quiet && output.filter.empty()) {
     WarnOfVersion(capture->driver_version(), catalog);
   } else {
-    ASSIGN_OR_RETURN(analysis, Analysis::Create(catalog, output, writer.get()));
+    ASSIGN_OR_RETURN(analysis, Analysis::Create(catalog, output, service->file()));
   }
-  RecordSink& sink = analysis != nullptr ? static_cast<RecordSink&>(*analysis) : *writer;
+  RecordSink& sink = analysis != nullptr ? *analysis : *service->file();
   bool started = false;
-  const absl::StatusOr<CaptureResult> result = capture->Run(sink, [&] {
+  const absl::StatusOr<CaptureResult> result = capture->Run(service->Lead(sink), [&] {
     started = true;
     SayCapturing(options, *capture);
   });
@@ -80,13 +70,23 @@ absl::StatusOr<int> Run(const LiveCommand& command) {
 
   absl::Status status = result.status();
   if (analysis != nullptr) status.Update(analysis->Finish());
-  if (writer != nullptr) status.Update(writer->Close());
+  status.Update(service->Finish());
   if (result.ok()) SayCaptured(*result);
   RETURN_IF_ERROR(status);
   return result->command_status;
 }
 
 }  // namespace
+
+absl::StatusOr<uint64_t> ParseDurationNs(std::string_view flag, const std::string& text) {
+  absl::Duration duration;
+  if ((!absl::ParseDuration(text, &duration) && !absl::ParseDuration(text + "s", &duration)) ||
+      absl::ToInt64Nanoseconds(duration) <= 0) {
+    return Error(flag, " takes a time such as 30, 1.5s, 500ms or 2h, not \"", Printable(text),
+                 "\"");
+  }
+  return absl::ToInt64Nanoseconds(duration);
+}
 
 absl::StatusOr<CaptureOptions> MakeCaptureOptions(const LiveCommand& command) {
   if (command.file == "-" && !command.output.quiet) {
@@ -101,7 +101,7 @@ absl::StatusOr<CaptureOptions> MakeCaptureOptions(const LiveCommand& command) {
   options.warn = [](const std::string& message) { Say(Cat("warning: ", message)); };
   PatientOutput::WarnOfStalls(Say);
   if (!command.duration.empty()) {
-    ASSIGN_OR_RETURN(options.duration_ns, ParseDurationNs(command.duration));
+    ASSIGN_OR_RETURN(options.duration_ns, ParseDurationNs("--duration", command.duration));
   }
   return options;
 }
@@ -145,9 +145,11 @@ void AddRecordCommand(Command program) {
   const auto options = std::make_shared<LiveCommand>();
   options->output.quiet = true;
   const Command record = program.Add("record", "Capture calls to a pcapng file", kRecordExamples);
-  record.Option("-w,--write", "FILE", options->file, "- is standard output; .zst compresses")
-      .NotEmpty()
-      .Required();
+  const Flag write =
+      record.Option("-w,--write", "FILE", options->file, "- is standard output; .zst compresses")
+          .NotEmpty()
+          .Required();
+  AddServiceFlags(record, write, *options);
   AddFilterFlag(record, options->output.filter);
   AddLiveFlags(record, *options);
   record.Runs([options] { return RunLive(*options); });

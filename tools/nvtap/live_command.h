@@ -6,6 +6,7 @@
 #include "capture/capture.h"
 #include "tools/nvtap/command_line.h"
 #include "tools/nvtap/options.h"
+#include "tools/nvtap/service/options.h"
 
 namespace nvtap {
 
@@ -14,6 +15,8 @@ struct LiveCommand {
   CaptureOptions capture;
   std::string duration;
   std::string file;  // -w
+  std::string rotate_time;
+  ServiceOptions service;
   TableOptions tables;
   OutputOptions output;
 };
@@ -22,6 +25,7 @@ struct LiveCommand {
 int RunLive(const LiveCommand& command);
 
 // For every command that captures.
+absl::StatusOr<uint64_t> ParseDurationNs(std::string_view flag, const std::string& text);
 absl::StatusOr<CaptureOptions> MakeCaptureOptions(const LiveCommand& command);
 void SayCapturing(const CaptureOptions& options, const Capture& capture);
 void SayCaptured(const CaptureResult& result);

@@ -14,6 +14,7 @@
 #include "tools/nvtap/manual_command.h"
 #include "tools/nvtap/modules_command.h"
 #include "tools/nvtap/read_command.h"
+#include "tools/nvtap/top_command.h"
 
 namespace nvtap {
 namespace {
@@ -37,6 +38,7 @@ void AddCommands(Command program) {
   AddReadCommand(program);
   AddDiffCommand(program);
   AddExportCommand(program);
+  AddTopCommand(program);
   AddDetectCommand(program);
   AddLearnCommand(program);
   AddModulesCommand(program);

@@ -8,20 +8,9 @@ namespace {
 
 void AddCaptureFlags(Command command, LiveCommand& live) {
   CaptureOptions& capture = live.capture;
-  command.Option("-p,--pid", "PID", capture.pids, "Follow this process and its future children")
-      .CommaSeparated();
-  command.Option("--cgroup", "PATH", capture.cgroup, "Only processes in or below this cgroup");
-  command.Option("--container", "ID|NAME|POD/NAME", capture.container,
-                 "Only this running container");
+  AddSelectionFlags(command, live);
   command.Option("--user", "NAME|UID[:GID]", capture.command_user, "Run the command as this user")
       .NotEmpty();
-  command.Option("--host-root", "PATH", capture.host_root,
-                 "Where the host's / is, inside a container");
-  command.Option("--duration", "TIME", live.duration, "Stop after this long: 30, 500ms, 2h");
-  command.Switch("--wait-for-driver", capture.waits_for_driver,
-                 "Start though no driver is loaded yet");
-  command.Option("--device", "PATH=NODE", capture.devices,
-                 "Treat another device as an NVIDIA node");
   command.Option("-s,--snaplen", "SIZE", capture.snaplen, "Cut each payload here (default 64KiB)")
       .InBytes();
   command.Option("--xids", "SOURCE", capture.xids,
@@ -96,6 +85,22 @@ void AddOutputFlags(Command command, OutputOptions& options) {
       .Needs(objects);
   AddFilterFlag(command, options.filter);
   AddColorFlag(command, options.color);
+}
+
+void AddSelectionFlags(Command command, LiveCommand& live) {
+  CaptureOptions& capture = live.capture;
+  command.Option("-p,--pid", "PID", capture.pids, "Follow this process and its future children")
+      .CommaSeparated();
+  command.Option("--cgroup", "PATH", capture.cgroup, "Only processes in or below this cgroup");
+  command.Option("--container", "ID|NAME|POD/NAME", capture.container,
+                 "Only this running container");
+  command.Option("--host-root", "PATH", capture.host_root,
+                 "Where the host's / is, inside a container");
+  command.Option("--duration", "TIME", live.duration, "Stop after this long: 30, 500ms, 2h");
+  command.Switch("--wait-for-driver", capture.waits_for_driver,
+                 "Start though no driver is loaded yet");
+  command.Option("--device", "PATH=NODE", capture.devices,
+                 "Treat another device as an NVIDIA node");
 }
 
 void AddLiveFlags(Command command, LiveCommand& live) {

@@ -19,6 +19,8 @@ Flag AddJsonFlag(Command command, bool& json);
 void AddFilterFlag(Command command, std::string& filter);
 void AddColorFlag(Command command, bool& color);
 void AddOutputFlags(Command command, OutputOptions& options);
+// What to capture, without a command to run or the other sources.
+void AddSelectionFlags(Command command, LiveCommand& live);
 // For a command that always captures, and for one that takes files or captures.
 void AddLiveFlags(Command command, LiveCommand& live);
 void AddFilesOrLiveFlags(Command command, const char* help, std::vector<std::string>& files,

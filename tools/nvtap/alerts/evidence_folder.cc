@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <map>
 
+#include "tools/nvtap/alerts/private_folder.h"
 #include "trace/pcapng_writer.h"
 
 namespace nvtap {
@@ -39,16 +40,7 @@ absl::Status WriteTrace(const std::string& path, std::span<const Bytes> records)
 
 absl::StatusOr<EvidenceFolder> EvidenceFolder::Open(const std::string& path,
                                                     uint64_t budget_bytes) {
-  struct stat info;
-  if ((mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) || stat(path.c_str(), &info) != 0) {
-    return SystemError("cannot make the folder ", path);
-  }
-  if (!S_ISDIR(info.st_mode)) return Error(path, " is not a folder");
-  // Whoever may write there could swap a file for a link, which nvtap would follow as root.
-  if (info.st_uid != geteuid() || (info.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
-    return Error("another user may write to ", path, "; name a new folder for the evidence");
-  }
-  if (eaccess(path.c_str(), W_OK | X_OK) != 0) return SystemError("cannot write to ", path);
+  RETURN_IF_ERROR(MakePrivateFolder(path, "the evidence"));
   EvidenceFolder folder(path, budget_bytes);
   RETURN_IF_ERROR(folder.FindEarlierFiles());
   return folder;

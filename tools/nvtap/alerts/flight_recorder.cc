@@ -177,8 +177,10 @@ absl::Status FlightRecorder::Save(const Incident& incident) {
       }
     }
   }
-  std::ranges::sort(records, {}, SequenceOf);
-  records.erase(std::ranges::unique(records, {}, SequenceOf).begin(), records.end());
+  // The facts that a snapshot has restated all have the number 0.
+  std::ranges::stable_sort(records, {}, SequenceOf);
+  const auto are_same = [](Bytes a, Bytes b) { return std::ranges::equal(a, b); };
+  records.erase(std::ranges::unique(records, are_same).begin(), records.end());
   return folder_.Save(incident.name, records);
 }
 

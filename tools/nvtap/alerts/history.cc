@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "trace/snapshot.h"
+
 namespace nvtap {
 namespace {
 
@@ -52,13 +54,25 @@ Bytes RecordBlock::TakeRecord(Bytes& contents) {
   return record;
 }
 
+bool History::BearsOnFacts(const Record& record) {
+  if (record.type() == RecordType::kStart || record.type() == RecordType::kExit) return true;
+  const std::string_view kind = record.type() == RecordType::kFact ? record.text() : "";
+  return kind == "process" || kind == "call_site" || kind == "container" || kind == "gpu";
+}
+
+uint64_t History::PidKey(const Record& record) {
+  return record.header().pid | (record.Has(kHostPid) ? kHostPidKey : 0);
+}
+
 void History::Add(const Record& record) {
+  if (IsRestated(record) && !BearsOnFacts(record)) return;
   const std::optional<Fact> fact = Fact::Of(record);
   if (Is(fact, "clock") || Is(fact, "health")) return;
   const bool of_process = record.header().pid != 0 && !Is(fact, "container") && !Is(fact, "gpu") &&
                           record.type() != RecordType::kStart;
   Group& group = of_process ? AddProcessRecord(record, fact) : AddNodeRecord(record, fact);
   group.last_use = ++records_;
+  if (IsRestated(record)) return;
   if (group.blocks.empty() || !group.blocks.back()->Append(record)) {
     // With many groups, blocks of the full size would be let go before they were filled.
     const size_t share = budget_bytes_ / groups_.size() / kMinBlocksPerGroup;
@@ -87,7 +101,7 @@ History::Group& History::AddNodeRecord(const Record& record, const std::optional
       record.type() == RecordType::kStart || Is(fact, "container") || Is(fact, "gpu");
   if (lasts && group.facts.size() < kMaxNodeFacts) {
     const std::string_view pci_address = fact ? fact->Text("pci_address") : "";
-    SharedBlock& kept = group.facts[fact ? Cat(fact->kind(), pci_address.substr(0, 16)) : "start"];
+    SharedBlock& kept = group.facts[fact ? Cat(fact->kind(), pci_address.substr(0, 16)) : ""];
     if (kept != nullptr) Account(group, -static_cast<ptrdiff_t>(kept->cost()));
     kept = Keep(group, record);
   }
@@ -102,7 +116,7 @@ History::Groups::iterator History::GroupOf(uint64_t trace_id, std::string name) 
 
 History::Place& History::Locate(const Record& record, const std::optional<Fact>& fact) {
   const RecordHeader& header = record.header();
-  const uint64_t pid = header.pid | (record.Has(kHostPid) ? kHostPidKey : 0);
+  const uint64_t pid = PidKey(record);
   const auto [found, is_new] = places_.try_emplace({header.trace_id, pid});
   Place& place = found->second;
   if (!is_new) {
@@ -219,6 +233,27 @@ void History::ForgetProcesses(Groups::iterator place, bool running_too) {
   });
 }
 
+std::vector<SharedBlock> History::FactsOf(const GroupKey& key) const {
+  std::vector<SharedBlock> facts;
+  if (const auto group = groups_.find(key); group != groups_.end()) {
+    for (const auto& [subject, fact] : group->second.facts) facts.push_back(fact);
+  }
+  return facts;
+}
+
+std::vector<SharedBlock> History::FactsOfNode(uint64_t trace_id) const {
+  return FactsOf({trace_id, kNodeName});
+}
+
+std::vector<SharedBlock> History::FactsOfContainer(uint64_t trace_id, std::string_view id) const {
+  return FactsOf({trace_id, ContainerName(id)});
+}
+
+std::vector<SharedBlock> History::FactsOfProcess(const Record& record) const {
+  const auto place = places_.find({record.header().trace_id, PidKey(record)});
+  return place != places_.end() ? place->second.process->facts : std::vector<SharedBlock>();
+}
+
 History::Excerpt History::Begin(const Suspect& suspect) const {
   const GroupKey node{suspect.trace_id, kNodeName};
   const GroupKey container{suspect.trace_id, ContainerName(suspect.container_id)};
@@ -237,11 +272,7 @@ History::Excerpt History::Begin(const Suspect& suspect) const {
     excerpt.facts.push_back(fact);
   };
   const Process* const culprit = place != places_.end() ? place->second.process : nullptr;
-  for (const GroupKey& key : {container, node}) {
-    const auto owner = groups_.find(key);
-    if (owner == groups_.end()) continue;
-    for (const auto& [subject, fact] : owner->second.facts) add_fact(fact);
-  }
+  for (const GroupKey& key : {container, node}) std::ranges::for_each(FactsOf(key), add_fact);
   if (culprit != nullptr) std::ranges::for_each(culprit->facts, add_fact);
   if (found == groups_.end()) return excerpt;
   const Group& group = found->second;

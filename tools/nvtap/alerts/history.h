@@ -79,11 +79,20 @@ class History {
   History(std::atomic<size_t>& meter, size_t budget_bytes, size_t window_bytes)
       : meter_(meter), budget_bytes_(budget_bytes), window_bytes_(window_bytes) {}
 
+  // Without the other records, a history holds only the facts.
+  static bool BearsOnFacts(const Record& record);
+  static uint64_t PidKey(const Record& record);
+
   void Add(const Record& record);
   size_t bytes() const { return bytes_; }
   bool over_budget() const { return bytes_ > budget_bytes_; }
   // Makes room at the expense of the groups that hold most, so none can erase its neighbours' past.
   void Trim();
+
+  // Each block has one record. The node's begin with the start record.
+  std::vector<SharedBlock> FactsOfNode(uint64_t trace_id) const;
+  std::vector<SharedBlock> FactsOfContainer(uint64_t trace_id, std::string_view id) const;
+  std::vector<SharedBlock> FactsOfProcess(const Record& record) const;
 
   Excerpt Begin(const Suspect& suspect) const;
   // Takes in what came since. False if the excerpt is full.
@@ -116,6 +125,7 @@ class History {
     Process* process;
   };
 
+  std::vector<SharedBlock> FactsOf(const GroupKey& key) const;
   Groups::iterator GroupOf(uint64_t trace_id, std::string name);
   Place& Locate(const Record& record, const std::optional<Fact>& fact);
   Group& AddProcessRecord(const Record& record, const std::optional<Fact>& fact);

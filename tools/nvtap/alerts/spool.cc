@@ -93,6 +93,12 @@ bool Spool::Deliver(const std::string& message, Lock& lock) {
   }
 }
 
+Spool::Backlog Spool::Measure() {
+  const Lock lock(mutex_);
+  return {static_cast<double>(bytes_) / static_cast<double>(options_.capacity_bytes),
+          written_ - delivered_ - waiting_.size() - (sending_ ? 1 : 0)};
+}
+
 void Spool::Stop() {
   if (!thread_.joinable()) return;
   {

@@ -31,6 +31,13 @@ class Spool final : public AlertSink {
   // An error if any alert was not delivered.
   absl::Status Finish() override;
 
+  struct Backlog {
+    double fill = 0;           // From 0 to 1.
+    uint64_t undelivered = 0;  // Those that it has given up on.
+  };
+  // For any thread.
+  Backlog Measure();
+
  private:
   struct Entry {
     Severity severity;
