@@ -137,6 +137,8 @@ class Ledger {
   void NoteGap(std::optional<uint64_t> end_ns = std::nullopt);
   // Whatever began before the latest gap in its owner's records may have changed unseen.
   uint64_t gaps(const Process& owner) const { return gaps_ + owner.own_gaps; }
+  // Those that any process may have suffered.
+  uint64_t gaps() const { return gaps_; }
 
   // Ask once before adding a few entries. A refusal marks the process.
   bool HasRoom(Process& process) const;

@@ -195,7 +195,8 @@ void RmObjects::StartContext(Client& client, Object& channel) {
   if (above.spec.kind == kUnseen || above.is_copy) return;
   Object& holder = above.spec.kind == kGroup ? above : channel;
   if (holder.context) return;
-  holder.context = {++contexts_made_, Charge(client.owner, holder.gpu), shared_.ledger.gaps()};
+  holder.context = {++contexts_made_, Charge(client.owner, holder.gpu),
+                    shared_.ledger.gaps(client.owner)};
   holder.context->charge.AddContext();
   Operation operation = Describe(client, holder);
   operation.calls = {holder.sequence, channel.sequence};

@@ -92,8 +92,8 @@ class SnapshotWriter {
     ++entries_;
   }
 
-  void Stale(std::optional<uint64_t> gaps) {
-    Field("stale", gaps != ledger_.gaps() || restart_ != nullptr);
+  void Stale(std::optional<uint64_t> gaps, const Ticket& ticket) {
+    Field("stale", gaps != ledger_.gaps(ticket.owner()) || restart_ != nullptr);
   }
 
   void FileId(uint64_t id) {
@@ -166,7 +166,7 @@ class SnapshotWriter {
     if (file.descriptor) Field("fd", static_cast<uint32_t>(file.descriptor->second));
     Field("seen_opened", file.seen_opened);
     Field("unreadable_calls", file.has_unreadable_calls);
-    Stale(file.gaps);
+    Stale(file.gaps, file.ticket);
     Field("armed", file.armed.has_value());
     if (file.armed) SourceFields(*this, *file.armed);
     Send();
@@ -195,7 +195,7 @@ class SnapshotWriter {
       RegistrationFields(*this, registered.registration);
       Field("class", registered.class_name);
       Call("call", registered.sequence);
-      Stale(registered.gaps);
+      Stale(registered.gaps, registered.ticket);
       Send();
     }
     for (const auto& [address, range] : uvm.ranges_) {
@@ -224,7 +224,7 @@ class SnapshotWriter {
       MappingFields(*this, mapping.spec);
       Field("memory", memory);
       Call("call", mapping.sequence);
-      Stale(mapping.gaps);
+      Stale(mapping.gaps, mapping.ticket);
       Send();
     }
   }
@@ -238,7 +238,7 @@ class SnapshotWriter {
     Field("seen_made", client.seen_made);
     Field("needs_unknown", client.needs_unknown);
     Call("call", root.sequence);
-    Partial(client.partial || client.gaps != ledger_.gaps());
+    Partial(client.partial || client.gaps != ledger_.gaps(client.owner));
     Send();
 
     // Each after those that it needs. Without recursion, since the trace decides the depth.
@@ -288,7 +288,7 @@ class SnapshotWriter {
     Field("gpu_uuid", NameOf(object.gpu).uuid);
     Field("gpu_pci", NameOf(object.gpu).pci);
     Field("stale",
-          object.context->gaps != ledger_.gaps() ||
+          object.context->gaps != ledger_.gaps(object.ticket.owner()) ||
               (restart_ != nullptr && restart_->changed_pids.contains(owner.pid.value_or(0))));
     Send();
   }

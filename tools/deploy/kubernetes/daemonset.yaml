@@ -33,6 +33,8 @@ spec:
             - --host-root=/host
             - --policy=/etc/nvtap/policy.yaml
             - --evidence=/var/lib/nvtap/evidence
+            - --state=/var/lib/nvtap/state
+            - --metrics=:9835
             # Only a privileged container may open /dev/kmsg.
             - --xids=off
           env:
@@ -40,6 +42,18 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+          ports:
+            - name: metrics
+              containerPort: 9835
+          readinessProbe:
+            httpGet: &health
+              path: /healthz
+              port: metrics
+            timeoutSeconds: 10
+          livenessProbe:
+            httpGet: *health
+            initialDelaySeconds: 120
+            timeoutSeconds: 10
           resources:
             requests:
               cpu: 100m

@@ -4,6 +4,7 @@ namespace: nvtap
 resources:
   - namespace.yaml
   - daemonset.yaml
+  - network-policy.yaml
 # The ConfigMap's name follows its contents, so a new policy rolls the pods.
 configMapGenerator:
   - name: nvtap-policy

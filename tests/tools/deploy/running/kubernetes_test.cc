@@ -175,6 +175,15 @@ TEST(Kubernetes, TheDaemonSetsContainerCatchesATenantsModuleUnderRunc) {
   ASSERT_TRUE(WaitUntil([&] { return Says(watcher.out(), "denied-module"); }))
       << watcher.out() << watcher.err() << workload.err();
 
+  const YAML::Node container = pod["containers"][0];
+  const auto fetch = [&](const std::string& path) {
+    return RunCommand({"nsenter", "--net", "--target", Cat(nvtap.init_pid()), "curl", "-fsS",
+                       "--noproxy", "*",
+                       Cat("127.0.0.1:", container["ports"][0]["containerPort"].Scalar(), path)});
+  };
+  EXPECT_EQ(fetch(container["livenessProbe"]["httpGet"]["path"].Scalar()).status, 0);
+  EXPECT_THAT(fetch("/metrics").out, HasSubstr(tenant.id()));
+
   kill(nvtap.init_pid(), SIGTERM);
   const Outcome outcome = watcher.Wait();
   EXPECT_EQ(outcome.status, 1) << outcome;
@@ -183,6 +192,10 @@ TEST(Kubernetes, TheDaemonSetsContainerCatchesATenantsModuleUnderRunc) {
   EXPECT_EQ(alert["container.id"], tenant.id());
   EXPECT_EQ(alert["node"], "gpu-7");
   EXPECT_FALSE(std::filesystem::is_empty(node.Path("/var/lib/nvtap/evidence")));
+
+  Child& successor = nvtap.Start();
+  EXPECT_TRUE(WaitUntil([&] { return Says(successor.err(), "carried 1 process"); }))
+      << successor.err();
 }
 
 }  // namespace
