@@ -74,7 +74,10 @@ class Visitor : public RecordSink {
     decoder_.Observe(record);
     if (record.type() != RecordType::kLoss) return;
     const auto loss = record.body<LossBody>();
-    if (loss.cause == LossCause::kRingFull) lost_events_ += loss.count;
+    if (loss.cause == LossCause::kRingFull || loss.cause == LossCause::kShed ||
+        loss.cause == LossCause::kFlood) {
+      lost_events_ += loss.count;
+    }
   }
   bool failed() const override { return stopped_; }
 

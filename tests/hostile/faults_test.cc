@@ -147,7 +147,7 @@ TEST_F(Faults, AStalledReaderIsNamedHoldsUpNoWorkloadAndCostsCountedEvents) {
   AwaitStall();
   MakeCalls(20'000);
   Child reader({"cat", dir_.Path("pipe")});
-  ASSERT_TRUE(WaitUntil([&] { return Says(reader.out(), "ring_full"); }));
+  ASSERT_TRUE(WaitUntil([&] { return Says(reader.out(), R"("type":"loss")"); }));
   pipe_.Reset();
   const Outcome outcome = Stop(SIGINT);
   EXPECT_EQ(outcome.status, 0) << outcome;

@@ -98,7 +98,10 @@ Flag Command::Place(CLI::Option* option) const {
 }
 
 Flag Command::Switch(const char* names, bool& value, const char* help) const {
-  return Place(app_->add_flag(names, value, help));
+  // CLI11 understands the "!" too, but shows "{false}" after the name.
+  const bool clears = names[0] == '!';
+  return Place(app_->add_flag_callback(
+      clears ? names + 1 : names, [&value, clears] { value = !clears; }, help));
 }
 
 template <typename T>
