@@ -163,7 +163,7 @@ TEST(Metrics, ARealPrometheusScrapesThemAndAnswersTheDashboard) {
            prometheus.Value("count(rate(nvtap_calls_total[1m]))") == "1";
   })) << watcher.Scrape();
   EXPECT_EQ(prometheus.Query("nvtap_calls_total")["data.result.0.metric.pod"],
-            R"(a\"} 1\nnvtap_forged{b=\"\\\x1b[2J)");
+            R"(a\"} 1\x0anvtap_forged{b=\"\\\x1b[2J)");
   EXPECT_EQ(prometheus.Value("nvtap_forged"), "absent");
   const std::string scrape = watcher.Scrape();
   ExpectPromtoolAccepts(scrape);

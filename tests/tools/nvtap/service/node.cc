@@ -10,7 +10,12 @@ Job::Job(const TestNode& node, const std::string& name, const Command& steps)
                         .annotations = {{"io.kubernetes.cri.container-type", "container"},
                                         {"io.kubernetes.cri.container-name", "main"},
                                         {"io.kubernetes.cri.sandbox-name", name},
-                                        {"io.kubernetes.cri.sandbox-namespace", "ml"}}}) {}
+                                        {"io.kubernetes.cri.sandbox-namespace", "ml"}}}) {
+  // The names count only where containerd keeps its bundles.
+  node.Write(
+      Cat("/run/containerd/io.containerd.runtime.v2.task/k8s.io/", container_.id(), "/config.json"),
+      Contents(container_.bundle() + "config.json"));
+}
 
 bool Job::Reaches(std::string_view type, size_t count) const {
   return WaitUntil([&] {

@@ -14,11 +14,11 @@ using Words = std::vector<std::string_view>;
 class Terminal {
  public:
   explicit Terminal(const Command& command) {
-    const Outcome started = Tmux(Command {"new-session", "-d", "-x", "80", "-y", "24", "sh", "-c",
-                                         R"(before=$(stty -g); "$@"; echo "status $?"
-                                            [ "$(stty -g)" = "$before" ] && echo restored; read x)",
-                                         "sh"
-    } + command);
+    const Outcome started = Tmux(Command{"new-session", "-d", "-x", "80", "-y", "24", "sh", "-c",
+                                         R"sh(before=$(stty -g); "$@"; echo "status $?"
+                                            [ "$(stty -g)" = "$before" ] && echo restored; read x)sh",
+                                         "sh"} +
+                                 command);
     EXPECT_EQ(started.status, 0) << started;
   }
   ~Terminal() { Tmux({"kill-server"}); }
