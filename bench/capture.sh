@@ -75,3 +75,17 @@ for observer in "${OTHERS[@]}"; do
     "$(ratio "$observer" getppid-empty-hooks)" ""
 done
 echo "Targets: nvtap 3.5 x floor and 0.4 x bpftrace; another device 1.25; another syscall 1.15"
+
+# PLOT=docs/performance.svg also draws the first rows, with gnuplot. strace would dwarf the rest.
+[[ -n ${PLOT:-} ]] || exit 0
+bare=bare
+for observer in "${OBSERVERS[@]:1:5}"; do echo "$observer $(added "$observer")"; done >"$scratch/bars"
+gnuplot <<END
+set terminal svg size 640,260 font "sans,13" background "white"
+set output "$PLOT"
+set style fill solid noborder
+set border 1; set tics nomirror scale 0; unset key
+set xlabel "ns added to one ioctl"; set xrange [0:*]; set yrange [4.6:-0.6]; set offsets 0,300
+plot "$scratch/bars" using (\$2/2):0:(\$2/2):(0.3):ytic(1) with boxxyerror linecolor "#3b6ea5", \
+  "" using 2:0:2 with labels left offset 0.5,0
+END
