@@ -60,7 +60,7 @@ struct Container : ContainerFields {
   std::string cgroup;  // The container's own; a process may be further down.
   std::string bundle;  // The folder that has config.json.
   std::string rootfs;
-  uint32_t init_pid = 0;             // Its oldest process, as the host's /proc numbers it.
+  uint32_t init_pid = 0;  // Its oldest process, as the host's /proc numbers it.
   std::optional<ContainerConfig> config;
   GivenGpus gpus;
 };

@@ -34,7 +34,7 @@ std::vector<Mount> ParseMounts(std::string_view mountinfo) {
     if (head.size() < 5 || tail.size() < 2) continue;
     mounts.push_back({Unescaped(head[3]), Unescaped(head[4]), std::string(tail.front()),
                       std::string(tail.back()), std::string(head[2]),
- tail.size() > 2 ? Unescaped(tail[1]) : ""});
+                      tail.size() > 2 ? Unescaped(tail[1]) : ""});
   }
   return mounts;
 }
