@@ -282,7 +282,7 @@ TEST(RecordPrinting, NotesOnTheTraceItself) {
   EXPECT_THAT(Print(RecordType::kStart, BytesOf(start)).text, Not(HasSubstr("stand")));
 
   const Lines lost = Print(RecordType::kLoss, BytesOf(LossBody{12, LossCause::kRingFull}));
-  EXPECT_EQ(lost.text, "# 22:13:20.000012 loss count=12 cause=ring_full\n");
+  EXPECT_EQ(lost.text, "# 22:13:20.000012 loss count=12 cause=ring_full pid=7\n");
   EXPECT_EQ(lost.json["count"], "12");
   const Lines ended = Print(RecordType::kEnd, BytesOf(EndBody{30, 18, 12}));
   EXPECT_THAT(ended.text, EndsWith(" end produced=30 delivered=18 lost=12\n"));

@@ -38,10 +38,11 @@ TEST(Shedding, DropsRepeatedReadsFirstAndObjectCallsLast) {
   EXPECT_LT(writes + 50, kept["free"]);
   EXPECT_LT(kept["free"], kRounds);
 
+  const std::string pid = Finished(lines).at(0)["pid"];
   std::map<std::string, uint64_t> lost;
   for (const Json& loss : Where(lines, "type", "loss")) {
     lost[loss["cause"]] += loss.Number("count");
-    EXPECT_EQ(loss["pid"], loss["cause"] == "flood" ? Finished(lines).at(0)["pid"] : "null");
+    EXPECT_EQ(loss["pid"], loss["cause"] == "flood" ? pid : "null");
   }
   EXPECT_THAT(lost, ElementsAre(std::pair{"flood", 2 * kRounds - writes - kept["free"]},
                                 std::pair{"shed", kRounds - reads}));
@@ -59,11 +60,12 @@ class FloodInAnotherCgroup : public testing::Test {
   void Record(const Command& options) {
     const std::string flood =
         Cat("sh -c 'echo $$ > ", cgroup, "/cgroup.procs; exec ", Flooder(), " 40000'");
-    const Outcome outcome = RunCommand(
-        UnderLibcuda() +
-        Nvtap({"record", "-w", trace, "--ring-size", "16MiB", "--rings", "1", "--no-modules",
-               "--device", "/dev/zero=nvidiactl"}) +
-        options + Command{"--"} + Shell(WhileStopped(flood + "; \"$@\""), Workload({"context:2"})));
+    const Outcome outcome =
+        RunCommand(UnderLibcuda() +
+                   Nvtap({"record", "-w", trace, "--ring-size", "16MiB", "--rings", "1",
+                          "--no-modules", "--device", "/dev/zero=nvidiactl"}) +
+                   options + Command{"--"} +
+                   Shell(WhileStopped(flood + "; \"$@\""), Workload({"context:0", "context:0"})));
     ASSERT_EQ(outcome.status, 0) << outcome;
   }
 
