@@ -23,11 +23,12 @@ tidy() {
   clang++-22 -std=c++20 -w -DGTEST_HAS_PTHREAD=1 -fpch-instantiate-templates -x c++-header \
     "$scratch/common.h" -o "$scratch/common.pch"
   # It counts the warnings that it hides in system headers, even when quiet.
+  # ncurses sets _XOPEN_SOURCE, which the parsed headers have done already.
   matching "$1" |
     xargs -r -n 1 -P "$(nproc)" clang-tidy-22 -p build --quiet --extra-arg=-O0 \
       --extra-arg=-include-pch --extra-arg="$scratch/common.pch" \
       --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-deprecated-declarations \
-      --extra-arg=-fno-caret-diagnostics
+      --extra-arg=-Wno-macro-redefined --extra-arg=-fno-caret-diagnostics
 }
 COMMON=(
   algorithm deque functional map memory optional span string vector

@@ -8,7 +8,6 @@
 namespace nvtap {
 namespace {
 
-using nvtap::NameOf;
 using Row = std::vector<std::string>;
 
 constexpr const char* kSetNames[] = {"requested", "allocated", "present", "permitted", "used"};

@@ -163,6 +163,7 @@ class Builder {
 
   Table Build() {
     std::vector<Entry> containers;
+    containers.reserve(now_.containers.size());
     for (const ContainerReport& container : now_.containers) {
       containers.push_back(
           Rated({&container, nullptr, &container, container.serial, container.label}));
@@ -174,6 +175,7 @@ class Builder {
       AddRow(container);
       if (!view_.processes) continue;
       std::vector<Entry> processes;
+      processes.reserve(container.container->processes.size());
       for (const ProcessReport& process : container.container->processes) {
         processes.push_back(
             Rated({&process, &process, nullptr, process.serial, Printable(process.comm)}));
