@@ -27,3 +27,4 @@ endfunction()
 
 nvtap_library(nvtap_bpf nvtap_trace PkgConfig::libbpf)
 nvtap_bpf_skeleton(nvtap_bpf tracer)
+nvtap_bpf_skeleton(nvtap_bpf tracer_5_15)

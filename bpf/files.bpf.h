@@ -46,7 +46,7 @@ static __always_inline __u64 ReadDescriptor(struct task_struct* task, __u32 fd, 
 }
 
 static __always_inline __u64 FileOfDescriptor(struct task_struct* task, __u32 fd) {
-  return ReadDescriptor(task, fd, settings.can_cast);
+  return ReadDescriptor(task, fd, CAN_CAST);
 }
 
 // Slower, but a plain number to the verifier, as an argument of a global function must be.
@@ -72,7 +72,7 @@ static __always_inline bool ClassifyFile(__u64 address, struct GpuFile* out) {
   struct inode* inode;
   __u32 mode;
   __u32 number;
-  if (settings.can_cast) {
+  if (CAN_CAST) {
     inode = CAST(struct file, address)->f_inode;
     mode = inode->i_mode;
     number = inode->i_rdev;

@@ -55,7 +55,7 @@ static __always_inline struct HookText AddPath(struct ProcessEvent* names, __u64
   const __u32 start = names->used;
   struct NameWalk walk = {names, start + kProcessTextSize, (void*)dentry, (void*)mount};
   names->exe_flags = 0;
-  bpf_loop(kMaxExeSteps, AddPathName, &walk, 0);
+  LOOP(kMaxExeSteps, AddPathName, &walk);
   return (struct HookText){start, names->used, names->exe_flags == kExeWholePath};
 }
 
@@ -113,7 +113,7 @@ struct VariableWalk {
   __u64 within;  // A variable that is longer than one read.
 };
 
-static long AddLoaderVariable(__u32 step, struct VariableWalk* walk) {
+LOOP_STEP(AddLoaderVariable, struct VariableWalk* walk) {
   if (walk->at >= walk->end) return 1;
   __u64 start = 0;
   bpf_probe_read_user(&start, sizeof start, (void*)walk->at);
@@ -136,7 +136,7 @@ static __always_inline struct HookText AddLoaderVariables(struct ProcessEvent* n
   struct VariableWalk walk = {names, BPF_CORE_READ(memory, env_start),
                               BPF_CORE_READ(memory, env_end)};
   const __u32 start = names->used;
-  bpf_loop(kMaxVariables, AddLoaderVariable, &walk, 0);
+  LOOP(kMaxVariables, AddLoaderVariable, &walk);
   return (struct HookText){start, names->used};
 }
 

@@ -106,10 +106,10 @@ struct NameSearch {
   const char* name;
 };
 
-static long PassFolder(__u32 index, struct NameSearch* search) {
+LOOP_STEP(PassFolder, struct NameSearch* search) {
   char letter = 0;
-  bpf_probe_read_kernel(&letter, 1, search->path + index);
-  if (letter == '/') search->name = search->path + index + 1;
+  bpf_probe_read_kernel(&letter, 1, search->path + (__u32)index);
+  if (letter == '/') search->name = search->path + (__u32)index + 1;
   return letter == 0;
 }
 
@@ -123,7 +123,7 @@ static __always_inline __u32 ToolOfExec(ProbedTask task, __u64 binprm) {
   }
   const char* path = BPF_CORE_READ((struct linux_binprm___hook*)binprm, filename);
   struct NameSearch search = {path, path};
-  bpf_loop(kPageSize, PassFolder, &search, 0);
+  LOOP(kPageSize, PassFolder, &search);
   return ToolNamed((__u64)search.name);
 }
 
@@ -290,18 +290,18 @@ static __always_inline bool IsNvidiaNode(__u32 mode, __u32 number) {
   return (mode & kFileTypeMask) == kCharacterDevice && IsNvidiaMajor(number >> 8 & 0xfff);
 }
 
-__noinline int ReportMknod(__u64 path, __u32 mode, __u32 number, __s64 ret) {
+enum { kMknodUnwanted = -1 };
+
+// Returns the flags of its event.
+__noinline int JudgeMknod(__u32 mode, __u32 number) {
   struct task_struct* task = bpf_get_current_task_btf();
   const bool is_nvidia = IsNvidiaNode(mode, number);
-  __u32 flags = is_nvidia ? kHookNvidiaDevice : 0;
-  if (!FindHook(task)) {
-    if (!is_nvidia || !IsSelected(task, ProcessId(task))) return 0;
-    if (IsMakingContainer(bpf_get_current_task())) {
-      flags |= kHookByRuntime;
-    } else {
-      AnnounceProcess();
-    }
-  }
+  if (FindHook(task)) return is_nvidia ? kHookNvidiaDevice : 0;
+  if (!is_nvidia || !IsSelected(task, ProcessId(task))) return kMknodUnwanted;
+  return kHookNvidiaDevice | (IsMakingContainer(bpf_get_current_task()) ? kHookByRuntime : 0);
+}
+
+__noinline int ReportMknod(__u64 path, __u32 flags, __u32 number, __s64 ret) {
   struct HookEvent* event = StartHookEvent(kEventMknod, ret);
   if (!event) return 0;
   event->flags = flags;
@@ -320,7 +320,11 @@ static __always_inline void ExitMountOrMknod(const struct Call* call, __s64 ret)
   const __u64 third = ARGUMENT(call, 2);
   const __u64 fourth = ARGUMENT(call, 3);
   if (call->syscall.kind == kEventMknod) {
-    ReportMknod(is_at ? second : first, is_at ? third : second, is_at ? fourth : third, ret);
+    const __u32 number = is_at ? fourth : third;
+    const int flags = JudgeMknod(is_at ? third : second, number);
+    if (flags == kMknodUnwanted) return;
+    if (!(flags & kHookByRuntime)) AnnounceProcess();
+    ReportMknod(is_at ? second : first, flags, number, ret);
   } else if (is_at) {
     ReportMount(second, fourth, ARGUMENT(call, 4), ret, true);
   } else {

@@ -5,6 +5,7 @@
 
 #include <linux/elf.h>
 
+#include "bpf/areas.bpf.h"
 #include "bpf/payload.bpf.h"
 #include "bpf/seen_files.bpf.h"
 
@@ -30,6 +31,8 @@ struct {
 } text_sink SEC(".maps");
 
 enum { kSmallChunk = 4096, kLargeChunk = 65536, kMaxSpareCopy = 256 * 1024 };
+// A probe that cannot sleep cannot be preempted either, so it keeps its CPU while it copies.
+enum { kMaxSleeplessCopy = 4 << 20 };
 enum { kWrapperMagic = 0x466243b1, kFatbinMagic = 0xba55ed50, kElfMagic = 0x464c457f };
 enum { kMaxSections = 1 << 20 };
 
@@ -48,7 +51,7 @@ static __always_inline void Reach(struct ImageEvent* image, __u64 offset, __u64 
   if (size != 0 && end > image->size) image->size = end;
 }
 
-static long MeasureSection(__u64 index, struct Measure* measure) {
+LOOP_STEP(MeasureSection, struct Measure* measure) {
   enum { kSectionShared = 0x7000000a, kSectionGlobal = 0x70000007 };
   Elf64_Shdr section;
   if (!ReadUser(&section, sizeof section, measure->at + (__u32)index * sizeof section)) {
@@ -80,12 +83,12 @@ static __noinline void MeasureElf(struct ImageEvent* image) {
     image->size = sizeof header;
     Reach(image, header.e_phoff, (__u64)header.e_phnum * header.e_phentsize);
     Reach(image, header.e_shoff, count * sizeof(Elf64_Shdr));
-    bpf_loop(count, MeasureSection, &measure, 0);
+    LOOP(count, MeasureSection, &measure);
   }
 }
 
 // A page at a time, so that none beyond the NUL is touched.
-static long MeasureTextPage(__u64 index, struct Measure* measure) {
+LOOP_STEP(MeasureTextPage, struct Measure* measure) {
   const __u32 zero = 0;
   char* sink = bpf_map_lookup_elem(&text_sink, &zero);
   struct ImageEvent* image = measure->image;
@@ -131,7 +134,7 @@ static __noinline void MeasureImage(struct ImageEvent* image) {
   } else if (first >= '\t' && first <= '~') {
     struct Measure measure = {image};
     image->outcome = kImageTooLarge;
-    bpf_loop(kMaxCopiedImage / kPageSize + 2, MeasureTextPage, &measure, 0);
+    LOOP(kMaxCopiedImage / kPageSize + 2, MeasureTextPage, &measure);
   } else {
     image->outcome = kImageUnknownFormat;
   }
@@ -155,18 +158,17 @@ struct AreaSearch {
   struct Area area;
 };
 
-static long TryArea(__u64 attempt, struct AreaSearch* search) {
-  enum { kBusy = -16 };
+LOOP_STEP(TryArea, struct AreaSearch* search) {
   struct Area area = {};
-  const long result = bpf_find_vma(bpf_get_current_task_btf(), search->address, ReadArea, &area, 0);
+  const long result = WITH_AREA(search->address, ReadArea, &area);
   search->area = area;
-  return result != kBusy;
+  return result != kAreasBusy;
 }
 
 // The helper cannot wait for the address space's lock. `area.end` stays 0 if it never got it.
 static __always_inline void FindArea(struct AreaSearch* search) {
   enum { kAttempts = 4096 };
-  bpf_loop(kAttempts, TryArea, search, 0);
+  LOOP(kAttempts, TryArea, search);
 }
 
 static __noinline void FindOrigin(struct ImageEvent* image) {
@@ -189,7 +191,7 @@ static __noinline void FindOrigin(struct ImageEvent* image) {
                            state->identity.changed_s < files_settled_before_s;
 }
 
-static long TouchPage(__u64 index, struct Measure* measure) {
+LOOP_STEP(TouchPage, struct Measure* measure) {
   char byte;
   return !ReadUser(&byte, 1, measure->at + (__u32)index * kPageSize);
 }
@@ -208,7 +210,7 @@ static __always_inline __u8 SendChunk(void* ring, const struct ImageEvent* image
 
 // An unfinished reservation holds up everyone's images. So the pages are faulted in before it is
 // made, and the copy into it is one that fails rather than waits.
-static long CopyChunk(__u64 index, struct Measure* measure) {
+LOOP_STEP(CopyChunk, struct Measure* measure) {
   const __u32 zero = 0;
   void* ring = bpf_map_lookup_elem(&image_ring, &zero);
   struct ImageEvent* image = measure->image;
@@ -216,7 +218,7 @@ static long CopyChunk(__u64 index, struct Measure* measure) {
   const __u64 size = AtMost(image->size - offset, kLargeChunk);
   const __u64 start = image->address + offset;
   struct Measure pages = {image, start & ~(kPageSize - 1ULL)};
-  bpf_loop((start + size - pages.at + kPageSize - 1) / kPageSize, TouchPage, &pages, 0);
+  LOOP((start + size - pages.at + kPageSize - 1) / kPageSize, TouchPage, &pages);
   const __u8 outcome = !ring                 ? kImageRingFull
                        : size <= kSmallChunk ? SendChunk(ring, image, offset, size, kSmallChunk)
                                              : SendChunk(ring, image, offset, size, kLargeChunk);
@@ -243,14 +245,15 @@ static __always_inline void TakeImage(struct ImageEvent* image, __u64 address, _
   FindOrigin(image);
   if (image->file_is_settled && (image->size == 0 || !probes_can_sleep || !WantsSpareCopy(image))) {
     image->outcome = kImageLeftInFile;
-  } else if (!probes_can_sleep) {
-    image->outcome = kImageCannotSleep;
   } else if (image->size > kMaxCopiedImage) {
     image->outcome = kImageTooLarge;
+  } else if (!probes_can_sleep && image->size > kMaxSleeplessCopy) {
+    image->outcome = kImageCannotSleep;
   } else {
     struct Measure copy = {image};
-    bpf_loop((image->size + kLargeChunk - 1) / kLargeChunk, CopyChunk, &copy, 0);
+    LOOP((image->size + kLargeChunk - 1) / kLargeChunk, CopyChunk, &copy);
   }
+  if (!probes_can_sleep && image->outcome == kImageUnreadable) image->outcome = kImageCannotSleep;
 }
 
 #endif  // NVTAP_BPF_IMAGES_BPF_H_

@@ -128,11 +128,18 @@ struct bpf_iter__task_vma {
 
 #pragma clang attribute pop
 
+#ifdef NVTAP_FOR_LINUX_5_15
+// It refuses a call to a function that it lacks, even one that is never reached.
+#define CAN_CAST false
+#define CAST(type, address) ((type*)(address))
+#else
 // From Linux 6.2. A plain load through its result is several times as fast as a probe read.
 extern void* bpf_rdonly_cast(void* object, __u32 type_id) __ksym __weak;
-
+#define CAN_CAST settings.can_cast
 #define CAST(type, address) \
   ((type*)bpf_rdonly_cast((void*)(address), bpf_core_type_id_kernel(type)))
+#endif
+
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <ctime>
 
+#include "bpf/older_programs.h"
 #include "bpf/syscall_hooks.h"
 #include "trace/record.h"
 #include "tracer.skel.h"
@@ -58,7 +59,7 @@ absl::Status Refused(std::string_view what) {
                  "and CAP_PERFMON, and in a container use --privileged");
   }
   return Error(Message(SystemError("the kernel refused to ", what)),
-               "; nvtap needs Linux 6.1 or later, and NVTAP_BPF_LOG=1 shows the details");
+               "; nvtap needs Linux 5.15 or later, and NVTAP_BPF_LOG=1 shows the details");
 }
 
 using KernelTypes = std::unique_ptr<btf, decltype(&btf__free)>;
@@ -75,11 +76,19 @@ absl::StatusOr<KernelTypes> ReadKernelTypes() {
                  "; use one built with CONFIG_DEBUG_INFO_BTF, and in a container mount /sys");
   }
   // By what it has and not by its number, since vendors bring features back to old kernels.
-  for (const char* helper : {"bpf_loop", "bpf_find_vma"}) {
+  for (const char* helper : {"bpf_for_each_map_elem", "bpf_task_pt_regs"}) {
     if (HasFunction(*types, helper)) continue;
-    return Error("this kernel's eBPF lacks ", helper, "; capturing needs Linux 6.1 or later");
+    return Error("this kernel's eBPF lacks ", helper, "; capturing needs Linux 5.15 or later");
   }
   return types;
+}
+
+// The variable lets a new kernel test the path that older ones take.
+tracer_bpf* OpenPrograms(const btf& kernel) {
+  return HasFunction(kernel, "bpf_loop") && HasFunction(kernel, "bpf_find_vma") &&
+                 std::getenv("NVTAP_BPF_NO_LOOP") == nullptr
+             ? tracer_bpf__open()
+             : OpenProgramsForLinux515();
 }
 
 // The variable lets the tests run on each method.
@@ -98,7 +107,7 @@ absl::StatusOr<UniqueFd> OpenIterator(const bpf_program* program, uint32_t pid) 
   bpf_iter_link_info scope{};
   scope.task.pid = pid;
   const bpf_iter_attach_opts options{sizeof options, &scope, sizeof scope};
-  bpf_link* link = bpf_program__attach_iter(program, &options);
+  bpf_link* link = bpf_program__attach_iter(program, pid != 0 ? &options : nullptr);
   UniqueFd fd(link == nullptr ? -1 : bpf_iter_create(bpf_link__fd(link)));
   const absl::Status status = fd.valid() ? absl::OkStatus() : Refused("list open files");
   bpf_link__destroy(link);
@@ -171,7 +180,8 @@ absl::Status KernelTracer::Prepare(Settings settings, RingOptions rings,
   settings.wake_bytes = std::min(kMebibyte, rings.size / 8 / settings.cpus_per_ring);
   if (rings.sheds) settings.check_bytes = std::max(1U, settings.wake_bytes / 8);
 
-  programs_ = tracer_bpf__open();
+  searches_one_process_ = btf__find_by_name_kind(&kernel, "bpf_iter_task_type", BTF_KIND_ENUM) > 0;
+  programs_ = OpenPrograms(kernel);
   if (programs_ == nullptr) return SystemError("cannot open the built-in eBPF programs");
   programs_->rodata->settings = settings;
   programs_->rodata->page_size = getpagesize();

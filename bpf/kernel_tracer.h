@@ -74,6 +74,8 @@ class KernelTracer {
   // Reading the result to its end reports the process's GPU mappings, and blocks while a hung
   // thread holds its address space. It stays valid without this object.
   absl::StatusOr<UniqueFd> OpenMappingSearch(uint32_t pid);
+  // Before Linux 6.1 the pid must be 0, which is every process.
+  bool searches_one_process() const { return searches_one_process_; }
   // Reports the files that have gone since the last sweep.
   void SweepFiles();
 
@@ -99,6 +101,7 @@ class KernelTracer {
   std::vector<std::string> passed_over_;
   RingReader reader_;
   int64_t clock_offset_ns_ = 0;
+  bool searches_one_process_ = false;
   std::vector<uint64_t> params_keys_;
 };
 

@@ -124,7 +124,7 @@ int nvtap_new_root(__u64* arguments) {
 }
 
 // For the entry and the return of every function; the cookie says which.
-SEC("?uprobe.s")
+SEC("?uprobe")
 int nvtap_cuda_call(struct pt_regs* regs) {
   struct task_struct* task = bpf_get_current_task_btf();
   const struct Thread* thread = probes_stopped ? NULL : SelectedThread(task);

@@ -3,6 +3,7 @@
 
 // Describes a process while it still runs: by the time the ring is read, /proc may have lost it.
 
+#include "bpf/loops.bpf.h"
 #include "bpf/process_event.h"
 #include "bpf/tasks.bpf.h"
 
@@ -146,7 +147,7 @@ static __always_inline bool AddName(struct NameWalk* walk, const void* name) {
   return size > 0;
 }
 
-static long AddPathName(__u32 step, struct NameWalk* walk) {
+LOOP_STEP(AddPathName, struct NameWalk* walk) {
   struct dentry___who* dentry = walk->at;
   struct mount___who* mount = walk->mount;
   struct dentry___who* parent = BPF_CORE_READ(dentry, d_parent);
@@ -210,11 +211,11 @@ __noinline int DescribeExecutable(struct ProcessEvent* event, __u64 task_address
     event->exe_flags |= upper != 0 ? kExeOnOverlay | kExeInUpperLayer : kExeOnOverlay;
   }
   event->exe_change_ns = ChangeTime(inode);
-  bpf_loop(kMaxExeSteps, AddPathName, &walk, 0);
+  LOOP(kMaxExeSteps, AddPathName, &walk);
   return 0;
 }
 
-static long ClimbCgroup(__u32 step, struct NameWalk* walk) {
+LOOP_STEP(ClimbCgroup, struct NameWalk* walk) {
   struct cgroup* cgroup = walk->at;
   walk->at = BPF_CORE_READ(cgroup, self.parent, cgroup);
   return 0;
@@ -225,7 +226,7 @@ __noinline int AddCgroupName(struct ProcessEvent* event, __u64 cgroup, __u32 lev
   const __u32 depth = BPF_CORE_READ((struct cgroup___who*)cgroup, level);
   if (!event || level > depth) return 0;
   struct NameWalk walk = {event, limit, (void*)cgroup};
-  if (bpf_loop(depth - level, ClimbCgroup, &walk, 0) < 0) return 0;
+  if (LOOP(depth - level, ClimbCgroup, &walk) < 0) return 0;
   struct cgroup___who* ancestor = walk.at;
   return AddName(&walk, BPF_CORE_READ(ancestor, kn, name));
 }

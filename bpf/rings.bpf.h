@@ -68,7 +68,7 @@ struct bpf_ringbuf_map___warm {
 
 __noinline int LoadPage(__u64 page) {
   enum { kCacheLine = 64 };
-  if (!settings.can_cast) return 0;
+  if (!CAN_CAST) return 0;
 #pragma unroll
   for (__u32 line = 0; line < kPageSize; line += kCacheLine) {
     *(void* volatile*)&CAST(struct llist_node, page + line)->next;
@@ -80,7 +80,7 @@ __noinline int LoadPage(__u64 page) {
 // it. So whoever enters a page loads the next one, whose misses then overlap.
 static __always_inline void WarmRing(void* ring, __u64 written) {
   struct bpf_ringbuf___warm* buffer = NULL;
-  if (!settings.can_cast || !bpf_core_field_exists(buffer->producer_pos)) return;
+  if (!CAN_CAST || !bpf_core_field_exists(buffer->producer_pos)) return;
   buffer = CAST(struct bpf_ringbuf_map___warm, ring)->rb;
   const __u64 position = buffer->producer_pos;
   if (LIKELY(position % kPageSize >= written + BPF_RINGBUF_HDR_SZ)) return;

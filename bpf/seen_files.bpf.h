@@ -3,7 +3,7 @@
 
 // The identity and path of a file, taken while the process still has it.
 
-#include "bpf/kernel.bpf.h"
+#include "bpf/loops.bpf.h"
 #include "bpf/module_events.h"
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
@@ -127,7 +127,7 @@ struct PathWalk {
   struct dentry___seen* root;
 };
 
-static long WalkUp(__u64 step, struct PathWalk* walk) {
+LOOP_STEP(WalkUp, struct PathWalk* walk) {
   struct SeenFile* out = walk->out;
   const struct dentry___seen* dentry = walk->dentry;
   const struct vfsmount___seen* mount = walk->mount;
@@ -168,7 +168,7 @@ static __noinline void ReadPath(__u64 address, struct SeenFile* out) {
   }
   out->path_is_whole = false;
   out->path_size = 0;
-  bpf_loop(kMaxPathSteps, WalkUp, &walk, 0);
+  LOOP(kMaxPathSteps, WalkUp, &walk);
 }
 
 // The first eight bytes of the file's name, or its last eight; the name is padded with NULs.

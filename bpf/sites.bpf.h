@@ -4,6 +4,7 @@
 // Numbers the places that make ioctls. A known one costs at most one read of the stack.
 // A new one is described at once, since its process may be about to exit.
 
+#include "bpf/areas.bpf.h"
 #include "bpf/payload.bpf.h"
 #include "bpf/registers.bpf.h"
 #include "bpf/seen_files.bpf.h"
@@ -76,10 +77,10 @@ static long ReadPlaceArea(struct task_struct* task, struct vm_area_struct* area,
   enum { kOthersMayWrite = 022 };
   struct CodePlace* place = search->place;
   const __u64 file = (__u64)BPF_CORE_READ(area, vm_file);
-  place->area_start = area->vm_start;
-  place->area_end = area->vm_end;
-  place->offset = area->vm_pgoff * page_size + place->address - area->vm_start;
-  const bool is_special = file == 0 && ((struct vm_area_struct___site*)area)->vm_ops;
+  place->area_start = BPF_CORE_READ(area, vm_start);
+  place->area_end = BPF_CORE_READ(area, vm_end);
+  place->offset = BPF_CORE_READ(area, vm_pgoff) * page_size + place->address - place->area_start;
+  const bool is_special = file == 0 && BPF_CORE_READ((struct vm_area_struct___site*)area, vm_ops);
   place->memory = is_special ? kMemoryKernel : kMemoryAnonymous;
   if (file == 0 || !ReadFileState(file, &place->file.state)) return 0;
   place->memory = kMemoryFile;
@@ -92,10 +93,8 @@ static long ReadPlaceArea(struct task_struct* task, struct vm_area_struct* area,
   return 0;
 }
 
-static long TryPlaceArea(__u64 attempt, struct PlaceSearch* search) {
-  enum { kBusy = -16 };
-  search->done = bpf_find_vma(bpf_get_current_task_btf(), search->place->address, ReadPlaceArea,
-                              search, 0) != kBusy;
+LOOP_STEP(TryPlaceArea, struct PlaceSearch* search) {
+  search->done = WITH_AREA(search->place->address, ReadPlaceArea, search) != kAreasBusy;
   return search->done;
 }
 
@@ -106,7 +105,7 @@ __noinline int ReadPlace(struct CodePlace* place, __u64 address) {
   place->address = address;
   place->memory = kMemoryUnmapped;
   struct PlaceSearch search = {place};
-  bpf_loop(kAttempts, TryPlaceArea, &search, 0);
+  LOOP(kAttempts, TryPlaceArea, &search);
 
   // Either page may be missing.
   const __u64 start = address - kCodeBefore;

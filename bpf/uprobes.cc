@@ -96,7 +96,7 @@ void Uprobes::Configure(tracer_bpf& programs, const UprobeSupport& support, bool
        {probe, programs.progs.nvtap_identify, programs.progs.nvtap_new_root}) {
     bpf_program__set_autoload(program, true);
   }
-  if (!support.sleepable) bpf_program__set_flags(probe, 0);
+  if (support.sleepable) bpf_program__set_flags(probe, BPF_F_SLEEPABLE);
   if (support.multi_links) bpf_program__set_expected_attach_type(probe, kAttachUprobeMulti);
 }
 

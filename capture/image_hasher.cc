@@ -58,7 +58,7 @@ bool MayRead(const ProcessFile& file) {
 
 ImageRequest ImageRequest::Of(const ImageEvent& event) {
   const bool began = event.outcome == kImageCopied || event.outcome == kImageRingFull ||
-                     event.outcome == kImageUnreadable;
+                     event.outcome == kImageUnreadable || event.outcome == kImageCannotSleep;
   ImageRequest request{.pid = event.call.task.pid,
                        .copy = began ? event.id : 0,
                        .outcome = event.outcome,

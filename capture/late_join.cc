@@ -138,8 +138,13 @@ absl::Status JoinRunningProcesses(KernelTracer& tracer, const Abi& abi, uint32_t
       sequencer.AddBlockedCall(
           event, payload.Copy(abi, {Node{event.device.node}, event.device.minor}, call));
     }
+    if (!tracer.searches_one_process()) continue;
     ASSIGN_OR_RETURN(UniqueFd search, tracer.OpenMappingSearch(pid));
     memory.ReportMappings(std::move(search));
+  }
+  if (!tracer.searches_one_process() && !files.empty()) {
+    ASSIGN_OR_RETURN(UniqueFd search, tracer.OpenMappingSearch(0));
+    AddressSpace(0).ReportMappings(std::move(search));
   }
   return absl::OkStatus();
 }

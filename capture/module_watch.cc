@@ -57,7 +57,8 @@ class ModuleWatch final : public Extension {
       Warn("failed", Cat("module loads are not recorded: ", Message(status)));
     } else if (!support_.sleepable) {
       Warn("unsupported",
-           "this kernel has no sleepable uprobes, so only images in files are hashed");
+           "this kernel has no sleepable uprobes, so an image in memory is hashed only if it is "
+           "resident and at most 4 MiB");
     } else if (!support_.safe_returns) {
       Warn("unsupported",
            "return probes can crash containers on this kernel, so loads have no result");

@@ -4,6 +4,8 @@
 #   in-kernel.sh 6.1 build/bin/nvtap trace --device /dev/zero=nvidiactl --driver 595.45.04 -- true
 #   in-kernel.sh 6.12      only gets the kernel, into build/kernels/
 #
+# Any other name is of a kernel that you have put there: NAME/vmlinux, and a folder NAME/modules.
+#
 # The guest sees this machine's files, read-only, and starts in the same folder. It has its own
 # /tmp, /run and /dev, one CPU, and no network. It is given CI and the NVTAP_ and GTEST_ variables.
 set -euo pipefail
@@ -24,7 +26,7 @@ version=${1:-}
 case $version in
   6.1) meta_package=linux-image-amd64 ;;
   6.12) meta_package=linux-image-6.12-amd64 ;;
-  *) fail "usage: in-kernel.sh 6.1|6.12 [COMMAND...]" ;;
+  *) [[ -f $checkout/build/kernels/$version/vmlinux ]] || fail "usage: in-kernel.sh 6.1|6.12 [COMMAND...]" ;;
 esac
 shift
 install_packages busybox-static cpio qemu-system-x86 xz-utils zstd
@@ -84,7 +86,7 @@ checkout=${checkout@Q}
 END
 cat >>"$scratch/initrd/init" <<'END'
 set -e
-for module in /modules/*; do /busybox insmod "$module"; done
+for module in /modules/*; do [ ! -f "$module" ] || /busybox insmod "$module"; done
 mount() { /busybox mount "$@"; }
 share() { mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 "$@"; }
 share host /host

@@ -59,6 +59,10 @@ TEST(Calls, AreChosenAlikeOnKernelsWithoutCasts) {
   ExpectOnlyTrueInodes({"env", "NVTAP_BPF_NO_CAST=1"});
 }
 
+TEST(Calls, AreChosenAlikeByTheProgramsForLinux515) {
+  ExpectOnlyTrueInodes({"env", "NVTAP_BPF_NO_LOOP=1"});
+}
+
 TEST(Calls, Of32BitCallersAreCaptured) {
   const std::vector<Json> calls = Finished(Trace(Scenario("compat")));
   EXPECT_THAT(Column(calls, "args.out.hClient"), ElementsAre("32"));

@@ -95,6 +95,11 @@ capture() {
 
 for method in "${methods[@]}"; do capture "$method"; done
 
+# Linux 6.1 counts the stack as 5.15 does, and the programs for that use all of it.
+echo '{"type":"run","name":"older"}'
+NVTAP_BPF_NO_LOOP=1 "$build/bin/nvtap" trace --json --ring-size 1MiB --driver 595.45.04 \
+  --device /dev/zero=nvidiactl -- ./probe one 2>messages
+
 # Debian's libcuda is the one that every machine has.
 libcuda=$here/../../build/nvidia/debian
 echo '{"type":"run","name":"libcuda"}'

@@ -13,6 +13,12 @@ using ::testing::SizeIs;
 using ::testing::StartsWith;
 using Lines = std::vector<Json>;
 
+// The variable is for a kernel that Debian does not have; docs/kernels.md has the steps.
+std::vector<std::string> Kernels() {
+  if (const char* other = std::getenv("NVTAP_GUEST_KERNEL")) return {other};
+  return {"6.1", "6.12"};
+}
+
 // From the line that names it.
 Lines RunIn(const std::string& kernel, const std::string& name) {
   const std::string text = Contents(BuildPath("tests/kernels/linux-" + kernel + ".jsonl"));
@@ -78,7 +84,7 @@ class EachMethod : public testing::TestWithParam<std::tuple<std::string, std::st
 };
 
 INSTANTIATE_TEST_SUITE_P(Guests, EachMethod,
-                         testing::Combine(testing::Values("6.1", "6.12"),
+                         testing::Combine(testing::ValuesIn(Kernels()),
                                           testing::Values("fentry", "kprobe", "tracepoint")));
 
 TEST_P(EachMethod, IsNamedAndLosesNothing) {
@@ -135,11 +141,11 @@ TEST_P(EachMethod, SeesTheEndOfACallThatBeganBeforeIt) {
   EXPECT_EQ(calls[1]["ret"], "0");
 }
 
-// On one CPU a kretprobe has room for ten calls.
+// On one CPU a kretprobe has room for ten calls, or on Linux 5.15 for one.
 TEST_P(EachMethod, KeepsManyWaitingCallsAndSaysWhichResultsItLost) {
   const Lines calls = Of("held-24");
   EXPECT_THAT(calls, SizeIs(24));
-  const size_t lost = method_ == "kprobe" ? 14 : 0;
+  const size_t lost = method_ != "kprobe" ? 0 : kernel_ == "5.15" ? 23 : 14;
   EXPECT_EQ(CountMarked(calls, "exit_lost"), lost);
   EXPECT_THAT(Where(calls, "ret", "0"), SizeIs(24 - lost));
   if (lost != 0) {
@@ -180,7 +186,13 @@ TEST_P(EachMethod, NamesWhatWasMounted) {
 }
 
 class EachKernel : public testing::TestWithParam<std::string> {};
-INSTANTIATE_TEST_SUITE_P(Guests, EachKernel, testing::Values("6.1", "6.12"));
+INSTANTIATE_TEST_SUITE_P(Guests, EachKernel, testing::ValuesIn(Kernels()));
+
+TEST_P(EachKernel, RunsTheProgramsForLinux515) {
+  const Lines lines = RunIn(GetParam(), "older");
+  EXPECT_THAT(Finished(lines), SizeIs(1));
+  EXPECT_EQ(Finished(lines).at(0)["process.exe"], "/tmp/probe");
+}
 
 TEST_P(EachKernel, ChoosesFentryAndProbesRealLibcuda) {
   const Lines lines = RunIn(GetParam(), "libcuda");

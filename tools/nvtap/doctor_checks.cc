@@ -18,7 +18,7 @@
 namespace nvtap {
 namespace {
 
-constexpr std::pair<uint64_t, uint64_t> kOldestKernel = {6, 1};
+constexpr std::pair<uint64_t, uint64_t> kOldestKernel = {5, 15};
 constexpr uint64_t kTrialNs = 10'000'000'000;
 
 bool HoldsOrIsAdmin(CapabilitySet wanted) {

@@ -177,12 +177,15 @@ TEST(ModuleLoads, GivesNoDigestWithoutTheBytes) {
 
 TEST(ModuleLoads, WorksOnOlderKernelsAsFarAsTheyAllow) {
   const std::string cubin = FixturePath("cuda12.cubin");
+  const ScratchDir scratch;
+  const std::string large =
+      scratch.Write("large", Fixture("cuda12.ptx") + std::string(size_t{4} << 20, ' '));
   const Outcome outcome = RunCommand(
-      Traced(Workload({"context", "load:" + cubin, "load:" + cubin, "load-path:" + cubin}), {},
+      Traced(Workload({"context", "load:" + cubin, "load:" + large, "load-path:" + cubin}), {},
              {"NVTAP_BPF_NO_SLEEP=1", "NVTAP_BPF_NO_MULTI=1"}));
   const std::vector<Json> records = RecordsOf(outcome);
-  EXPECT_THAT(Column(Loads(records), "digest"),
-              ElementsAre("unsupported", "unsupported", "verified"));
+  EXPECT_THAT(Column(Loads(records), "digest"), ElementsAre("verified", "unsupported", "verified"));
+  EXPECT_EQ(Loads(records).at(0)["sha256"], Sha256Sum(Contents(cubin)));
   EXPECT_THAT(Column(Loads(records), "result"), Each("0"));
   EXPECT_THAT(Column(ModuleHealth(records), "problem"), ElementsAre("unsupported"));
   EXPECT_THAT(outcome.err, HasSubstr("no sleepable uprobes"));
