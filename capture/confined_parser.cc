@@ -99,6 +99,29 @@ absl::StatusOr<std::vector<Export>> ConfinedParser::CudaExports(int file) {
   return DecodeAnswer<std::vector<Export>>(sandbox_.Run(job, "", file));
 }
 
+absl::StatusOr<std::vector<std::string>> ConfinedParser::CachedLibraries(int file) {
+  const auto job = [](const Input& input) {
+    return EncodeAnswer(CudaLibrariesInCache(input.file));
+  };
+  return DecodeAnswer<std::vector<std::string>>(sandbox_.Run(job, "", file));
+}
+
+absl::StatusOr<SiteCode> ConfinedParser::ReadCode(const SiteEvent& event) {
+  const auto job = [](const Input& input) {
+    return EncodeAnswer(ReadSiteCode(Load<SiteEvent>(AsBytes(input.request).data())));
+  };
+  // The kernel reuses the event's space, so the rest of it may hold another tenant's paths.
+  SiteEvent code{.slot = event.slot};
+  const auto copy = [](const CodePlace& from, CodePlace& to) {
+    to = {.address = from.address, .code_start = from.code_start, .code_end = from.code_end};
+    std::memcpy(to.code, from.code, sizeof to.code);
+  };
+  copy(event.syscall, code.syscall);
+  if (event.slot != kSlotNone) copy(event.caller, code.caller);
+  return DecodeAnswer<SiteCode>(
+      sandbox_.Run(job, {reinterpret_cast<const char*>(&code), sizeof code}));
+}
+
 absl::StatusOr<SiteFile> ConfinedParser::ReadSite(int file, uint64_t offset) {
   const auto job = [](const Input& input) {
     return EncodeAnswer(ReadSiteFile(input.file, PlaceIn(input).offset));

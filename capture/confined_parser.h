@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "capture/site_file.h"
+#include "capture/site_report.h"
 #include "decoder/gpu_image.h"
 #include "decoder/image_search.h"
 #include "host/sandbox.h"
@@ -17,9 +17,9 @@ struct Export {
   uint64_t offset = 0;
 };
 
-// The parsers of GPU images and ELF files, run in a sandbox. An error means that the parser failed;
-// what is wrong with an image is in its `error`. One is for one tenant's input, so that a parser
-// which has been taken over cannot lie about another's.
+// The parsers of GPU images, ELF files and machine code, run in a sandbox. An error means that the
+// parser failed; what is wrong with an image is in its `error`. One is for one tenant's input, so
+// that a parser which has been taken over cannot lie about another's.
 class ConfinedParser {
  public:
   // No other thread may exist yet.
@@ -27,6 +27,7 @@ class ConfinedParser {
 
   static constexpr uint32_t kCpuSeconds = 300;
   explicit ConfinedParser(uint32_t cpu_seconds = kCpuSeconds) : sandbox_(cpu_seconds) {}
+  void SetPatience(uint32_t seconds) { sandbox_.SetPatience(seconds); }
 
   // DescribeImage.
   absl::StatusOr<GpuImage> Describe(std::string_view bytes);
@@ -42,6 +43,10 @@ class ConfinedParser {
 
   // ForEachExport, for the functions that FindCudaFunction knows.
   absl::StatusOr<std::vector<Export>> CudaExports(int file);
+  // CudaLibrariesInCache.
+  absl::StatusOr<std::vector<std::string>> CachedLibraries(int file);
+  // ReadSiteCode.
+  absl::StatusOr<SiteCode> ReadCode(const SiteEvent& event);
   // ReadSiteFile.
   absl::StatusOr<SiteFile> ReadSite(int file, uint64_t offset);
 

@@ -66,7 +66,11 @@ void LibraryProbes::ProbeLikely(const std::string& top, uint32_t pid,
   if (!root.ok()) return;
   std::error_code ignored;
   const std::string folder = std::filesystem::read_symlink(top + "/cwd", ignored);
-  for (const std::string& path : LikelyCudaLibraries(*root, paths, folder)) {
+  std::vector<std::string> cached;
+  if (const absl::StatusOr<UniqueFd> cache = root->OpenFile(kLoaderCachePath); cache.ok()) {
+    cached = ConfinedParser().CachedLibraries(cache->get()).value_or(cached);
+  }
+  for (const std::string& path : LikelyCudaLibraries(*root, paths, folder, cached)) {
     if (const absl::StatusOr<UniqueFd> file = root->OpenFile(path); file.ok()) {
       Probe(file->get(), pid, path);
     }

@@ -69,6 +69,22 @@ void Fields(Wire& wire, SiteFile& file) {
   wire(file.symbol, file.symbol_offset);
 }
 
+template <typename Wire>
+void Fields(Wire& wire, SiteCode& code) {
+  constexpr size_t kMaxLines = 4;
+  constexpr size_t kMaxLineSize = 256;
+  for (bool* flag :
+       {&code.confirms_slot, &code.tests_for_error, &code.has_caller, &code.follows_call}) {
+    wire.Choice(*flag, true);
+  }
+  for (std::vector<std::string>* lines : {&code.before_syscall, &code.before_return}) {
+    wire(*lines);
+    wire.Require(lines->size() <= kMaxLines && std::ranges::all_of(*lines, [](const auto& line) {
+                   return line.size() <= kMaxLineSize;
+                 }));
+  }
+}
+
 class AnswerWriter {
  public:
   template <typename... Values>

@@ -37,7 +37,7 @@ bool ConfirmsSlot(const SyscallCode& code, int32_t slot) {
   return slot != kSlotNone && code.follows_syscall && code.return_slot == read;
 }
 
-bool IsWrapper(const SiteEvent& event, const SyscallCode& code) {
+bool IsWrapper(const SiteEvent& event, const SiteCode& code) {
   const CodePlace& place = event.syscall;
   if (place.memory != kMemoryFile || place.has_no_folder != 0) return false;
   const std::string name = NameOfPlace(place);
@@ -48,31 +48,44 @@ bool IsWrapper(const SiteEvent& event, const SyscallCode& code) {
   // caller.
   const FileIdentity& own = place.file.state.identity;
   const FileIdentity& callers = event.caller.file.state.identity;
-  return code.tests_for_error && ConfirmsSlot(code, event.slot) &&
-         event.caller.memory == kMemoryFile && own.inode == callers.inode &&
-         own.device == callers.device;
+  return code.tests_for_error && code.confirms_slot && event.caller.memory == kMemoryFile &&
+         own.inode == callers.inode && own.device == callers.device;
 }
 
 }  // namespace
 
-SiteReport::SiteReport(const SiteEvent& event) : number_(event.site), place_(event.syscall) {
+SiteCode ReadSiteCode(const SiteEvent& event) {
+  SyscallCode syscall = InspectSyscall(WindowOf(event.syscall));
+  SiteCode code{.confirms_slot = ConfirmsSlot(syscall, event.slot),
+                .tests_for_error = syscall.tests_for_error,
+                .before_syscall = std::move(syscall.instructions)};
+  if (!code.confirms_slot) return code;
+  CallerCode caller = InspectCaller(WindowOf(event.caller));
+  code.has_caller = caller.follows_call.has_value();
+  code.follows_call = caller.follows_call == true;
+  code.before_return = std::move(caller.instructions);
+  return code;
+}
+
+SiteReport::SiteReport(const SiteEvent& event, const absl::StatusOr<SiteCode>& read)
+    : number_(event.site), place_(event.syscall) {
   if (event.overflow != 0) {
     place_ = {};
     doubt_ = "the process has too many call sites; this one stands for the rest";
     return;
   }
-  SyscallCode code = InspectSyscall(WindowOf(event.syscall));
-  instructions_ = std::move(code.instructions);
+  SiteCode code = read.value_or(SiteCode{.confirms_slot = event.slot != kSlotNone});
+  doubt_ = Message(read.status());
+  instructions_ = std::move(code.before_syscall);
   via_ = IsWrapper(event, code) ? "libc" : "syscall";
   if (via_ == "libc") {
-    if (!ConfirmsSlot(code, event.slot)) {
+    if (!code.confirms_slot) {
       doubt_ = "the return address of this libc's wrapper was not found";
       return;
     }
     place_ = event.caller;
-    CallerCode caller = InspectCaller(WindowOf(place_));
-    follows_call_ = caller.follows_call;
-    instructions_ = std::move(caller.instructions);
+    if (code.has_caller) follows_call_ = code.follows_call;
+    instructions_ = std::move(code.before_return);
   }
   memory_ = MemoryOf(place_);
   if (memory_.empty()) {

@@ -12,10 +12,24 @@
 
 namespace nvtap {
 
+// What a disassembler makes of the code in a SiteEvent.
+struct SiteCode {
+  bool confirms_slot = false;  // The kernel took the return address from the right place.
+  bool tests_for_error = false;
+  bool has_caller = false;  // There is code before the return address.
+  bool follows_call = false;
+  std::vector<std::string> before_syscall;
+  std::vector<std::string> before_return;
+};
+
+// The code is a tenant's, so a capture calls this through ConfinedParser.
+SiteCode ReadSiteCode(const SiteEvent& event);
+
 // Judges one call site from what the kernel took, without looking at the live system.
 class SiteReport {
  public:
-  explicit SiteReport(const SiteEvent& event);
+  // If the code could not be read, the kernel's own reading of it is trusted.
+  SiteReport(const SiteEvent& event, const absl::StatusOr<SiteCode>& read);
 
   // The code that made the call: the wrapper's caller, or else the syscall instruction.
   const CodePlace& place() const { return place_; }
@@ -31,7 +45,7 @@ class SiteReport {
   CodePlace place_;
   std::string_view memory_;  // Empty if the site is not known; `doubt_` then says why.
   std::string_view via_;
-  std::string_view doubt_;
+  std::string doubt_;
   std::optional<bool> follows_call_;
   std::vector<std::string> instructions_;
 };

@@ -1,6 +1,7 @@
 #include "capture/site_watch.h"
 
 #include "bpf/site_hooks.h"
+#include "capture/site_code_reader.h"
 #include "capture/site_lookups.h"
 #include "capture/site_report.h"
 
@@ -19,7 +20,8 @@ class SiteWatch : public Extension {
   void Take(const EventHead& head, Bytes bytes) override {
     if (head.kind != kEventSite || bytes.size() < sizeof(SiteEvent)) return;
     const auto event = Load<SiteEvent>(bytes.data());
-    const auto site = std::make_shared<Site>(Site{SiteReport(event), event.task, head.tid});
+    const auto site =
+        std::make_shared<Site>(Site{SiteReport(event, code_.Read(event)), event.task, head.tid});
     now_ns_ = head.time_ns;
     if (site->report.wants_file()) {
       lookups_.Ask(event.task.pid, site->report.place(), now_ns_,
@@ -31,6 +33,7 @@ class SiteWatch : public Extension {
   void Tick(uint64_t now_ns) override {
     now_ns_ = now_ns;
     lookups_.Poll(now_ns);
+    code_.DropIdle(now_ns);
   }
 
   void Finish(uint64_t now_ns) override {
@@ -53,6 +56,7 @@ class SiteWatch : public Extension {
 
   EventRecords* records_ = nullptr;
   uint64_t now_ns_ = 0;
+  SiteCodeReader code_;
   SiteLookups lookups_{
       [](uint32_t pid, const CodePlace& place) { return ReadSiteFile(pid, place); }};
 };

@@ -36,9 +36,25 @@ std::vector<std::string> ListOrNothing(const RootFolder& root, std::string_view 
 
 bool IsLibcudaPath(std::string_view path) { return NameIn(path).starts_with("libcuda.so"); }
 
+// Every format of the cache ends in a table of strings, among them the full paths.
+std::vector<std::string> CudaLibrariesInCache(int file) {
+  struct stat info {};
+  if (fstat(file, &info) != 0) return {};
+  std::string cache(std::min<size_t>(info.st_size, RootFolder::kMaxFileSize), '\0');
+  cache.resize(std::max<ssize_t>(0, pread(file, cache.data(), cache.size(), 0)));
+  std::vector<std::string> paths;
+  for (const std::string_view text : Split(cache, '\0')) {
+    if (text.starts_with('/') && IsWanted(text) && paths.size() < kMaxLibraries) {
+      paths.emplace_back(text);
+    }
+  }
+  return paths;
+}
+
 std::vector<std::string> LikelyCudaLibraries(const RootFolder& root,
                                              const std::vector<std::string>& library_paths,
-                                             std::string_view folder) {
+                                             std::string_view folder,
+                                             const std::vector<std::string>& cached) {
   std::vector<std::string> paths;
   const auto add = [&](std::string path) {
     if (IsWanted(path) && paths.size() < kMaxLibraries) paths.push_back(std::move(path));
@@ -59,11 +75,7 @@ std::vector<std::string> LikelyCudaLibraries(const RootFolder& root,
         "/run/nvidia/driver/usr/lib/aarch64-linux-gnu"}) {
     add(Cat(usual, "/libcuda.so.1"));
   }
-  // Every format of the cache ends in a table of strings, among them the full paths.
-  const std::string cache = root.Read("/etc/ld.so.cache").value_or("");
-  for (const std::string_view text : Split(cache, '\0')) {
-    if (text.starts_with('/')) add(std::string(text));
-  }
+  for (const std::string& path : cached) add(path);
   for (const std::string& name : ListOrNothing(root, "/usr/local")) {
     if (!name.starts_with("cuda")) continue;
     for (const std::string_view compat : {"compat", "compat/lib", "compat/lib.real"}) {

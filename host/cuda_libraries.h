@@ -15,11 +15,16 @@ namespace nvtap {
 
 bool IsLibcudaPath(std::string_view path);
 
+constexpr std::string_view kLoaderCachePath = "/etc/ld.so.cache";
+std::vector<std::string> CudaLibrariesInCache(int file);
+
 // The paths where a program under `root` could find one; some of them name no file. Each of
-// `library_paths` is a value of LD_LIBRARY_PATH, and `folder` is the working directory.
+// `library_paths` is a value of LD_LIBRARY_PATH, `folder` is the working directory, and `cached`
+// is what the root's loader cache lists.
 std::vector<std::string> LikelyCudaLibraries(const RootFolder& root,
                                              const std::vector<std::string>& library_paths,
-                                             std::string_view folder);
+                                             std::string_view folder,
+                                             const std::vector<std::string>& cached);
 
 struct MappedCode {
   std::string path;  // As the process sees it.

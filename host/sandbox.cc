@@ -1,6 +1,7 @@
 #include "host/sandbox.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <seccomp.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -9,7 +10,9 @@
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <chrono>
 #include <csignal>
+#include <optional>
 
 #include "host/privileges.h"
 
@@ -73,10 +76,21 @@ bool SendAll(int socket, Bytes bytes) {
   return true;
 }
 
-bool ReceiveAll(int socket, void* data, size_t size) {
+using Clock = std::chrono::steady_clock;
+using Deadline = std::optional<Clock::time_point>;
+
+// What is there already is taken even after the deadline, since nvtap may have been the late one.
+bool IsReadableBy(int socket, Clock::time_point deadline) {
+  const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()).count();
+  pollfd readable{.fd = socket, .events = POLLIN};
+  return TEMP_FAILURE_RETRY(poll(&readable, 1, std::max<int>(0, left))) > 0;
+}
+
+bool ReceiveAll(int socket, void* data, size_t size, Deadline deadline = std::nullopt) {
   for (size_t done = 0; done < size;) {
-    const ssize_t got =
-        TEMP_FAILURE_RETRY(recv(socket, static_cast<char*>(data) + done, size - done, MSG_WAITALL));
+    if (deadline && !IsReadableBy(socket, *deadline)) return false;
+    const ssize_t got = TEMP_FAILURE_RETRY(
+        recv(socket, static_cast<char*>(data) + done, size - done, deadline ? 0 : MSG_WAITALL));
     if (got <= 0) return false;
     done += got;
   }
@@ -216,19 +230,22 @@ absl::StatusOr<UniqueFd> OrderSandbox(uint32_t cpu_seconds) {
   return ours;
 }
 
-absl::StatusOr<std::string> AwaitAnswer(int socket, const Sandbox::Progress& advance) {
-  for (Reply reply; ReceiveAll(socket, &reply, sizeof reply);) {
+absl::StatusOr<std::string> AwaitAnswer(int socket, const Sandbox::Progress& advance,
+                                        Deadline deadline) {
+  for (Reply reply; ReceiveAll(socket, &reply, sizeof reply, deadline);) {
     if (reply.kind == Reply::kNotConfined) {
       return Error("cannot confine the parser: ", std::strerror(static_cast<int>(reply.value)));
     }
     if (reply.kind == Reply::kOutOfMemory) return Error("the parser ran out of memory");
     if (reply.kind == Reply::kProgress) {
+      if (deadline && Clock::now() > *deadline) break;
       if (advance) advance(reply.value);
       continue;
     }
     if (reply.value > Sandbox::kMaxAnswerBytes) return Error("the parser's answer is too large");
     std::string answer(reply.value, '\0');
-    if (ReceiveAll(socket, answer.data(), answer.size())) return answer;
+    if (!ReceiveAll(socket, answer.data(), answer.size(), deadline)) break;
+    return answer;
   }
   return Error("the parser crashed, ran out of time or could not be started");
 }
@@ -255,6 +272,8 @@ absl::StatusOr<std::string> Sandbox::Run(Job job, std::string_view request, int 
                                          const Progress& advance) {
   if (!socket_.valid()) {
     ASSIGN_OR_RETURN(socket_, OrderSandbox(cpu_seconds_));
+    const timeval patience{.tv_sec = patience_seconds_};
+    setsockopt(socket_.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
   }
   Request head{job, request.size()};
   // A sandbox that has gone may have said why.
@@ -262,7 +281,9 @@ absl::StatusOr<std::string> Sandbox::Run(Job job, std::string_view request, int 
       !SendAll(socket_.get(), AsBytes(request))) {
     shutdown(socket_.get(), SHUT_WR);
   }
-  absl::StatusOr<std::string> answer = AwaitAnswer(socket_.get(), advance);
+  Deadline deadline;
+  if (patience_seconds_ != 0) deadline = Clock::now() + std::chrono::seconds(patience_seconds_);
+  absl::StatusOr<std::string> answer = AwaitAnswer(socket_.get(), advance, deadline);
   if (!answer.ok()) socket_.Reset();
   return answer;
 }

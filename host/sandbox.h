@@ -33,6 +33,8 @@ class Sandbox {
 
   // For all its jobs together; 0 is no limit.
   explicit Sandbox(uint32_t cpu_seconds) : cpu_seconds_(cpu_seconds) {}
+  // Before the first job: how long each may take by the clock, for a caller that cannot wait.
+  void SetPatience(uint32_t seconds) { patience_seconds_ = seconds; }
 
   // The answer is no more to be trusted than the input. A job that crashes or passes a limit is an
   // error, and the next job gets a new process. It blocks for as long as reading `file` does.
@@ -41,6 +43,7 @@ class Sandbox {
 
  private:
   const uint32_t cpu_seconds_;
+  uint32_t patience_seconds_ = 0;
   UniqueFd socket_;
 };
 

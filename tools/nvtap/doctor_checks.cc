@@ -137,9 +137,11 @@ Judgement JudgeLibcuda(const std::string& path, int file, const std::string& dri
 Judgement CheckLibcuda(const RootFolder& host, const std::string& driver) {
   const char* folders = std::getenv("LD_LIBRARY_PATH");
   std::error_code ignored;
+  const absl::StatusOr<UniqueFd> cache = host.OpenFile(kLoaderCachePath);
   for (const std::string& path :
        LikelyCudaLibraries(host, {folders != nullptr ? folders : ""},
-                           std::filesystem::current_path(ignored).string())) {
+                           std::filesystem::current_path(ignored).string(),
+                           CudaLibrariesInCache(cache.ok() ? cache->get() : -1))) {
     if (!IsLibcudaPath(path)) continue;
     if (const absl::StatusOr<UniqueFd> file = host.OpenFile(path); file.ok()) {
       return JudgeLibcuda(path, file->get(), driver);

@@ -131,7 +131,9 @@ TEST(LibraryProbes, LooksWhereTheLoaderAndTheToolkitPutCopies) {
   scratch.Write("app/lib/libcudart.so.12", "");
   const absl::StatusOr<RootFolder> root = RootFolder::Open(scratch.Path());
   ASSERT_TRUE(root.ok());
-  const std::vector<std::string> paths = LikelyCudaLibraries(*root, {"/missing:lib"}, "/app");
+  const std::vector<std::string> paths =
+      LikelyCudaLibraries(*root, {"/missing:lib"}, "/app",
+                          CudaLibrariesInCache(root->OpenFile(kLoaderCachePath).value().get()));
   EXPECT_THAT(paths, ::testing::IsSupersetOf({"/opt/nv/libcuda.so.1", "/app/lib/libnvrtc.so.12",
                                               "/usr/local/cuda-12.9/compat/libcuda.so.1"}));
   EXPECT_THAT(paths, Not(Contains("/lib/libz.so.1")));

@@ -168,6 +168,7 @@ TEST(Confinement, OnlySandboxesReadImagesAndLibraries) {
               ElementsAre(Sha256Sum(Fixture("cuda12.cubin"))));
   EXPECT_THAT(readers_of("image.cubin"), ElementsAre("nvtap-sandbox"));
   EXPECT_THAT(readers_of("libcuda.so"), ElementsAre("nvtap-sandbox"));
+  EXPECT_THAT(readers_of("ld.so.cache"), ElementsAre("nvtap-sandbox"));
 
   ASSERT_EQ(RunCommand(strace + Nvtap({"modules", image})).status, 0);
   EXPECT_THAT(readers_of("image.cubin"), ElementsAre("nvtap-sandbox"));

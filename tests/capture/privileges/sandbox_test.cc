@@ -2,8 +2,10 @@
 
 #include <fcntl.h>
 #include <gmock/gmock.h>
+#include <linux/futex.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -103,6 +105,33 @@ TEST_F(Sandboxes, OutliveAJobThatCrashesOrNeverEnds) {
   EXPECT_THAT(Run(spin), HasSubstr("out of time"));
   const std::string large(5 << 20, 'y');
   EXPECT_TRUE(Run(Echo, large) == large);
+}
+
+TEST_F(Sandboxes, GiveUpOnAJobThatSleepsOrChattersIfToldTo) {
+  Sandbox hasty(0);
+  hasty.SetPatience(1);
+  const auto sleep = [](const Input& input) {
+    int word = 0;
+    const timespec few_seconds{.tv_sec = 5};
+    syscall(SYS_futex, &word, FUTEX_WAIT, 0, &few_seconds);
+    return Echo(input);
+  };
+  EXPECT_THAT(Message(hasty.Run(sleep, "").status()), HasSubstr("out of time"));
+  const auto chatter = [](const Input& input) -> std::string {
+    for (;;) input.advance(1);
+  };
+  EXPECT_THAT(Message(hasty.Run(chatter, "").status()), HasSubstr("out of time"));
+  EXPECT_EQ(hasty.Run(Echo, "again").value_or(""), "again");
+}
+
+TEST(SiteReports, AnUnreadSiteInAnonymousMemoryIsStillADirectClient) {
+  const SiteEvent event{.slot = kSlotNone, .syscall = {.memory = kMemoryAnonymous}};
+  RecordBuilder builder;
+  builder.Start({.type = RecordType::kFact}, {});
+  SiteReport(event, Error("the parser crashed")).ToFact(nullptr).AddTo(builder);
+  const std::optional<Fact> fact = Fact::Of(builder.Finish());
+  EXPECT_EQ(fact.value().Text("client"), "direct");
+  EXPECT_EQ(fact.value().Text("reason"), "the parser crashed");
 }
 
 TEST_F(Sandboxes, HashAnImageLikeSha256sum) {
