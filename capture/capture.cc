@@ -24,6 +24,8 @@ constexpr uint64_t kQuietNs = 1'000'000'000;
 constexpr uint64_t kDozeMs = 500;
 constexpr uint64_t kTickNs = 20'000'000;
 constexpr uint64_t kChoresNs = 100'000'000;
+// A sweep takes a millisecond, which is more than all else that an idle capture does in a second.
+constexpr uint64_t kDozingSweepNs = 5'000'000'000;
 // For a command to act on Ctrl-C, so that its teardown is in the trace.
 constexpr uint64_t kGraceNs = 2'000'000'000;
 // For what is under way in the kernel to finish.
@@ -218,15 +220,18 @@ class Capture::State {
         next_tick_ns = now_ns + kTickNs;
       }
       if (now_ns >= next_chores_ns) {
-        RETURN_IF_ERROR(DoChores());
+        RETURN_IF_ERROR(DoChores(now_ns));
         next_chores_ns = now_ns + kChoresNs;
       }
     }
     return absl::OkStatus();
   }
 
-  absl::Status DoChores() {
-    tracer_->SweepFiles();
+  absl::Status DoChores(uint64_t now_ns) {
+    if (!tracer_->dozes() || now_ns >= swept_ns_ + kDozingSweepNs) {
+      tracer_->SweepFiles();
+      swept_ns_ = now_ns;
+    }
     if (joining_ && !sequencer_->has_blocked_calls()) {
       joining_ = false;
       tracer_->SetJoining(false);
@@ -277,6 +282,7 @@ class Capture::State {
   std::unique_ptr<KernelTracer> tracer_;
   bool joining_ = false;
   uint64_t last_event_ns_ = 0;
+  uint64_t swept_ns_ = 0;
 
   RecordSink* sink_ = nullptr;
   std::optional<EventRecords> records_;

@@ -14,9 +14,10 @@ namespace nvtap {
 namespace {
 
 constexpr size_t kChunkSize = 1 << 20;
-// Rides out a disk that stalls for a tenth of a second at a million records a second. Chunks are
-// made only when needed.
-constexpr size_t kMaxChunks = 64;
+// Rides out a disk that stalls for half a second at a million records a second. Chunks are made
+// only when needed, and most are freed afterwards.
+constexpr size_t kMaxChunks = 256;
+constexpr size_t kMaxSpareChunks = 16;
 
 enum OptionCode : uint16_t {
   kEndOfOptions = 0,
@@ -127,7 +128,6 @@ struct PcapngWriter::State {
 
   // The caller's.
   std::unique_ptr<Chunk> filling;  // Null, or not empty.
-  size_t chunk_count = 0;
   uint64_t time_ns = 0;
   uint64_t records = 0;
   std::thread thread;  // Starts with the first chunk.
@@ -143,6 +143,7 @@ struct PcapngWriter::State {
   std::condition_variable changed;  // Only one side waits at a time.
   std::deque<std::unique_ptr<Chunk>> full;
   std::vector<std::unique_ptr<Chunk>> spare;  // A stack: the last one used is still in cache.
+  size_t chunk_count = 0;
   bool closing = false;
 };
 
@@ -190,7 +191,11 @@ void PcapngWriter::State::Drain() {
       unwritten_records += PacketsAfter(chunk->bytes(), chunk->bytes().size() - left.size());
     }
     lock.lock();
-    spare.push_back(std::move(chunk));
+    if (spare.size() < kMaxSpareChunks) {
+      spare.push_back(std::move(chunk));
+    } else {
+      --chunk_count;
+    }
     changed.notify_one();
   }
   if (status.ok()) status = file.Close();
