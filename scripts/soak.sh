@@ -9,8 +9,10 @@ BUILD=$(realpath "${NVTAP_BUILD:-build}")
 NVTAP=$BUILD/bin/nvtap
 CONTAINERS_PER_BURST=5
 BURST_CALLS=20000
-# What nvtap may remember of an ended container, until its tables are full.
-MAX_KIB_PER_CONTAINER=8
+# nvtap remembers ended containers until its tables are full, which runc is too slow to reach.
+BARE_AT_ONCE=25
+CONTAINERS_TO_FILL_TABLES=10000
+MAX_GROWTH_PERCENT=5
 
 seconds=${1:-1800}
 folder=$(realpath -m "${2:-build/soak}")
@@ -61,6 +63,24 @@ END
   ((++containers))
 }
 
+# Each is a cgroup with a container's name, and in it a process that makes one call. They run side
+# by side, since moving into a cgroup waits for the kernel.
+in_bare_containers() {
+  local scopes=() pids=() scope pid
+  while ((${#scopes[@]} < BARE_AT_ONCE)); do
+    printf -v scope '/sys/fs/cgroup%s/docker-%064x.scope' "$cgroup" $((containers++))
+    scopes+=("$scope")
+  done
+  mkdir "${scopes[@]}"
+  for scope in "${scopes[@]}"; do
+    (echo 0 >"$scope/cgroup.procs" && exec /run/bare 1 >/dev/null) &
+    pids+=($!)
+  done
+  for pid in "${pids[@]}"; do wait "$pid"; done
+  rmdir "${scopes[@]}"
+}
+cp "$BUILD/bench/nvtap-storm" /run/bare
+
 # A clean end, one without clean-up, and one that raises an alert.
 JOBS=("context alloc:64M module" "context managed:8M pinned:2M exit" "primary context")
 : >"$folder/messages"
@@ -77,8 +97,11 @@ bursts=0
 for ((SECONDS = 0; SECONDS < seconds; )); do
   for ((i = 0; i < CONTAINERS_PER_BURST; ++i)); do
     # shellcheck disable=SC2086 # Each word is a step.
-    in_new_container "$BUILD/bin/nvtap-workload" ${JOBS[containers % 3]}
-    sleep 2
+    in_new_container "$BUILD/bin/nvtap-workload" ${JOBS[(bursts + i) % 3]}
+    for _ in 1 2 3 4; do
+      in_bare_containers
+      sleep 0.2
+    done
   done
   # With nvtap stopped, a short burst is sure to overflow the ring.
   kill -STOP "$nvtap_pid"
@@ -100,8 +123,11 @@ require() {
   if (($2)); then echo "ok    $1"; else echo "FAIL  $1" && status=1; fi
 }
 total() { grep -o "\"$1\":[0-9]*" | awk -F : '{ sum += $2 } END { printf "%.0f", sum }'; }
-# The least of five samples, so that a buffer in use at that moment does not count.
-heap_until() { head -n "$1" "$folder/memory" | tail -n +2 | tail -n 5 | cut -d ' ' -f 3 | sort -n | sed -n 1p; }
+# Of the Nth third of the samples. The tables are emptied by halves, so the peaks are compared.
+peak_heap() {
+  awk -v from=$((($1 - 1) * bursts / 3 + 1)) -v to=$(($1 * bursts / 3 + 1)) \
+    'NR > from && NR <= to && $3 > peak { peak = $3 } END { print peak + 0 }' "$folder/memory"
+}
 
 "$NVTAP" read "$folder/soak.pcapng.zst" --json --filter 'seq == 0' >"$folder/notes"
 produced=$(total produced <"$folder/notes")
@@ -111,8 +137,8 @@ in_loss_records=$(grep -E '"cause":"(ring_full|shed|flood)"' "$folder/notes" | t
 storm_calls=$("$NVTAP" read "$folder/soak.pcapng.zst" --json --summary \
   --filter 'comm == nvtap-storm' | cut -d , -f 2 | total calls)
 missing=$((bursts * BURST_CALLS - storm_calls))
-halfway=$(heap_until $((bursts / 2 + 2)))
-last=$(heap_until $((bursts + 1)))
+middle=$(peak_heap 2)
+last=$(peak_heap 3)
 
 awk -v every=$((bursts / 10 + 1)) 'NR == 1 || (NR - 2) % every == 0' "$folder/memory"
 echo "$containers containers and $bursts bursts in $SECONDS s, on the stand-in; the files are in $folder"
@@ -121,7 +147,8 @@ require "the trace's loss records add up to $in_loss_records" "in_loss_records =
 # A burst's open, exit and the like may be lost with its calls.
 require "$missing of the bursts' calls are missing, and all are among the lost" \
   "missing > 0 && missing <= lost && lost - missing <= 20 * bursts"
-require "$bursts samples of memory are enough to judge it" "bursts >= 10"
-require "the heap went from $halfway KiB halfway to $last KiB at the end" \
-  "last - halfway <= $MAX_KIB_PER_CONTAINER * containers / 2"
+require "the first third's $((containers / 3)) containers are enough to fill the tables" \
+  "containers / 3 >= $CONTAINERS_TO_FILL_TABLES"
+require "the heap's peak was $middle KiB in the second third and $last KiB in the last" \
+  "100 * last <= (100 + $MAX_GROWTH_PERCENT) * middle"
 ((status == 0))
