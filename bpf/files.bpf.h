@@ -3,13 +3,16 @@
 
 // Tells GPU files from others by the device behind them, and gives each an identity.
 
-#include "bpf/tasks.bpf.h"
+#include "bpf/floods.bpf.h"
 
 enum { kFrontendMajorNumber = 195, kControlMinorNumber = 255, kLastGpuMinorNumber = 247 };
 enum { kFileTypeMask = 0170000, kCharacterDevice = 0020000 };
+// Once `files` is crowded, a cgroup that has its share gets no more.
+enum { kMaxFiles = 65536, kCrowdedFiles = kMaxFiles / 2, kShareOfFiles = kMaxFiles / 8 };
 
 struct DriverPlan driver = {};
 __u64 last_file_id = 0;
+__s64 file_count = 0;
 __u64 files_version = 1;  // Rises after an entry of `files` has gone or changed.
 
 // The file behind a descriptor. No reference is held, so the addresses are only ever probed.
@@ -24,15 +27,23 @@ struct KnownFile {
   __u64 id;
   struct GpuFile file;
   struct EventTask last_user;
+  __u64 charged_cgroup;
 };
 
 // By address. Only files that a traced process has touched.
 struct {
   __uint(type, BPF_MAP_TYPE_HASH);
-  __uint(max_entries, 65536);
+  __uint(max_entries, kMaxFiles);
   __type(key, __u64);
   __type(value, struct KnownFile);
 } files SEC(".maps");
+
+struct {
+  __uint(type, BPF_MAP_TYPE_LRU_HASH);
+  __uint(max_entries, 8192);
+  __type(key, __u64);
+  __type(value, __s64);
+} files_of_cgroups SEC(".maps");
 
 static __always_inline __u64 ReadDescriptor(struct task_struct* task, __u32 fd, bool casts) {
   struct fdtable* table = task->files->fdt;
@@ -114,10 +125,32 @@ static __always_inline void DescribeFile(const struct GpuFile* file, __u64 id, _
   event->device = file->device;
 }
 
+static __noinline void ChargeFiles(__u64 cgroup_id, __s64 count) {
+  const __s64 none = 0;
+  __sync_fetch_and_add(&file_count, count);
+  if (count > 0) bpf_map_update_elem(&files_of_cgroups, &cgroup_id, &none, BPF_NOEXIST);
+  __s64* held = bpf_map_lookup_elem(&files_of_cgroups, &cgroup_id);
+  if (held) __sync_fetch_and_add(held, count);
+}
+
+// Counts the loss, which is that of the file's identity and of its close.
+static __noinline bool RefusesFile(const struct EventTask* user) {
+  const __u64 cgroup_id = user->cgroup_id;
+  if (LIKELY(file_count < kCrowdedFiles)) return false;
+  const __s64* held = bpf_map_lookup_elem(&files_of_cgroups, &cgroup_id);
+  if (!held || *held < kShareOfFiles || !CountFlooded(user)) return false;
+  CountUnsent(kWriterOther);
+  return true;
+}
+
 // Returns whether it was there.
 static __always_inline bool ForgetFile(const __u64* address) {
+  const struct KnownFile* known = bpf_map_lookup_elem(&files, address);
+  if (!known) return false;
+  const __u64 cgroup_id = known->charged_cgroup;
   if (bpf_map_delete_elem(&files, address) != 0) return false;
   __sync_fetch_and_add(&files_version, 1);
+  ChargeFiles(cgroup_id, -1);
   return true;
 }
 
@@ -134,10 +167,14 @@ static __noinline void InferClose(__u64 address) {
   if (ForgetFile(&address)) EmitFact(&event);
 }
 
-// Returns the file's id, which another thread may just have given it, or 0 if the map is full.
+// Returns the file's id, which another thread may just have given it, or 0 if it gets no room.
 static __noinline __u64 AddFile(const struct GpuFile* file, const struct EventTask* user) {
-  const struct KnownFile added = {__sync_fetch_and_add(&last_file_id, 1) + 1, *file, *user};
-  bpf_map_update_elem(&files, &file->address, &added, BPF_NOEXIST);
+  if (RefusesFile(user)) return 0;
+  const struct KnownFile added = {__sync_fetch_and_add(&last_file_id, 1) + 1, *file, *user,
+                                  user->cgroup_id};
+  if (bpf_map_update_elem(&files, &file->address, &added, BPF_NOEXIST) == 0) {
+    ChargeFiles(user->cgroup_id, 1);
+  }
   const struct KnownFile* known = bpf_map_lookup_elem(&files, &file->address);
   if (!known) __sync_fetch_and_add(&untracked, 1);
   return known ? known->id : 0;

@@ -12,7 +12,6 @@ enum { kShedRepeatsAt = 10, kShedControlsAt = 12, kShedAllAt = 14 };
 enum { kSharesPerRing = 16 };
 
 __u64 shed_events = 0;
-__u64 flooded_events = 0;
 
 struct ShareKey {
   __u64 cgroups;  // The address of a css_set, which tells containers apart on cgroup v1 too.
@@ -32,29 +31,6 @@ struct {
   __type(value, struct Share);
 } shares SEC(".maps");
 
-struct {
-  __uint(type, BPF_MAP_TYPE_HASH);
-  __uint(max_entries, 4096);
-  __type(key, __u32);
-  __type(value, struct Flood);
-} floods SEC(".maps");
-
-// How many of its calls a process has lost to its container's flood.
-static __always_inline __u64 FloodedCalls(__u32 pid) {
-  const struct Flood* flood = bpf_map_lookup_elem(&floods, &pid);
-  return flood ? flood->calls : 0;
-}
-
-// The same, for each ioctl: the map is consulted only after someone has lost a call.
-static __always_inline __u64 FloodedCallsOfThread(struct Thread* thread) {
-  const __u64 total = flooded_events;
-  if (UNLIKELY(thread->flooded_total != total)) {
-    thread->flooded_total = total;
-    thread->flooded_calls = FloodedCalls(thread->pid);
-  }
-  return thread->flooded_calls;
-}
-
 // The level from which the call in `scratch` may be dropped.
 static __always_inline __u32 LevelOfCall(const struct Scratch* scratch, struct Thread* thread) {
   const __u64 key = scratch->params_key;
@@ -68,22 +44,6 @@ static __always_inline __u32 LevelOfCall(const struct Scratch* scratch, struct T
   const bool repeated = *word & bit;
   *word |= bit;
   return repeated ? kShedRepeatsAt : kShedControlsAt;
-}
-
-// If the process cannot be named in the loss, its call is not dropped here.
-static __always_inline bool CountFlooded(const struct EventTask* task) {
-  const __u32 pid = task->pid;
-  struct Flood* flood = bpf_map_lookup_elem(&floods, &pid);
-  if (!flood) {
-    const struct Flood first = {*task};
-    bpf_map_update_elem(&floods, &pid, &first, BPF_NOEXIST);
-    flood = bpf_map_lookup_elem(&floods, &pid);
-    if (!flood) return false;
-    AddProcessFlags(pid, kProcessUsedGpu);  // So that its exit frees the entry.
-  }
-  __sync_fetch_and_add(&flood->calls, 1);
-  __sync_fetch_and_add(&flooded_events, 1);
-  return true;
 }
 
 // Returns whether the entry in `scratch` has been dropped and counted.

@@ -48,11 +48,11 @@ static __noinline void NoteLostExit(__u32 tid, __u64 began_ns) {
   __sync_fetch_and_add(&lost_exit_count, 1);
 }
 
-// For a call that is dropped on purpose, and counted as lost elsewhere.
+// For an event that is dropped on purpose, and counted as lost elsewhere.
 static __always_inline void CountUnsent(__u32 writer) {
   const __u32 index = bpf_get_smp_processor_id() * kWritersPerCpu + writer;
   struct WriterCounts* counts = bpf_map_lookup_elem(&writers, &index);
-  if (counts) ++counts->produced;
+  if (counts) __sync_fetch_and_add(&counts->produced, 1);
 }
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)

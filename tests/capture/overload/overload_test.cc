@@ -92,6 +92,29 @@ TEST_F(FloodInAnotherCgroup, HidesNoContextAndIsNamed) {
   EXPECT_THAT(blamed, Each(testing::AnyOf("nvtap-flooder", "null")));
 }
 
+// 70,000 are more than the kernel's map holds.
+TEST_F(FloodInAnotherCgroup, OfOpenFilesCostsOnlyItsOwnTheirIdentity) {
+  const std::string script =
+      Cat("held=$(echo 0 > ", cgroup, "/cgroup.procs; for i in $(seq 70); do ", Flooder(),
+          " hoard; done); \"$@\"; kill $held");
+  const Outcome outcome = RunCommand(
+      UnderLibcuda() +
+      Nvtap({"record", "-w", trace, "--no-modules", "--device", "/dev/zero=nvidiactl", "--"}) +
+      Shell(script, Workload({"context:0"})));
+  ASSERT_EQ(outcome.status, 0) << outcome;
+  EXPECT_THAT(Column(Contexts(), "partial"), ElementsAre("false"));
+
+  const std::vector<Json> notes =
+      LinesOf(RunCommand(Nvtap({"read", trace, "--json", "--filter", "seq == 0"})));
+  const std::vector<Json> losses = Where(notes, "type", "loss");
+  EXPECT_THAT(Column(losses, "cause"), Each("flood"));
+  EXPECT_THAT(Column(losses, "pid"),
+              Each(testing::Not(testing::AnyOf("null", Contexts().at(0)["pid"]))));
+  EXPECT_EQ(notes.back().Number("lost"), 70'000 - 32'768);
+  EXPECT_EQ(notes.back().Number("produced"),
+            notes.back().Number("delivered") + notes.back().Number("lost"));
+}
+
 TEST_F(FloodInAnotherCgroup, HidesThemWithoutShedding) {
   Record({"--no-shedding"});
   EXPECT_THAT(Contexts(), IsEmpty());

@@ -1,12 +1,14 @@
-// usage: nvtap-flooder ROUNDS | stack | uvm
+// usage: nvtap-flooder ROUNDS | stack | uvm | hoard
 //
 // /dev/zero plays nvidiactl, and /dev/full plays nvidia-uvm. Numbers and layouts are typed from
 // NVIDIA's headers of 595.45.04, not from the tables.
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
+#include <unistd.h>
 
 #include <cstdint>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <string_view>
@@ -65,6 +67,17 @@ void MapExternal(int control) {
   }
 }
 
+// Leaves a child that holds 1,000 open files, and prints its pid.
+void Hoard() {
+  for (int files = 1; files < 1000; ++files) open("/dev/zero", O_RDWR);
+  if (const pid_t child = fork(); child != 0) {
+    std::printf("%d\n", child);
+    return;
+  }
+  close(STDOUT_FILENO);
+  sleep(250);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -75,6 +88,8 @@ int main(int argc, char** argv) {
     WalkTheStack(fd);
   } else if (what == "uvm") {
     MapExternal(fd);
+  } else if (what == "hoard") {
+    Hoard();
   } else {
     Flood(fd, std::strtoul(argv[1], nullptr, 10));
   }
