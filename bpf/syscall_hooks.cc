@@ -3,13 +3,11 @@
 #include <bpf/bpf.h>
 #include <bpf/btf.h>
 #include <bpf/libbpf.h>
-#include <fcntl.h>
 #include <sys/utsname.h>
-#include <sys/wait.h>
 
-#include <algorithm>
 #include <span>
 
+#include "base/survivor.h"
 #include "bpf/shared.h"
 #include "tracer.skel.h"
 
@@ -75,30 +73,6 @@ UniqueFd LoadForFunction(std::span<const bpf_insn> code, const char* name, int t
 bool CanLoadFor(int type_id) {
   const bpf_insn nothing[] = {{.code = BPF_ALU64 | BPF_MOV | BPF_K}, {.code = BPF_JMP | BPF_EXIT}};
   return LoadForFunction(nothing, nullptr, type_id, false).valid();
-}
-
-// Leaves a process that holds `links`, and nothing else, until the result is closed.
-UniqueFd HoldElsewhere(std::vector<int> links) {
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) return {};
-  const UniqueFd held(ends[0]);
-  UniqueFd release(ends[1]);
-  links.push_back(held.get());
-  std::ranges::sort(links);
-  const pid_t child = fork();
-  if (child == 0) {
-    int first = 0;
-    for (const int kept : links) {
-      if (kept > first) close_range(first, kept - 1, 0);
-      first = kept + 1;
-    }
-    close_range(first, ~0U, 0);
-    char nothing = 0;
-    // The grandchild waits, so that nobody has to wait for it.
-    _exit(fork() == 0 ? static_cast<int>(read(held.get(), &nothing, 1)) : 0);
-  }
-  if (child > 0) waitpid(child, nullptr, 0);
-  return release;
 }
 
 }  // namespace
@@ -181,7 +155,7 @@ SyscallHooks::~SyscallHooks() {
   }
   if (links.empty()) return;
   Stop();
-  const UniqueFd release = HoldElsewhere(std::move(links));
+  const UniqueFd release = LeaveSurvivor(std::move(links));
   fentries_.clear();
   others_.clear();
 }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "base/survivor.h"
 #include "trace/kernel_log_line.h"
 #include "trace/xid.h"
 
@@ -30,6 +31,15 @@ bool WriteSetting(const std::string& path, std::string_view value) {
   return fd.valid() && WriteAll(fd.get(), AsBytes(value));
 }
 
+// A process that was killed may not have closed the instance's files yet.
+void RemoveInstance(const std::string& path) {
+  constexpr int kAttempts = 100;
+  for (int attempt = 0; attempt < kAttempts && rmdir(path.c_str()) != 0 && errno == EBUSY;
+       ++attempt) {
+    usleep(10'000);
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<XidSource>> XidSource::OpenKernelLog(const std::string& path) {
@@ -55,6 +65,7 @@ absl::StatusOr<std::unique_ptr<XidSource>> XidSource::OpenTracepoint() {
     return SystemError("cannot make ", instance);
   }
   source->instance_ = instance;
+  source->survivor_ = LeaveSurvivor({}, [&] { RemoveInstance(instance); });
   WriteSetting(instance + "/buffer_size_kb", "64");
   source->fd_ = OpenToPoll(instance + "/trace_pipe");
   if (!source->fd_.valid() || !source->EnableTracepoint()) {

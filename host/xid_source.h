@@ -35,6 +35,7 @@ class XidSource {
 
   UniqueFd fd_;
   std::string instance_;  // Empty for the kernel log.
+  UniqueFd survivor_;     // It removes the instance if nvtap is killed.
   std::string unfinished_;
   uint64_t reads_ = 0;
 };

@@ -212,6 +212,20 @@ TEST(XidTest, ReadsTheTracepoint) {
   EXPECT_THAT(Column(xids, "message"), ElementsAre("Gone"));
 }
 
+TEST(XidTest, ItsInstanceGoesEvenAfterSigkill) {
+  constexpr char kScript[] = R"sh(
+    mount -t tmpfs none /sys/kernel/tracing && cd /sys/kernel/tracing || exit 2
+    export event=events/nvidia/nvidia_dev_xid
+    sh -c 'own=instances/nvtap-$$
+      mkdir -p $event $own/$event; touch $own/trace_pipe $own/$event/enable
+      exec "$0" trace --xids tracepoint -- sh -c "rm -r $own/*; kill -KILL $$"' "$0"
+    [ $? = 137 ] || exit 3
+    timeout 60 sh -c 'until rmdir instances; do sleep 0.05; done')sh";
+  const Outcome outcome =
+      RunCommand(UnderStandIn() + Command{"sh", "-c", kScript, BuildPath("bin/nvtap")});
+  EXPECT_EQ(outcome.status, 0) << outcome;
+}
+
 TEST(XidTest, NamesALiveLogThatCannotBeOpened) {
   const ScratchDir scratch;
   const Outcome outcome =
