@@ -55,41 +55,6 @@ static __always_inline void CountUnsent(__u32 writer) {
   if (counts) __sync_fetch_and_add(&counts->produced, 1);
 }
 
-#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-struct bpf_ringbuf___warm {
-  __u64 mask;
-  unsigned long producer_pos;
-  char data[];
-};
-struct bpf_ringbuf_map___warm {
-  struct bpf_ringbuf___warm* rb;
-};
-#pragma clang attribute pop
-
-__noinline int LoadPage(__u64 page) {
-  enum { kCacheLine = 64 };
-  if (!CAN_CAST) return 0;
-#pragma unroll
-  for (__u32 line = 0; line < kPageSize; line += kCacheLine) {
-    *(void* volatile*)&CAST(struct llist_node, page + line)->next;
-  }
-  return 0;
-}
-
-// A ring is larger than the caches, and the kernel waits for each event's stores when it commits
-// it. So whoever enters a page loads the next one, whose misses then overlap.
-static __always_inline void WarmRing(void* ring, __u64 written) {
-  struct bpf_ringbuf___warm* buffer = NULL;
-  if (!CAN_CAST || !bpf_core_field_exists(buffer->producer_pos)) return;
-  buffer = CAST(struct bpf_ringbuf_map___warm, ring)->rb;
-  const __u64 position = buffer->producer_pos;
-  if (LIKELY(position % kPageSize >= written + BPF_RINGBUF_HDR_SZ)) return;
-  const __u64 next = ((position | (kPageSize - 1)) + 1) & buffer->mask;
-  __u64 start = 0;
-  bpf_probe_read_kernel(&start, sizeof start, &buffer);  // Makes it a plain number.
-  LoadPage(start + bpf_core_field_offset(struct bpf_ringbuf___warm, data) + next);
-}
-
 // The caller has set everything in `head` but `lost`. A call is counted once, at its first event.
 static __always_inline bool Emit(__u32 writer, struct EventHead* head, __u64 size) {
   const __u32 cpu = bpf_get_smp_processor_id();
@@ -114,10 +79,7 @@ static __always_inline bool Emit(__u32 writer, struct EventHead* head, __u64 siz
     wake = BPF_RB_FORCE_WAKEUP;
   }
   head->lost = lost_events;
-  if (LIKELY(bpf_ringbuf_output(ring, head, size, wake) == 0)) {
-    if (writer != kWriterOther) WarmRing(ring, size);
-    return true;
-  }
+  if (LIKELY(bpf_ringbuf_output(ring, head, size, wake) == 0)) return true;
   if (is_first) {
     __sync_fetch_and_add(&lost_events, 1);
   } else {
