@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <ctime>
 
+#include "base/thread.h"
 #include "bpf/older_programs.h"
 #include "bpf/syscall_hooks.h"
 #include "trace/record.h"
@@ -191,9 +192,14 @@ absl::Status KernelTracer::Prepare(Settings settings, RingOptions rings,
   hooks_ = std::make_unique<SyscallHooks>(method, kernel, *programs_);
   if (uses_fentry) hooks_->AddInnerHooks(kernel);
   configure(*programs_);
-  if (tracer_bpf__load(programs_) != 0) return Refused("load nvtap's eBPF programs");
-
-  ASSIGN_OR_RETURN(reader_, RingReader::Create(rings.count, rings.size));
+  absl::StatusOr<RingReader> reader;
+  std::thread mapping = StartWithoutSignals(  // While the verifier works.
+      "nvtap-rings", [&] { reader = RingReader::Create(rings.count, rings.size); });
+  const absl::Status loaded =
+      tracer_bpf__load(programs_) == 0 ? absl::OkStatus() : Refused("load nvtap's eBPF programs");
+  mapping.join();
+  RETURN_IF_ERROR(loaded);
+  ASSIGN_OR_RETURN(reader_, std::move(reader));
   for (uint32_t i = 0; i < rings.count; ++i) {
     const int fd = reader_.rings()[i]->fd();
     if (bpf_map_update_elem(bpf_map__fd(programs_->maps.rings), &i, &fd, BPF_ANY) != 0) {
