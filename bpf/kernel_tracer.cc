@@ -285,6 +285,11 @@ void KernelTracer::Detach() {
   tracer_bpf__detach(programs_);
 }
 
+void KernelTracer::LeaveOutSearches(tracer_bpf& programs) {
+  bpf_program__set_autoload(programs.progs.nvtap_find_files, false);
+  bpf_program__set_autoload(programs.progs.nvtap_find_maps, false);
+}
+
 absl::StatusOr<std::vector<Event>> KernelTracer::FindOpenFiles() {
   ASSIGN_OR_RETURN(const UniqueFd fd, OpenIterator(programs_->progs.nvtap_find_files, 0));
   std::string bytes;

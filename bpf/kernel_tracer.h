@@ -69,6 +69,8 @@ class KernelTracer {
   void DetachEntries();
   void Detach();
 
+  // For `configure`: spares the verifier the two searches below, which then fail.
+  static void LeaveOutSearches(tracer_bpf& programs);
   // Reports the GPU files that are open already, and returns an event for each descriptor.
   absl::StatusOr<std::vector<Event>> FindOpenFiles();
   // Reading the result to its end reports the process's GPU mappings, and blocks while a hung

@@ -24,8 +24,8 @@ constexpr uint64_t kQuietNs = 1'000'000'000;
 constexpr uint64_t kDozeMs = 500;
 constexpr uint64_t kTickNs = 20'000'000;
 constexpr uint64_t kChoresNs = 100'000'000;
-// A sweep takes a millisecond, which is more than all else that an idle capture does in a second.
-constexpr uint64_t kDozingSweepNs = 5'000'000'000;
+// A sweep takes up to 2 ms, as much as all else that an idle capture does in three seconds.
+constexpr uint64_t kDozingSweepNs = 15'000'000'000;
 // For a command to act on Ctrl-C, so that its teardown is in the trace.
 constexpr uint64_t kGraceNs = 2'000'000'000;
 // For what is under way in the kernel to finish.
@@ -79,6 +79,7 @@ class Capture::State {
     RETURN_IF_ERROR(DropUnneededPrivileges(options_));
     ASSIGN_OR_RETURN(extensions_, MakeExtensions(options_));
     const auto configure = [this](tracer_bpf& programs) {
+      if (!joins()) KernelTracer::LeaveOutSearches(programs);
       for (const auto& extension : extensions_) extension->Configure(programs);
     };
     ASSIGN_OR_RETURN(
@@ -121,6 +122,9 @@ class Capture::State {
   const RingReader& reader() const { return tracer_->reader(); }
 
  private:
+  // Whether processes that ran before nvtap are traced.
+  bool joins() const { return child_ == nullptr || !processes_.empty(); }
+
   LoadedDriver FindDriver() const {
     LoadedDriver driver = stand_in_ ? LoadedDriver{stand_in_->version} : FindLoadedDriver();
     if (!options_.driver.empty()) driver.version = options_.driver;
@@ -154,17 +158,17 @@ class Capture::State {
   }
 
   absl::Status Begin() {
-    const bool joins = child_ == nullptr || !processes_.empty();
-    tracer_->SetJoining(joins);
+    joining_ = joins();
+    tracer_->SetJoining(joining_);
     RETURN_IF_ERROR(tracer_->Attach());
     for (const ProcessHandle& process : processes_) {
       if (process.HasEnded()) tracer_->ForgetProcess(process.pid());
     }
     const ExtensionContext context{*tracer_, *records_, catalog_, version_};
     for (const auto& extension : extensions_) RETURN_IF_ERROR(extension->Start(context));
-    if (joins)
+    if (joining_) {
       RETURN_IF_ERROR(JoinRunningProcesses(*tracer_, *abi_, options_.snaplen, *sequencer_));
-    joining_ = joins;
+    }
     return child_ != nullptr ? child_->Release() : absl::OkStatus();
   }
 
