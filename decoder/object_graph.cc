@@ -119,6 +119,7 @@ void Trace::ObserveLoss(const Record& record) {
 }
 
 Process* Trace::Observe(const Record& record, const Call* call) {
+  shared_.reporter.Begin(record, false);
   if (snapshot_.is_reading() && (!IsRestated(record) || record.type() != RecordType::kFact)) {
     snapshot_.Abandon();
   }
@@ -129,7 +130,6 @@ Process* Trace::Observe(const Record& record, const Call* call) {
   shared_.reporter.SetMaker(known != nullptr && known->who != nullptr
                                 ? known->who.get()
                                 : shared_.ledger.WhoMade(record));
-  shared_.reporter.Begin(record, false);
   switch (record.type()) {
     case RecordType::kStart:
       source_ = record.body<StartBody>().source;

@@ -41,6 +41,7 @@ make_seeds() {
   for ((first = 0; first < 600; first += 15)); do
     slice "seq >= $first and seq < $((first + 15))" "$SEEDS/structs/$first"
   done
+  cp tests/trace/version-*-piece-2.pcapng "$SEEDS/structs"
   slice 'type != ioctl' "$SEEDS/structs/facts"
   slice 'seq < 260 and not request in (NV_ESC_RM_CONTROL, UVM_MAP_EXTERNAL_ALLOCATION)' \
     "$SEEDS/structs/objects"

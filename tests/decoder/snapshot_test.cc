@@ -1,6 +1,7 @@
 #include "trace/snapshot.h"
 
 #include <gmock/gmock.h>
+#include <sys/mman.h>
 
 #include <random>
 #include <set>
@@ -9,6 +10,8 @@
 #include "decoder/snapshot_options.h"
 #include "tests/decoder/graph_script.h"
 #include "tests/decoder/typed_calls.h"
+#include "tests/support/files.h"
+#include "trace/read_trace.h"
 
 namespace nvtap::script {
 namespace {
@@ -174,6 +177,51 @@ TEST(Snapshot, AtAnyRecordAnEmptyGraphGoesOnAsTheFullOneDoes) {
   }
   EXPECT_THAT(kinds, testing::IsSupersetOf({"snapshot.context", "snapshot.export", "snapshot.range",
                                             "snapshot.mapping", "snapshot.registration"}));
+}
+
+// Callers free a record once it has been observed.
+TEST(Snapshot, ReadingOneTouchesNoEarlierRecord) {
+  const Lines snapshot = FullestSnapshot(Tell());
+  const size_t page_size = getpagesize();
+  const size_t size = snapshot.size() * page_size;
+  auto* const pages = static_cast<char*>(
+      mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  ASSERT_NE(pages, MAP_FAILED);
+  ObjectGraph graph([](const Operation&, graph::Process&) {});
+  for (size_t i = 0; i < snapshot.size(); ++i) {
+    char* const page = pages + i * page_size;
+    graph.Observe(*new (page) Record(*Record::Parse(AsBytes(snapshot[i]))), nullptr);
+    ASSERT_EQ(mprotect(page, page_size, PROT_NONE), 0);
+  }
+  Kept again;
+  graph.WriteSnapshot({{.trace_id = 1}}, again);
+  EXPECT_EQ(again.records, snapshot);
+  munmap(pages, size);
+}
+
+Lines Stored(std::string_view name) {
+  Kept kept;
+  const absl::Status status =
+      ReadTrace(SourcePath(Cat("tests/trace/", name)), typed::BuiltInCatalog(), {}, kept);
+  EXPECT_EQ(Message(status), "");
+  return kept.records;
+}
+
+// The second file is a snapshot of the first, and the rest of the story. Never write them again.
+TEST(Snapshot, OneStoredByVersion1StillStandsForWhatCameBefore) {
+  const Lines after = Stored("version-1-piece-2.pcapng");
+  const auto rest = std::ranges::find_if(
+      after, [](const std::string& bytes) { return !IsRestated(*Record::Parse(AsBytes(bytes))); });
+  Reader full;
+  full.Take(Stored("version-1-piece-1.pcapng"));
+  full.operations.clear();
+  Reader restored;
+  restored.Take({after.begin(), rest});
+  EXPECT_EQ(restored.gaps(), 0);
+  EXPECT_EQ(restored.Holdings(), full.Holdings());
+  for (Reader* reader : {&full, &restored}) reader->Take({rest, after.end()});
+  EXPECT_THAT(full.operations, testing::HasSubstr("context.destroy"));
+  EXPECT_EQ(restored.operations, full.operations);
 }
 
 TEST(Snapshot, OneThatLacksAnyFactOrHasNoRoomIsAGap) {

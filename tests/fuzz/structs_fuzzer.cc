@@ -58,12 +58,14 @@ class Fitter {
 };
 
 // Bytes of the header that a mended record does not need steer the mending.
-Record Mend(Bytes bytes, uint64_t sequence, std::string_view driver, RecordBuilder& builder) {
+Record Mend(Bytes bytes, uint64_t& sequence, std::string_view driver, RecordBuilder& builder) {
   auto header = Load<RecordHeader>(bytes.data());
   const auto pick = static_cast<uint16_t>(header.sequence >> 32);
   header.version = kFormatVersion;
   header.trace_id = 1;
-  header.sequence = sequence;
+  // Those of a snapshot have no number, and after them a 1 would begin another trace.
+  sequence += header.sequence != 0 || sequence == 0 ? 1 : 0;
+  if (header.sequence != 0) header.sequence = sequence;
   SetText(header.driver, driver);
   Bytes body = Slice(bytes, sizeof header, std::min<size_t>(header.body_size, kMaxBodySize));
   bytes = bytes.subspan(sizeof header + body.size());
@@ -102,7 +104,7 @@ void Structs(Bytes input) {
     next = text.find(pcapng::kPduHeader, start);
     const Bytes packet = Slice(input, start, next - kFraming - start);
     if (packet.size() >= sizeof(RecordHeader)) {
-      output->Write(Mend(packet, ++sequence, driver, builder));
+      output->Write(Mend(packet, sequence, driver, builder));
     }
   }
 }
