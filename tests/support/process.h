@@ -44,6 +44,10 @@ class Child {
 
 inline constexpr int kPatienceSeconds = 120;
 
+// Put before a command that runs under strace or leaves a thread hung: LeakSanitizer must stop
+// every thread with ptrace.
+inline Command WithoutLeakCheck() { return {"env", "ASAN_OPTIONS=detect_leaks=0"}; }
+
 Outcome RunCommand(const Command& command, std::string_view input = "");
 // Polls for at most kPatienceSeconds.
 [[nodiscard]] bool WaitUntil(const std::function<bool()>& condition);

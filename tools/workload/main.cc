@@ -72,9 +72,4 @@ int Main(std::vector<std::string_view> words) {
 }  // namespace
 }  // namespace nvtap
 
-// For sanitizer builds. libcuda maps memory in ASan's shadow gap, the leak check cannot run under
-// strace, and TSan cannot see libcuda's own synchronisation.
-extern "C" const char* __asan_default_options() { return "protect_shadow_gap=0:detect_leaks=0"; }
-extern "C" const char* __tsan_default_options() { return "report_bugs=0"; }
-
 int main(int argc, char** argv) { return nvtap::Main({argv + 1, argv + argc}); }

@@ -293,8 +293,9 @@ TEST(Attributor, AContainerWhoseFilesHangDoesNotHoldUpTheTrace) {
   ASSERT_EQ(mkfifo(config.c_str(), 0600), 0);
   // Its /dev/nvidia0 now leads to a file system that does not answer.
   kill(node.stand_in_pid(), SIGSTOP);
-  Child nvtap(node.Enter() + Nvtap({"trace", "--json", "--device", "/dev/zero=nvidiactl",
-                                    "--container", container.id()}));
+  Child nvtap(
+      node.Enter() + WithoutLeakCheck() +
+      Nvtap({"trace", "--json", "--device", "/dev/zero=nvidiactl", "--container", container.id()}));
   EXPECT_TRUE(Prints(nvtap, R"("engine":"runc")") && Prints(nvtap, R"("type":"close")"))
       << nvtap.err();
   kill(nvtap.pid(), SIGINT);

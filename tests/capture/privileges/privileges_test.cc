@@ -149,8 +149,9 @@ TEST(CommandUser, IsCheckedBeforeAnythingRuns) {
 TEST(Confinement, OnlySandboxesReadImagesAndLibraries) {
   const ScratchDir dir;
   const std::string image = dir.Write("image.cubin", Fixture("cuda12.cubin"));
-  const Command strace = {"strace", "-f",  "-qq", "--seccomp-bpf", "-Y",
-                          "-y",     "-s0", "-o",  dir.Path("log"), "--trace=pread64"};
+  const Command strace =
+      WithoutLeakCheck() + Command{"strace", "-f",  "-qq", "--seccomp-bpf", "-Y",
+                                   "-y",     "-s0", "-o",  dir.Path("log"), "--trace=pread64"};
   const auto readers_of = [&](std::string_view file) {
     std::set<std::string> readers;
     const std::string log = Contents(dir.Path("log"));

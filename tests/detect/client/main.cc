@@ -3,7 +3,6 @@
 //
 //   nvtap-raw-client VERSION STEP[:ARGUMENT]...
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -50,33 +49,6 @@ void Await(const std::string& file) {
   for (int i = 0; !std::filesystem::exists(file); ++i) {
     Require(i < 12'000, "waiting");
     usleep(10'000);
-  }
-}
-
-template <typename... Arguments>
-void Cuda(const char* name, Arguments... arguments) {
-  static void* const library = dlopen("libcuda.so.1", RTLD_NOW);
-  const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(library, name));
-  Require(function != nullptr && function(arguments...) == 0, name);
-}
-
-// The real libcuda's IPC, with the handle in `file`.
-void PassMemory(bool gives, const std::string& file) {
-  void* context = nullptr;
-  Cuda("cuInit", 0);
-  Cuda("cuDevicePrimaryCtxRetain", &context, 0);
-  Cuda("cuCtxSetCurrent", context);
-  using Handle = std::array<uint8_t, 64>;
-  uint64_t pointer = 0;
-  if (gives) {
-    Handle handle{};
-    Cuda("cuMemAlloc_v2", &pointer, kSize);
-    Cuda("cuIpcGetMemHandle", &handle, pointer);
-    Require(ReplaceFile(file, AsText(handle)).ok(), file);
-  } else {
-    Await(file);
-    Cuda("cuIpcOpenMemHandle_v2", &pointer, Load<Handle>(AsBytes(ReadFile(file).value()).data()),
-         1);
   }
 }
 
@@ -211,8 +183,6 @@ void Client::Do(std::string_view step, const std::string& argument) {
     Await(argument);
   } else if (step == "debug") {
     Alloc(client_, 0, "GT200_DEBUGGER", {{"hAppClient", ClientIn(argument)}});
-  } else if (step == "ipc-give" || step == "ipc-take") {
-    PassMemory(step == "ipc-give", argument);
   } else if (step == "duplicate") {
     Send("NV_ESC_RM_DUP_OBJECT", {{"hClient", client_},
                                   {"hParent", kDevice},

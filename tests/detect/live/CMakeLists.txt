@@ -1,2 +1,2 @@
 nvtap_tests(detect_live_test)
-add_dependencies(detect_live_test nvtap nvtap-raw-client nvtap-standin nvtap-workload)
+add_dependencies(detect_live_test cuda-client nvtap nvtap-raw-client nvtap-standin nvtap-workload)

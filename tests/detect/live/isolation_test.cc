@@ -13,9 +13,15 @@ using testing::ElementsAre;
 using testing::IsEmpty;
 
 TEST_F(ScenarioTest, CudaIpcIsNormalOnlyWithinAPod) {
-  EXPECT_THAT(Verdicts(Reach("ipc-give", "ipc-take", {.pod = "victim"})),
-              ElementsAre("informational cross-process-access"));
-  EXPECT_THAT(Verdicts(Reach("ipc-give", "ipc-take", {.pod = "other"})),
+  const auto borrow_in = [&](const char* pod) {
+    const auto half = [&](const char* mode) {
+      return Line({BuildPath("tests/cuda-client"), mode, Cat("/shared/", pod)}) + " >/dev/null";
+    };
+    return Cat(Contain({half("lend"), "victim"}), " &\n", Contain({half("borrow"), pod}),
+               "; wait $!");
+  };
+  EXPECT_THAT(Verdicts(borrow_in("victim")), ElementsAre("informational cross-process-access"));
+  EXPECT_THAT(Verdicts(borrow_in("other")),
               ElementsAre("informational cross-process-access", "warning cross-process-access"));
 }
 

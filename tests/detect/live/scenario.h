@@ -46,9 +46,11 @@ class ScenarioTest : public testing::Test {
   std::string Contain(Job job) {
     ContainerSpec& spec = job.spec;
     const std::string client = BuildPath("tests/nvtap-raw-client");
+    const std::string cuda_client = BuildPath("tests/cuda-client");
     spec.mounts = {{scratch_.Path(), "/shared", false},
                    {scratch_.Path(), scratch_.Path()},
                    {client, client},
+                   {cuda_client, cuda_client},
                    {FixturePath(""), "/code"}};
     if (!job.pod.empty()) {
       // CUDA IPC needs both.

@@ -38,9 +38,9 @@ s/.*munmap\(\w+, (28672000)\) += 0/munmap \1/p
 std::vector<std::string> Straced(const Command& outer, const std::string& log) {
   const ScratchDir dir;
   const Outcome outcome =
-      RunCommand(outer +
-                 Command{"strace", "-E", "ASAN_OPTIONS=detect_leaks=0", "-f", "-y", "-X", "raw",
-                         "-e", "trace=openat,ioctl,close,mmap,munmap", "-o", dir.Path("out")} +
+      RunCommand(outer + WithoutLeakCheck() +
+                 Command{"strace", "-f", "-y", "-X", "raw", "-e",
+                         "trace=openat,ioctl,close,mmap,munmap", "-o", dir.Path("out")} +
                  Play(log));
   EXPECT_EQ(outcome.status, 0) << outcome;
   EXPECT_EQ(outcome.err, "");

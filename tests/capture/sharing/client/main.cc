@@ -3,10 +3,13 @@
 //   cuda-client ipc      lends 70 MiB to a child with cuIpcGetMemHandle
 //   cuda-client export   gives it 38 MiB with cuMemExportToShareableHandle
 //   cuda-client link PTX links a file with cuLinkAddFile, and prints and loads the result
+//   cuda-client lend FIFO, cuda-client borrow FIFO   the two halves of `ipc`, as separate commands
 //
 // With the first two, the child prints both pids and the pointer that it got.
 
 #include <fcntl.h>
+#include <poll.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -114,6 +117,16 @@ absl::Status Share(absl::Status (*give)(int), absl::Status (*take)(int)) {
   return status == 0 ? absl::OkStatus() : Error("the child failed");
 }
 
+absl::Status ShareThrough(const char* fifo, bool lends) {
+  mkfifo(fifo, 0600);  // The other side may have made it.
+  pollfd end{open(fifo, (lends ? O_WRONLY : O_RDONLY) | O_CLOEXEC)};
+  if (end.fd < 0) return SystemError("cannot open ", fifo);
+  RETURN_IF_ERROR(Start());
+  if (!lends) return Borrow(end.fd);
+  RETURN_IF_ERROR(Lend(end.fd));
+  return poll(&end, 1, -1) == 1 ? absl::OkStatus() : SystemError("cannot wait for the borrower");
+}
+
 absl::Status LinkFile(const char* path) {
   constexpr int kInputPtx = 1;
   Handle linker = nullptr;
@@ -138,7 +151,9 @@ int main(int argc, char** argv) {
   const absl::Status status = mode == "ipc"                 ? Share(Lend, Borrow)
                               : mode == "export"            ? Share(Export, Import)
                               : mode == "link" && argc == 3 ? LinkFile(argv[2])
-                                                            : Error("unknown mode");
+                              : (mode == "lend" || mode == "borrow") && argc == 3
+                                  ? ShareThrough(argv[2], mode == "lend")
+                                  : Error("unknown mode");
   if (!status.ok()) std::fprintf(stderr, "cuda-client: %s\n", Message(status).c_str());
   return status.ok() ? 0 : 1;
 }

@@ -22,7 +22,7 @@ class ApiServer {
  public:
   ApiServer()
       : etcd_({"unshare", "--net", "sh", "-c", R"(ip link set lo up && echo up && exec "$@")", "sh",
-               BuildPath("kubernetes/etcd"), "--data-dir", dir_.Path("etcd")}) {
+               SourcePath("build/kubernetes/etcd"), "--data-dir", dir_.Path("etcd")}) {
     EXPECT_TRUE(WaitUntil([&] { return !etcd_.out().empty(); })) << etcd_.err();
     const std::string key = dir_.Write("key", RunCommand({"openssl", "genrsa", "2048"}).out);
     server_.emplace(Enter("kube-apiserver") +
@@ -56,7 +56,7 @@ class ApiServer {
  private:
   Command Enter(std::string_view program) const {
     return {"nsenter", "--net", "--target", Cat(etcd_.pid()),
-            BuildPath(Cat("kubernetes/", program))};
+            SourcePath(Cat("build/kubernetes/", program))};
   }
 
   ScratchDir dir_;
@@ -66,7 +66,7 @@ class ApiServer {
 
 // There is no controller to make the DaemonSet's pods, so the test asks for one itself.
 TEST(Kubernetes, ApiServerAcceptsTheManifestsAndTheirPod) {
-  ASSERT_TRUE(std::filesystem::exists(BuildPath("kubernetes")))
+  ASSERT_TRUE(std::filesystem::exists(SourcePath("build/kubernetes")))
       << "run scripts/kubernetes-tools.sh";
   const ApiServer api;
   ASSERT_TRUE(api.AwaitReady()) << api.log();

@@ -166,7 +166,7 @@ TEST(Bench, AccountsForEveryCallAtAGivenRateAndLeavesNoFile) {
 
 TEST(Bench, SearchesWithoutTouchingTheDriver) {
   const ScratchDir dir;
-  const Outcome outcome = RunCommand(UnderStandIn() +
+  const Outcome outcome = RunCommand(UnderStandIn() + WithoutLeakCheck() +
                                      Command{"strace", "-f", "--seccomp-bpf", "-y", "-e",
                                              "trace=open,openat,openat2", "-o", dir.Path("opens")} +
                                      SmallBench({"--duration", "20ms"}));
