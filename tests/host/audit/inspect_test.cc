@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include <filesystem>
 
@@ -371,7 +372,11 @@ TEST(Inspect, StaysInsideAContainersRoot) {
   fs::create_symlink("../../../../../dev/.nvtap-standin/nvidiactl", root + "/dev/nvidiactl");
   fs::create_symlink("nvidia-caps", root + "/dev/nvidia-caps");
   ASSERT_EQ(mkfifo((root + "/dev/nvidia1").c_str(), 0600), 0);
-  // Its /usr is the machine's, so it gets one of its own.
+  // Its /usr is the machine's, so it gets one of its own, once it has loaded its libraries.
+  ASSERT_TRUE(WaitUntil([&] {
+    const auto call = ReadFile(Cat("/proc/", container.init_pid(), "/syscall"));
+    return call.value_or("").starts_with(Cat(SYS_clock_nanosleep, " "));
+  }));
   ASSERT_EQ(RunCommand({"nsenter", "--mount", "--target", Cat(container.init_pid()), "mount", "-n",
                         "-t", "tmpfs", "none", "/usr"})
                 .status,
