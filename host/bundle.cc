@@ -1,7 +1,7 @@
 #include "host/bundle.h"
 
 #include "base/text.h"
-#include "host/json_file.h"
+#include "host/document.h"
 #include "host/root_folder.h"
 
 namespace nvtap {
@@ -37,7 +37,7 @@ std::string CgroupPath(std::string_view named) {
 Bundle Bundle::Read(const std::string& host_root, const std::string& folder) {
   const absl::StatusOr<RootFolder> host = RootFolder::Open(host_root.empty() ? "/" : host_root);
   if (!host.ok()) return {};
-  const JsonValue config = JsonValue::Parse(host->Read(folder + "/config.json").value_or(""));
+  const Document config = ReadJson(*host, folder + "/config.json");
   return {RootfsPath(*host, folder, config["root"]["path"].Text()),
           CgroupPath(config["linux"]["cgroupsPath"].Text())};
 }

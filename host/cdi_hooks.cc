@@ -1,31 +1,28 @@
 #include "host/cdi_hooks.h"
 
-#include <yaml-cpp/yaml.h>
+#include "host/document.h"
 
 namespace nvtap {
 namespace {
 
-int CountIn(YAML::Node owner) {  // Not const: a missing key then reads as null.
+absl::StatusOr<int> CountInSpec(const RootFolder& host, const std::string& path) {
+  ASSIGN_OR_RETURN(const Document spec, ReadYaml(host, path));
+  std::vector<Document> owners = spec["devices"].Items();
+  owners.push_back(spec);
   int count = 0;
-  for (YAML::Node hook : owner["containerEdits"]["hooks"]) {
-    const auto path = hook["path"].as<std::string>("");
-    count += hook["hookName"].as<std::string>("") == "createContainer" &&
-             path.substr(path.rfind('/') + 1).starts_with("nvidia-") && hook["env"].size() == 0;
+  for (const Document& owner : owners) {
+    const Document edits = owner["containerEdits"];
+    if (!owner.is_map() || (edits.exists() && !edits.is_map())) {
+      return Error(path, " is not a CDI spec");
+    }
+    for (const Document& hook : edits["hooks"].Items()) {
+      const std::string program = hook["path"].Text();
+      count += hook["hookName"].Text() == "createContainer" &&
+               program.substr(program.rfind('/') + 1).starts_with("nvidia-") &&
+               hook["env"].Items().empty();
+    }
   }
   return count;
-}
-
-absl::StatusOr<int> CountInSpec(const RootFolder& host, const std::string& path) {
-  ASSIGN_OR_RETURN(const std::string text, host.Read(path));
-  try {
-    YAML::Node spec = YAML::Load(text);
-    if (!spec.IsMap()) return Error(path, " is not a CDI spec");
-    int count = CountIn(spec);
-    for (const YAML::Node& device : spec["devices"]) count += CountIn(device);
-    return count;
-  } catch (const YAML::Exception& error) {
-    return Error(path, ": ", error.what());
-  }
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "host/container_id.h"
 #include "host/engines.h"
 #include "host/given_gpus.h"
+#include "host/sandbox.h"
 
 namespace nvtap {
 namespace {
@@ -218,6 +219,7 @@ absl::StatusOr<Container> Host::Match(std::string_view id_or_name) const {
            (any_named ? !is_named(container) : !container.id.starts_with(id_or_name));
   });
   if (containers.empty()) {
+    RETURN_IF_ERROR(CheckSandboxes());  // Names are read there.
     return Error("no running container has the id or name \"", Printable(id_or_name), "\"",
                  root_path_.empty() ? "; from inside a container, add --host-root" : "");
   }

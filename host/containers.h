@@ -74,7 +74,8 @@ struct CgroupId {
 uint64_t BootEpochNs();
 
 // The machine, as seen through "/" or through --host-root. Process ids are those of its /proc.
-// Any of this may block on a hung process or file system: see host/patience.h.
+// Any of this may block on a hung process or file system: see host/patience.h. The engines'
+// files are parsed in sandboxes, so call StartSandboxes first.
 class Host {
  public:
   // Empty means "/".

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "host/json_file.h"
+#include "host/document.h"
 
 namespace nvtap {
 namespace {
@@ -15,10 +15,6 @@ constexpr std::string_view kContainerdStates[] = {"/run/containerd", "/run/k3s/c
                                                   "/var/snap/microk8s/common/run/containerd",
                                                   "/run/docker/containerd/daemon"};
 
-JsonValue ReadJson(const RootFolder& root, const std::string& path) {
-  return JsonValue::Parse(root.Read(path).value_or(""));
-}
-
 Names EntriesOf(const RootFolder& root, const std::string& folder) {
   return root.List(folder).value_or(Names());
 }
@@ -28,7 +24,7 @@ void Fill(std::string& field, std::string_view value) {
   if (field.empty()) field = value.substr(0, kMaxTextSize);
 }
 
-void FillLabels(Container& container, const JsonValue& labels) {
+void FillLabels(Container& container, const Document& labels) {
   for (const auto& [key, value] : labels.Members()) {
     if (container.labels.size() == kMaxLabels) break;
     container.labels.push_back(Cat(key, "=", value.Text()).substr(0, kMaxTextSize));
@@ -36,22 +32,22 @@ void FillLabels(Container& container, const JsonValue& labels) {
 }
 
 // kubelet's own names, which CRI-O keeps as annotations and Docker as labels.
-void FillFromKubelet(Container& container, const JsonValue& values) {
+void FillFromKubelet(Container& container, const Document& values) {
   Fill(container.name, values["io.kubernetes.container.name"].Text());
   Fill(container.pod, values["io.kubernetes.pod.name"].Text());
   Fill(container.pod_namespace, values["io.kubernetes.pod.namespace"].Text());
   Fill(container.pod_uid, values["io.kubernetes.pod.uid"].Text());
 }
 
-ContainerConfig ConfigOf(const JsonValue& json) {
+ContainerConfig ConfigOf(const Document& json) {
   ContainerConfig config{GpuVariables(json["process"]["env"].Texts())};
   for (const auto& [key, value] : json["annotations"].Members()) {
     config.annotations[key] = value.Text();
   }
-  for (const JsonValue& mount : json["mounts"].Items()) {
+  for (const Document& mount : json["mounts"].Items()) {
     config.mounts.push_back({mount["source"].Text(), mount["destination"].Text()});
   }
-  for (const JsonValue& device : json["linux"]["devices"].Items()) {
+  for (const Document& device : json["linux"]["devices"].Items()) {
     if (const std::string type = device["type"].Text(); type != "c" && type != "u") continue;
     config.devices.push_back({device["path"].Text(),
                               static_cast<uint32_t>(device["major"].Number().value_or(0)),
@@ -63,9 +59,9 @@ ContainerConfig ConfigOf(const JsonValue& json) {
 }
 
 // Returns the annotations. `root_path` is where `root` is on the host.
-JsonValue ReadBundle(const RootFolder& root, const std::string& bundle, Container& container,
-                     std::string_view root_path = "") {
-  const JsonValue json = ReadJson(root, bundle + "/config.json");
+Document ReadBundle(const RootFolder& root, const std::string& bundle, Container& container,
+                    std::string_view root_path = "") {
+  const Document json = ReadJson(root, bundle + "/config.json");
   if (json.Members().empty()) return {};
   container.bundle = Cat(root_path, bundle);
   container.config = ConfigOf(json);
@@ -78,7 +74,7 @@ JsonValue ReadBundle(const RootFolder& root, const std::string& bundle, Containe
 void ReadDocker(const RootFolder& host, Container& container) {
   std::string data = ReadJson(host, "/etc/docker/daemon.json")["data-root"].Text();
   if (data.empty()) data = "/var/lib/docker";
-  const JsonValue json = ReadJson(host, Cat(data, "/containers/", container.id, "/config.v2.json"));
+  const Document json = ReadJson(host, Cat(data, "/containers/", container.id, "/config.v2.json"));
   if (!json["Config"].exists()) return;
   Fill(container.engine, "docker");
   // Any image can bring such labels, so they count only in a pod's cgroup.
@@ -99,7 +95,7 @@ bool ReadContainerd(const RootFolder& host, Container& container) {
       return path.size() > 1 && space == path[path.size() - 2];
     });
     for (const std::string& space : spaces) {
-      const JsonValue notes = ReadBundle(host, Cat(tasks, space, "/", container.id), container);
+      const Document notes = ReadBundle(host, Cat(tasks, space, "/", container.id), container);
       if (!container.config) continue;
       Fill(container.engine, space == "moby" ? "docker" : "containerd");
       Fill(container.name, notes["io.kubernetes.cri.container-name"].Text());
@@ -126,7 +122,7 @@ Names ContainerFolders(const RootFolder& root, const std::string& storage) {
 }
 
 void ReadCriO(const RootFolder& host, Container& container) {
-  JsonValue notes;
+  Document notes;
   for (const std::string& folder : ContainerFolders(host, "/run/containers/storage/")) {
     if (!container.config)
       notes = ReadBundle(host, Cat(folder, container.id, "/userdata"), container);
@@ -135,7 +131,7 @@ void ReadCriO(const RootFolder& host, Container& container) {
   Fill(container.engine, "cri-o");
   FillFromKubelet(container, notes);
   Fill(container.image, notes["io.kubernetes.cri-o.ImageName"].Text());
-  const JsonValue labels = JsonValue::Parse(notes["io.kubernetes.cri-o.Labels"].Text());
+  const Document labels = ParseJson(notes["io.kubernetes.cri-o.Labels"].Text());
   FillFromKubelet(container, labels);
   FillLabels(container, labels);
 }
@@ -160,11 +156,11 @@ bool ReadPodmanStorage(const RootFolder& host, const std::string& storage, Conta
   bool listed = false;
   for (const std::string& folder : ContainerFolders(*root, "/")) {
     for (const char* list : {"containers.json", "volatile-containers.json"}) {
-      for (const JsonValue& entry : ReadJson(*root, folder + list).Items()) {
+      for (const Document& entry : ReadJson(*root, folder + list).Items()) {
         if (entry["id"].Text() != container.id) continue;
         listed = true;
         for (const std::string& name : entry["names"].Texts()) Fill(container.name, name);
-        Fill(container.image, JsonValue::Parse(entry["metadata"].Text())["image-name"].Text());
+        Fill(container.image, ParseJson(entry["metadata"].Text())["image-name"].Text());
       }
     }
     ReadBundle(*root, Cat(folder, container.id, "/userdata"), container, storage);
@@ -187,7 +183,7 @@ bool IsSameCgroup(std::string_view folder, std::string_view cgroup) {
 }
 
 // The bundle that a runtime's state names, if that is the state of this cgroup's container.
-std::string BundleIn(const JsonValue& state, std::string_view cgroup) {
+std::string BundleIn(const Document& state, std::string_view cgroup) {
   if (IsSameCgroup(state["cgroup-path"].Text(), cgroup)) return state["bundle"].Text();  // crun
   for (const auto& [controller, folder] : state["cgroup_paths"].Members()) {
     if (!IsSameCgroup(folder.Text(), cgroup)) continue;

@@ -1,12 +1,11 @@
 #include "host/given_gpus.h"
 
 #include <sys/sysmacros.h>
-#include <yaml-cpp/yaml.h>
 
 #include <algorithm>
 #include <set>
 
-#include "host/json_file.h"
+#include "host/document.h"
 #include "host/visible_devices.h"
 #include "ioctl-defs/device.h"
 
@@ -41,46 +40,56 @@ std::optional<Names> UuidsOf(const std::vector<Gpu>& gpus, const Minors& minors)
   return uuids;
 }
 
-std::optional<Minors> MinorsInSpec(const std::string& spec, const DeviceName& name) {
-  try {
-    const YAML::Node root = YAML::Load(spec);  // It takes JSON too.
-    if (root["kind"].as<std::string>("") != name.cdi_kind) return std::nullopt;
-    for (const YAML::Node& device : root["devices"]) {
-      if (Cat(name.cdi_kind, "=", device["name"].as<std::string>("")) != name.text) continue;
-      Minors minors;
-      for (const YAML::Node& node : device["containerEdits"]["deviceNodes"]) {
-        const std::optional<Device> named =
-            ParseDevice(node["hostPath"].as<std::string>(node["path"].as<std::string>("")));
-        if (named && named->node == Node::kGpu) minors.push_back(named->minor);
-      }
-      return minors;
-    }
-  } catch (const YAML::Exception&) {
-    return std::nullopt;  // Engines skip a malformed spec too.
-  }
-  return std::nullopt;
-}
+// Reads the specs when they are first asked for.
+class CdiSpecs {
+ public:
+  explicit CdiSpecs(const RootFolder& host) : host_(host) {}
 
-// Specs that are made at run time take precedence.
-std::optional<Minors> MinorsInSpecs(const RootFolder& host, const DeviceName& name) {
-  for (const char* folder : {"/var/run/cdi/", "/run/cdi/", "/etc/cdi/"}) {
-    for (const std::string& file : host.List(folder).value_or(Names())) {
-      if (!file.ends_with(".json") && !file.ends_with(".yaml")) continue;
-      const std::string spec = host.Read(folder + file).value_or("");
-      if (spec.find(name.cdi_kind) == std::string::npos) continue;
-      if (std::optional<Minors> minors = MinorsInSpec(spec, name)) return minors;
+  std::optional<Minors> MinorsOf(const DeviceName& name) {
+    if (!specs_) specs_ = ReadAll();
+    for (const Document& spec : *specs_) {
+      if (spec["kind"].Text() != name.cdi_kind) continue;
+      for (const Document& device : spec["devices"].Items()) {
+        if (Cat(name.cdi_kind, "=", device["name"].Text()) == name.text) return MinorsOf(device);
+      }
     }
+    return std::nullopt;
   }
-  return std::nullopt;
-}
+
+ private:
+  static Minors MinorsOf(const Document& device) {
+    Minors minors;
+    for (const Document& node : device["containerEdits"]["deviceNodes"].Items()) {
+      const std::string on_host = node["hostPath"].Text();
+      const std::optional<Device> named =
+          ParseDevice(on_host.empty() ? node["path"].Text() : on_host);
+      if (named && named->node == Node::kGpu) minors.push_back(named->minor);
+    }
+    return minors;
+  }
+
+  // Those made at run time take precedence. Engines skip a malformed one too.
+  std::vector<Document> ReadAll() const {
+    std::vector<Document> specs;
+    for (const char* folder : {"/var/run/cdi/", "/run/cdi/", "/etc/cdi/"}) {
+      for (const std::string& file : host_.List(folder).value_or(Names())) {
+        if (!file.ends_with(".json") && !file.ends_with(".yaml")) continue;
+        specs.push_back(ReadYaml(host_, folder + file).value_or(Document()));
+      }
+    }
+    return specs;
+  }
+
+  const RootFolder& host_;
+  std::optional<std::vector<Document>> specs_;
+};
 
 // Only NVML knows which GPU an index or a MIG device's UUID means, unless there is just one.
-std::optional<Names> UuidsOf(const RootFolder& host, const std::vector<Gpu>& gpus,
+std::optional<Names> UuidsOf(CdiSpecs& specs, const std::vector<Gpu>& gpus,
                              const DeviceName& name) {
   using Kind = DeviceName::Kind;
   if (!name.cdi_kind.empty()) {
-    if (const std::optional<Minors> minors = MinorsInSpecs(host, name))
-      return UuidsOf(gpus, *minors);
+    if (const std::optional<Minors> minors = specs.MinorsOf(name)) return UuidsOf(gpus, *minors);
   }
   if (name.kind == Kind::kNone) return Names();
   if (name.kind == Kind::kUuid || name.kind == Kind::kMigInstance) return Names{name.uuid};
@@ -101,9 +110,10 @@ std::optional<Names> UuidsOf(const RootFolder& host, const std::vector<Gpu>& gpu
                              const Names& names) {
   constexpr size_t kMaxNames = 256;  // Each may cost a pass over the CDI specs.
   if (names.size() > kMaxNames) return std::nullopt;
+  CdiSpecs specs(host);
   Names all;
   for (const std::string& name : names) {
-    const std::optional<Names> uuids = UuidsOf(host, gpus, ParseDeviceName(name));
+    const std::optional<Names> uuids = UuidsOf(specs, gpus, ParseDeviceName(name));
     if (!uuids) return std::nullopt;
     all.insert(all.end(), uuids->begin(), uuids->end());
   }
@@ -112,15 +122,14 @@ std::optional<Names> UuidsOf(const RootFolder& host, const std::vector<Gpu>& gpu
 
 // Nothing unless NVIDIA's device plugin has registered with this kubelet.
 std::optional<Names> DevicePluginIds(const RootFolder& host, const Container& container) {
-  const JsonValue data =
-      JsonValue::Parse(host.Read("/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint")
-                           .value_or(""))["Data"];
+  const Document data =
+      ReadJson(host, "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint")["Data"];
   const auto is_nvidia = [](const std::string& name) { return name.starts_with("nvidia.com/"); };
   bool known = false;
   for (const auto& [resource, ids] : data["RegisteredDevices"].Members())
     known |= is_nvidia(resource);
   Names ids;
-  for (const JsonValue& entry : data["PodDeviceEntries"].Items()) {
+  for (const Document& entry : data["PodDeviceEntries"].Items()) {
     if (!is_nvidia(entry["ResourceName"].Text())) continue;
     known = true;
     if (entry["PodUID"].Text() != container.pod_uid ||
@@ -128,9 +137,9 @@ std::optional<Names> DevicePluginIds(const RootFolder& host, const Container& co
       continue;
     }
     // A list before Kubernetes 1.20, and one list per NUMA node since.
-    std::vector<JsonValue> lists = {entry["DeviceIDs"]};
+    std::vector<Document> lists = {entry["DeviceIDs"]};
     for (const auto& [node, list] : entry["DeviceIDs"].Members()) lists.push_back(list);
-    for (const JsonValue& list : lists) {
+    for (const Document& list : lists) {
       for (const std::string& id : list.Texts()) ids.push_back(id.substr(0, id.find("::")));
     }
   }
@@ -142,13 +151,12 @@ std::optional<Names> DevicePluginIds(const RootFolder& host, const Container& co
 std::optional<Names> ClaimedDevices(const RootFolder& host, const Container& container) {
   constexpr std::string_view kPath = "/var/lib/kubelet/dra_manager_state";
   if (!host.Stat(kPath)) return Names();
-  const JsonValue data =
-      JsonValue::Parse(JsonValue::Parse(host.Read(kPath).value_or(""))["Data"].Text());
+  const Document data = ParseJson(ReadJson(host, kPath)["Data"].Text());
   if (!data.exists()) return std::nullopt;
   Names names;
-  for (const JsonValue& claim : data["ClaimInfoStateList"].Items()) {
+  for (const Document& claim : data["ClaimInfoStateList"].Items()) {
     if (!claim["PodUIDs"][container.pod_uid].exists()) continue;
-    for (const JsonValue& device : claim["DriverState"]["gpu.nvidia.com"]["Devices"].Items()) {
+    for (const Document& device : claim["DriverState"]["gpu.nvidia.com"]["Devices"].Items()) {
       for (std::string& name : device["CDIDeviceIDs"].Texts()) names.push_back(std::move(name));
     }
   }

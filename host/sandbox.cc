@@ -271,6 +271,14 @@ absl::Status StartSandboxes(void (*warm_up)()) {
   return absl::OkStatus();
 }
 
+absl::Status CheckSandboxes() {
+  const auto try_to_open = [](const Sandbox::Input& /*input*/) -> std::string {
+    return UniqueFd(open("/", O_RDONLY | O_CLOEXEC)).valid() ? "a sandbox can open files" : "";
+  };
+  ASSIGN_OR_RETURN(const std::string leak, Sandbox(0).Run(try_to_open, ""));
+  return leak.empty() ? absl::OkStatus() : Error(leak);
+}
+
 absl::StatusOr<std::string> Sandbox::Run(Job job, std::string_view request, int file,
                                          const Progress& advance) {
   if (!socket_.valid()) {

@@ -15,6 +15,9 @@ namespace nvtap {
 // nothing.
 absl::Status StartSandboxes(void (*warm_up)());
 
+// Fails unless a sandbox can be had, and is confined.
+absl::Status CheckSandboxes();
+
 // A process for parsing what a tenant wrote. It has no capabilities, and a seccomp filter lets it
 // only allocate memory, read the file that it is handed, and answer. For one thread.
 class Sandbox {

@@ -75,14 +75,10 @@ Judgement CheckPrivileges() {
 }
 
 Judgement CheckSandbox() {
-  const auto try_to_open = [](const Sandbox::Input& /*input*/) -> std::string {
-    return UniqueFd(open("/", O_RDONLY | O_CLOEXEC)).valid() ? "it can open files" : "";
-  };
-  const absl::Status started = ConfinedParser::Start();
-  const absl::StatusOr<std::string> leak =
-      started.ok() ? Sandbox(ConfinedParser::kCpuSeconds).Run(try_to_open, "") : started;
-  if (leak.ok() && leak->empty()) return {Verdict::kPass, "parsers run confined"};
-  return {Verdict::kFail, leak.ok() ? *leak : Message(leak.status()),
+  absl::Status status = ConfinedParser::Start();
+  if (status.ok()) status = CheckSandboxes();
+  if (status.ok()) return {Verdict::kPass, "parsers run confined"};
+  return {Verdict::kFail, Message(status),
           "use a kernel with CONFIG_SECCOMP_FILTER, and let nvtap call fork and seccomp"};
 }
 

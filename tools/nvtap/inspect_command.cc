@@ -1,5 +1,6 @@
 #include "tools/nvtap/inspect_command.h"
 
+#include "capture/confined_parser.h"
 #include "host/bounded_child.h"
 #include "host/container_audit.h"
 #include "host/container_id.h"
@@ -123,6 +124,9 @@ class Inspection {
 absl::StatusOr<int> Inspect(const InspectCommand& command) {
   ASSIGN_OR_RETURN(const Advisories advisories, LoadAdvisories(command.advisories));
   ASSIGN_OR_RETURN(const Host host, Host::Open(command.host_root));
+  // Without a sandbox the engines' files would read as empty, and the verdicts would be wrong.
+  RETURN_IF_ERROR(ConfinedParser::Start());
+  RETURN_IF_ERROR(CheckSandboxes());
   return Inspection(command, host).Run(advisories);
 }
 

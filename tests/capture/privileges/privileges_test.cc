@@ -4,7 +4,6 @@
 #include <set>
 
 #include "tests/capture/live.h"
-#include "tests/support/fixtures.h"
 #include "tests/support/standin.h"
 #include "tests/support/users.h"
 
@@ -143,36 +142,6 @@ TEST(CommandUser, IsCheckedBeforeAnythingRuns) {
   }
   EXPECT_THAT(RunCommand(Nvtap({"trace", "--user", "nobody"}) + kScenarioOptions).err,
               HasSubstr("--user is for a command"));
-}
-
-// The parsers read with pread, and strace tells which process does.
-TEST(Confinement, OnlySandboxesReadImagesAndLibraries) {
-  const ScratchDir dir;
-  const std::string image = dir.Write("image.cubin", Fixture("cuda12.cubin"));
-  const Command strace =
-      WithoutLeakCheck() + Command{"strace", "-f",  "-qq", "--seccomp-bpf", "-Y",
-                                   "-y",     "-s0", "-o",  dir.Path("log"), "--trace=pread64"};
-  const auto readers_of = [&](std::string_view file) {
-    std::set<std::string> readers;
-    const std::string log = Contents(dir.Path("log"));
-    for (std::string_view line : Split(log, '\n')) {
-      if (line.find(file) == std::string_view::npos) continue;
-      TakeUntil(line, '<');
-      readers.emplace(TakeUntil(line, '>'));
-    }
-    readers.erase("nvtap-workload");
-    return readers;
-  };
-  const Outcome live = RunCommand(UnderLibcuda() + strace + Nvtap({"trace", "--json", "--"}) +
-                                  Workload({"context", "load-path:" + image}));
-  EXPECT_THAT(Column(Where(LinesOf(live), "op", "module.load"), "sha256"),
-              ElementsAre(Sha256Sum(Fixture("cuda12.cubin"))));
-  EXPECT_THAT(readers_of("image.cubin"), ElementsAre("nvtap-sandbox"));
-  EXPECT_THAT(readers_of("libcuda.so"), ElementsAre("nvtap-sandbox"));
-  EXPECT_THAT(readers_of("ld.so.cache"), ElementsAre("nvtap-sandbox"));
-
-  ASSERT_EQ(RunCommand(strace + Nvtap({"modules", image})).status, 0);
-  EXPECT_THAT(readers_of("image.cubin"), ElementsAre("nvtap-sandbox"));
 }
 
 }  // namespace

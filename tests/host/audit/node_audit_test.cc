@@ -9,6 +9,7 @@
 #include "host/device_program.h"
 #include "host/embedded.h"
 #include "host/mounts.h"
+#include "host/sandbox.h"
 #include "tests/support/files.h"
 
 namespace nvtap {
@@ -22,6 +23,10 @@ constexpr char kStrict[] = "accept-nvidia-visible-devices-envvar-when-unprivileg
 
 class NodeAudit : public testing::Test {
  protected:
+  NodeAudit() {
+    EXPECT_EQ(StartSandboxes([] {}), absl::OkStatus());
+  }
+
   // "VERDICT REASON REMEDY"
   std::string Result(std::string_view name) {
     const RootFolder root = RootFolder::Open(host_.Path()).value();

@@ -9,6 +9,7 @@
 #include "host/container_id.h"
 #include "host/engines.h"
 #include "host/given_gpus.h"
+#include "host/sandbox.h"
 #include "tests/support/files.h"
 
 namespace nvtap {
@@ -87,6 +88,10 @@ TEST(ContainerId, UsesTheInitOnlyWhereTheProcesssOwnCgroupSaysNothing) {
 
 class HostFiles : public testing::Test {
  protected:
+  HostFiles() {
+    EXPECT_EQ(StartSandboxes([] {}), absl::OkStatus());
+  }
+
   RootFolder Root() const { return RootFolder::Open(dir_.Path()).value(); }
 
   Container Read(const std::string& cgroup) const {
