@@ -87,7 +87,7 @@ Process& Ledger::ProcessOf(const Record& record) {
 
 Process& Ledger::Add(const Record& record) {
   if (limits_.ended_processes && ended_.size() > *limits_.ended_processes) ForgetAnEndedProcess();
-  if (processes_.size() >= limits_.processes && !ForgetAnEndedProcess()) {
+  if (!MakeRoomForProcess(record)) {
     if (crowd_ == nullptr) {
       crowd_ = &processes_.emplace_back(Process{.partial = true, .over_limit = true});
       ++processes_since_gap_;
@@ -108,6 +108,16 @@ Process& Ledger::Add(const Record& record) {
   ++processes_since_gap_;
   running_.emplace(KeyOf(record), place);
   return *place;
+}
+
+bool Ledger::MakeRoomForProcess(const Record& record) {
+  while (processes_.size() >= limits_.processes) {
+    if (ForgetAnEndedProcess()) continue;
+    const Cgroup* cgroup = CgroupOf(record);
+    return cgroup != nullptr && processes_.size() < 2 * limits_.processes &&
+           cgroup->processes - cgroup->forgotten_processes < limits_.processes_promised;
+  }
+  return true;
 }
 
 bool Ledger::ForgetAnEndedProcess() {

@@ -26,6 +26,8 @@ struct Limits {
   size_t entries_in_all = 1 << 21;
   size_t entries_promised = 1 << 11;  // Each process gets these, whatever the others hold.
   size_t processes = 1 << 15;
+  // Each cgroup gets these, whatever the others hold, up to twice `processes` in all.
+  size_t processes_promised = 64;
   // A summary wants those that have ended, for as long as there is room. With a number here, only
   // about so many are kept, and a cgroup goes with the last of its processes.
   std::optional<size_t> ended_processes;
@@ -156,6 +158,7 @@ class Ledger {
   using Place = std::list<Process>::iterator;
 
   Process& Add(const Record& record);
+  bool MakeRoomForProcess(const Record& record);
   bool ForgetAnEndedProcess();
   Cgroup* CgroupOf(const Record& record);
   bool StartedAfterGaps(std::optional<uint64_t> start_ns) const;

@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <set>
+
 #include "tests/decoder/graph_script.h"
 
 namespace nvtap::script {
@@ -220,7 +222,7 @@ TEST(Limits, OneProcessCannotPushOutAnother) {
 }
 
 TEST(Limits, OnlyProcessesThatEndedGiveUpTheirPlace) {
-  Script script("595.45.04", {.processes = 3});
+  Script script("595.45.04", {.processes = 3, .processes_promised = 1});
   script.SetUpGpus();
   script.AllocVideo(50, 4096);
   for (uint32_t pid = 1; pid <= 10; ++pid) {
@@ -234,6 +236,35 @@ TEST(Limits, OnlyProcessesThatEndedGiveUpTheirPlace) {
   EXPECT_EQ(summary["processes.2.pid"], "7");
   EXPECT_EQ(summary["processes.3.over_limit"], "true");
   EXPECT_EQ(summary["processes.4"], "absent");
+}
+
+TEST(Limits, ACrowdOfProcessesSparesAnotherCgroupAndGainsNothingFromIt) {
+  Script script("595.45.04", {.processes = 4, .processes_promised = 2});
+  const auto start = [&](uint64_t cgroup_id, std::initializer_list<uint32_t> pids) {
+    script.header.cgroup_id = cgroup_id;
+    for (const uint32_t pid : pids) {
+      script.header.pid = pid;
+      script.Close(script.Open(Node::kControl));
+    }
+  };
+  const auto followed = [&] {
+    const Json summary = script.Summary();
+    std::set<std::string> pids;
+    for (int i = 0; i < 9; ++i) pids.insert(summary[Cat("processes.", i, ".pid")]);
+    for (const char* none : {"null", "absent"}) pids.erase(none);
+    return pids;
+  };
+  start(5, {11, 12, 13, 14, 15});
+  start(6, {21});
+  EXPECT_THAT(followed(), ElementsAre("11", "12", "13", "14", "21"));
+  EXPECT_EQ(script.Summary()["cgroups.0.partial"], "true");
+  EXPECT_EQ(script.Summary()["cgroups.1.partial"], "false");
+
+  script.Write(RecordType::kExit, BytesOf(ExitBody{}));
+  start(5, {16});
+  start(6, {22, 23, 24});
+  start(7, {31, 32});  // With the entry for the rest, that makes twice the limit.
+  EXPECT_THAT(followed(), ElementsAre("11", "12", "13", "14", "22", "23", "31"));
 }
 
 TEST(Limits, AServiceForgetsEndedProcessesAndThenTheirCgroups) {
