@@ -11,15 +11,10 @@
 #include "tests/decoder/graph_script.h"
 #include "tests/decoder/typed_calls.h"
 #include "tests/support/files.h"
-#include "trace/read_trace.h"
+#include "tests/support/recorded.h"
 
 namespace nvtap::script {
 namespace {
-
-struct Kept : RecordSink {
-  void Write(const Record& record) override { records.emplace_back(AsText(record.bytes())); }
-  Lines records;
-};
 
 // A graph, and all that it says.
 class Reader {
@@ -39,9 +34,9 @@ class Reader {
   }
 
   Lines Snapshot() const {
-    Kept kept;
+    Recorded kept;
     graph_.WriteSnapshot({{.trace_id = 1}}, kept);
-    return kept.records;
+    return kept.bytes;
   }
 
   std::string Holdings() const {
@@ -80,7 +75,7 @@ struct Story {
 
 // Makes one of everything that the graph holds, and ends each in a way that depends on the rest.
 Story Tell() {
-  Kept kept;
+  Recorded kept;
   Script script;
   script.copy = &kept;
   script.header.sequence = 0;
@@ -130,7 +125,7 @@ Story Tell() {
   script.Control(
       kOtherClient, "NV0000_CTRL_CMD_OS_UNIX_IMPORT_OBJECT_FROM_FD",
       {{"object.data.rmObject.hParent", kDevice}, {"object.data.rmObject.hObject", 0x301}});
-  const size_t fullest = kept.records.size();
+  const size_t fullest = kept.bytes.size();
 
   script.header.pid = 100;
   script.client = kClient;
@@ -147,7 +142,7 @@ Story Tell() {
   script.Loss(LossCause::kRingFull, 1);
   script.Free(0x301);
   script.Close(other_control);
-  return {kept.records, fullest};
+  return {kept.bytes, fullest};
 }
 
 Lines FullestSnapshot(const Story& story) {
@@ -193,18 +188,16 @@ TEST(Snapshot, ReadingOneTouchesNoEarlierRecord) {
     graph.Observe(*new (page) Record(*Record::Parse(AsBytes(snapshot[i]))), nullptr);
     ASSERT_EQ(mprotect(page, page_size, PROT_NONE), 0);
   }
-  Kept again;
+  Recorded again;
   graph.WriteSnapshot({{.trace_id = 1}}, again);
-  EXPECT_EQ(again.records, snapshot);
+  EXPECT_EQ(again.bytes, snapshot);
   munmap(pages, size);
 }
 
 Lines Stored(std::string_view name) {
-  Kept kept;
-  const absl::Status status =
-      ReadTrace(SourcePath(Cat("tests/trace/", name)), typed::BuiltInCatalog(), {}, kept);
-  EXPECT_EQ(Message(status), "");
-  return kept.records;
+  const Recorded stored = ReadPath(SourcePath(Cat("tests/trace/", name)));
+  EXPECT_EQ(stored.error, "");
+  return stored.bytes;
 }
 
 // The second file is a snapshot of the first, and the rest of the story. Never write them again.

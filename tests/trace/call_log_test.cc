@@ -3,7 +3,7 @@
 #include <set>
 
 #include "tests/support/files.h"
-#include "tests/trace/recorded.h"
+#include "tests/support/recorded.h"
 
 namespace nvtap {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "tests/support/files.h"
 #include "tests/support/process.h"
-#include "tests/trace/recorded.h"
+#include "tests/support/recorded.h"
 #include "trace/pcapng_writer.h"
 
 namespace nvtap {

@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <thread>
 
-#include "tests/trace/recorded.h"
+#include "tests/support/recorded.h"
 
 namespace nvtap {
 namespace {

@@ -6,7 +6,7 @@
 #include "absl/strings/str_replace.h"
 #include "tests/support/files.h"
 #include "tests/support/process.h"
-#include "tests/trace/recorded.h"
+#include "tests/support/recorded.h"
 #include "trace/line_reader.h"
 
 namespace nvtap {

@@ -7,7 +7,7 @@
 
 #include "tests/support/files.h"
 #include "tests/support/process.h"
-#include "tests/trace/recorded.h"
+#include "tests/support/recorded.h"
 
 namespace nvtap {
 namespace {

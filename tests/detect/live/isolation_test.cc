@@ -97,10 +97,14 @@ TEST_F(ScenarioTest, AHooksAlertNamesThePodBeingMade) {
   exceptions:
     - rule: hook-escape
       evidence: {path: /dev/.nvtap-standin/*}
-      reason: The stand-in's devices are regular files.
+      reason: The stand-in's devices are regular files.)"
+#ifdef __SANITIZE_THREAD__
+                       R"(
     - rule: hook-escape
       evidence: {path: /tmp/tsan.rodata.*}
-      reason: TSan's runtime makes this file in a build that has it.)";
+      reason: TSan's runtime makes this file.)"
+#endif
+      ;
   for (const char* stage : {"prestart", "createContainer"}) {
     const ContainerSpec spec = {.gpus = {0}, .hooks = {{stage, {hook, "-ec", script}}}};
     const std::vector<Json> alerts =

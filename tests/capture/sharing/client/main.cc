@@ -118,6 +118,7 @@ absl::Status Share(absl::Status (*give)(int), absl::Status (*take)(int)) {
 }
 
 absl::Status ShareThrough(const char* fifo, bool lends) {
+  alarm(120);          // The other side may never come.
   mkfifo(fifo, 0600);  // The other side may have made it.
   pollfd end{open(fifo, (lends ? O_WRONLY : O_RDONLY) | O_CLOEXEC)};
   if (end.fd < 0) return SystemError("cannot open ", fifo);
@@ -142,18 +143,20 @@ absl::Status LinkFile(const char* path) {
   return cuda::kModuleLoadData(&module, cubin);
 }
 
+absl::Status Run(std::string_view mode, const char* path) {
+  if (mode == "ipc") return Share(Lend, Borrow);
+  if (mode == "export") return Share(Export, Import);
+  if (mode == "link") return LinkFile(path);
+  if (mode == "lend" || mode == "borrow") return ShareThrough(path, mode == "lend");
+  return Error("unknown mode");
+}
+
 }  // namespace
 }  // namespace nvtap
 
 int main(int argc, char** argv) {
   using namespace nvtap;
-  const std::string_view mode = argc > 1 ? argv[1] : "";
-  const absl::Status status = mode == "ipc"                 ? Share(Lend, Borrow)
-                              : mode == "export"            ? Share(Export, Import)
-                              : mode == "link" && argc == 3 ? LinkFile(argv[2])
-                              : (mode == "lend" || mode == "borrow") && argc == 3
-                                  ? ShareThrough(argv[2], mode == "lend")
-                                  : Error("unknown mode");
+  const absl::Status status = Run(argc > 1 ? argv[1] : "", argc > 2 ? argv[2] : "");
   if (!status.ok()) std::fprintf(stderr, "cuda-client: %s\n", Message(status).c_str());
   return status.ok() ? 0 : 1;
 }

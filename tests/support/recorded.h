@@ -1,5 +1,5 @@
-#ifndef NVTAP_TESTS_TRACE_RECORDED_H_
-#define NVTAP_TESTS_TRACE_RECORDED_H_
+#ifndef NVTAP_TESTS_SUPPORT_RECORDED_H_
+#define NVTAP_TESTS_SUPPORT_RECORDED_H_
 
 #include <string>
 #include <vector>
@@ -27,4 +27,4 @@ Recorded ReadContents(std::string_view contents, const std::string& driver = "")
 
 }  // namespace nvtap
 
-#endif  // NVTAP_TESTS_TRACE_RECORDED_H_
+#endif  // NVTAP_TESTS_SUPPORT_RECORDED_H_

@@ -1,4 +1,4 @@
-#include "tests/trace/recorded.h"
+#include "tests/support/recorded.h"
 
 #include "tests/support/files.h"
 
