@@ -54,6 +54,7 @@ class Capture::State {
       : options_(std::move(options)), catalog_(catalog) {}
 
   absl::Status Prepare(const Filter* filter) {
+    RETURN_IF_ERROR(ConfinedParser::Start());
     stand_in_ = FindStandIn(ReadFile("/proc/self/mountinfo").value_or(""));
     ASSIGN_OR_RETURN(Settings settings, MakeSettings(options_, stand_in_));
     filtered_ = filter != nullptr;
@@ -67,7 +68,6 @@ class Capture::State {
       ASSIGN_OR_RETURN(ProcessHandle process, ProcessHandle::Open(pid));
       processes_.push_back(std::move(process));
     }
-    RETURN_IF_ERROR(ConfinedParser::Start());
     ASSIGN_OR_RETURN(waiter_, Waiter::Create(options_.on_hangup != nullptr));
     if (!options_.command.empty()) {
       ASSIGN_OR_RETURN(
