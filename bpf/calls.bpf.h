@@ -180,7 +180,7 @@ static __always_inline void EnterMap(const struct Call* call) {
 __noinline int CopyPath(struct Scratch* scratch, __u64 address) {
   if (!scratch) return false;
   __u8* path = &scratch->data[sizeof(struct CopyHeader)];
-  const long size = bpf_probe_read_user_str(path, kMaxPathSize, (void*)address);
+  const long size = ReadUserText(path, kMaxPathSize, address);
   if (size <= 0) return false;
   const __u64 length = AtMost(size - 1, kMaxPathSize);
   const __u8 flags = size == kMaxPathSize ? kCopyTruncated : 0;

@@ -96,7 +96,7 @@ static __always_inline long PeekText(struct ProcessEvent* names, __u64 address) 
   __u64 used = names->used;
   asm volatile("" : "+r"(used));
   if (used > kAllProcessTextsSize) return 0;
-  return bpf_probe_read_user_str(&names->texts[used], kProcessTextSize, (void*)address);
+  return ReadUserText(&names->texts[used], kProcessTextSize, address);
 }
 
 static __always_inline struct HookText AddUserText(struct ProcessEvent* names, __u64 address) {

@@ -96,7 +96,7 @@ LOOP_STEP(MeasureTextPage, struct Measure* measure) {
   const __u64 room = kPageSize - (at & (kPageSize - 1));
   char last = 0;
   const long size = sink && ReadUser(&last, 1, at + room - 1)
-                        ? bpf_probe_read_user_str(sink, AtMost(room, kPageSize), (void*)at)
+                        ? ReadUserText(sink, AtMost(room, kPageSize), at)
                         : 0;
   if (size <= 0) {
     image->outcome = kImageUnreadable;

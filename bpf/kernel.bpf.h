@@ -147,4 +147,10 @@ extern void* bpf_rdonly_cast(void* object, __u32 type_id) __ksym __weak;
 enum { kPageSize = 4096, kMaxPageSize = 65536 };
 const volatile __u32 page_size = kPageSize;
 
+// Returns the size with the NUL, or an error. For an empty text the helper gives 0 on Linux 6.12.
+static __always_inline long ReadUserText(void* to, __u32 room, __u64 from) {
+  const long size = bpf_probe_read_user_str(to, room, (void*)from);
+  return size == 0 ? 1 : size;
+}
+
 #endif  // NVTAP_BPF_KERNEL_BPF_H_
