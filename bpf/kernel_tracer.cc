@@ -98,8 +98,11 @@ std::optional<AttachMethod> MethodInEnvironment() {
   return name != nullptr ? ParseAttachMethod(name) : std::nullopt;
 }
 
-absl::Status RunOnce(const bpf_program* program) {
-  bpf_test_run_opts options{.sz = sizeof options};
+absl::Status RunOnce(const bpf_program* program, const std::vector<uint64_t>& arguments = {}) {
+  bpf_test_run_opts options{
+      .sz = sizeof options,
+      .ctx_in = arguments.empty() ? nullptr : arguments.data(),
+      .ctx_size_in = static_cast<uint32_t>(arguments.size() * sizeof(uint64_t))};
   return bpf_prog_test_run_opts(bpf_program__fd(program), &options) == 0 ? absl::OkStatus()
                                                                          : Refused("run a program");
 }
@@ -251,19 +254,15 @@ void KernelTracer::Doze() { programs_->bss->reader_dozes = 1; }
 bool KernelTracer::dozes() const { return LoadShared(programs_->bss->reader_dozes) != 0; }
 
 absl::Status KernelTracer::SelectProcess(uint32_t pid) {
-  const uint32_t flags = kProcessSelected;
-  return bpf_map_update_elem(bpf_map__fd(programs_->maps.processes), &pid, &flags, BPF_ANY) == 0
-             ? absl::OkStatus()
-             : Refused("take a process id");
+  return RunOnce(programs_->progs.nvtap_select, {pid, 1});
 }
 
-void KernelTracer::ForgetProcess(uint32_t pid) {
-  bpf_map_delete_elem(bpf_map__fd(programs_->maps.processes), &pid);
+absl::Status KernelTracer::ForgetProcess(uint32_t pid) {
+  return RunOnce(programs_->progs.nvtap_select, {pid, 0});
 }
 
 bool KernelTracer::HasProcesses() const {
-  uint32_t pid = 0;
-  return bpf_map_get_next_key(bpf_map__fd(programs_->maps.processes), nullptr, &pid) == 0;
+  return LoadShared(programs_->bss->flagged_processes) != 0;
 }
 
 absl::Status KernelTracer::Attach() {

@@ -55,7 +55,7 @@ class KernelTracer {
   void SetUvmMajor(uint32_t major);
   // With the children that it makes from now on.
   absl::Status SelectProcess(uint32_t pid);
-  void ForgetProcess(uint32_t pid);
+  absl::Status ForgetProcess(uint32_t pid);
   // Whether any process that is selected, or has used a GPU, still runs.
   bool HasProcesses() const;
   // Whether to look for the exits of ioctls that began before Attach. Say so before Attach.

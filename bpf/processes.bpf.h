@@ -98,8 +98,6 @@ struct task_struct___who {
 typedef struct task_struct___who* ProbedTask;
 
 enum { kMaxCgroupNames = 16, kMaxPidLevels = 4, kMaxExeSteps = 128 };
-// Among the kProcess flags. Readers keep a process that they were told of until it exits.
-enum { kProcessAnnounced = 1 << 16 };
 
 __noinline __u64 CurrentHookRun(void);
 

@@ -246,8 +246,6 @@ struct WriterCounts {
   __u64 rest_of_cache_line[6];
 };
 
-enum { kProcessSelected = 1, kProcessUsedGpu = 2, kProcessHasMappings = 4 };
-
 // UVM_INITIALIZE and UVM_DEINITIALIZE have numbers far from the rest, and take the last two places.
 // Returns kRequestsPerSpace for a number that has no place.
 static inline __u32 UvmPlanIndex(__u32 number) {

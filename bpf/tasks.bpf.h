@@ -3,6 +3,7 @@
 
 // Who a task is, whether it is traced, and the call that it is in.
 
+#include "bpf/process_flags.bpf.h"
 #include "bpf/rings.bpf.h"
 
 struct task_struct___storage {
@@ -14,7 +15,7 @@ enum { kMaxCgroupDepth = 32 };
 // Both describe nvtap's own PID namespace.
 __u64 pid_namespace = 0;
 __u32 pid_level = 0;
-// Processes and files that their maps had no room for.
+// Threads and files that their maps had no room for.
 __u64 untracked = 0;
 
 enum { kRecentSites = 8, kRecentReadWords = 16 };
@@ -62,12 +63,12 @@ struct {
   __type(value, struct Thread);
 } threads SEC(".maps");
 
-struct {
-  __uint(type, BPF_MAP_TYPE_HASH);
-  __uint(max_entries, 32768);
-  __type(key, __u32);
-  __type(value, __u32);  // kProcess flags.
-} processes SEC(".maps");
+// For following a task's pointers. At each step from a pointer that it trusts, Linux 6.12's
+// verifier searches all the kernel's types several times, which would double the time that nvtap
+// takes to start.
+static __always_inline struct task_struct* Untrusted(struct task_struct* task) {
+  return CAN_CAST ? CAST(struct task_struct, task) : task;
+}
 
 static __always_inline struct upid ReadUpid(struct pid* pid, __u32 level) {
   struct upid number = {};
@@ -123,21 +124,6 @@ static __always_inline void DescribeTask(struct task_struct* task, __u32 pid,
   out->comm[0] = ((__u64*)task->comm)[0];
   out->comm[1] = ((__u64*)task->comm)[1];
   out->pid = pid;
-}
-
-static __always_inline __u32 ProcessFlags(__u32 pid) {
-  const __u32* flags = bpf_map_lookup_elem(&processes, &pid);
-  return flags ? *flags : 0;
-}
-
-static __noinline void AddProcessFlags(__u32 pid, __u32 added) {
-  if (bpf_map_update_elem(&processes, &pid, &added, BPF_NOEXIST) == 0) return;
-  __u32* flags = bpf_map_lookup_elem(&processes, &pid);
-  if (flags) {
-    __sync_fetch_and_or(flags, added);
-  } else {
-    __sync_fetch_and_add(&untracked, 1);
-  }
 }
 
 static __noinline bool IsSelected(struct task_struct* task, __u32 pid) {

@@ -51,9 +51,8 @@ int nvtap_exec(__u64* arguments) {
   bpf_probe_read_kernel(&binprm, sizeof binprm, &arguments[2]);  // Makes it a plain number.
   NoteHookExec(binprm);
   const __u32 pid = ProcessId(task);
-  __u32* flags = bpf_map_lookup_elem(&processes, &pid);
-  if (!flags || !(*flags & kProcessUsedGpu)) return 0;
-  *flags &= ~kProcessHasMappings;
+  if (!(ProcessFlags(pid) & kProcessUsedGpu)) return 0;
+  TakeProcessFlags(pid, kProcessHasMappings);
   ReportProcess(task, pid, kEventExec, 0);
   AnnounceProcess();
   return 0;
@@ -64,15 +63,12 @@ int nvtap_task_end(__u64* arguments) {
   struct task_struct* task = (void*)arguments[0];
   if (task->signal->live.counter != 0) return 0;
   const __u32 pid = ProcessId(task);
-  const __u32 flags = ProcessFlags(pid);
-  // The last two threads may both get here; one of them deletes the entry.
-  if (flags == 0 || bpf_map_delete_elem(&processes, &pid) != 0) return 0;
+  // The last two threads may both get here.
+  if (!(TakeProcessFlags(pid, kAllProcessFlags) & (kProcessUsedGpu | kProcessAnnounced))) return 0;
   const int group_status = task->signal->group_exit_code;
   const int own_status = task->exit_code;
-  if (flags & (kProcessUsedGpu | kProcessAnnounced)) {
-    ReportProcess(task, pid, kEventExit, group_status != 0 ? group_status : own_status);
-    bpf_map_delete_elem(&floods, &pid);
-  }
+  ReportProcess(task, pid, kEventExit, group_status != 0 ? group_status : own_status);
+  bpf_map_delete_elem(&floods, &pid);
   return 0;
 }
 
@@ -85,6 +81,17 @@ int nvtap_set_up(void* unused) {
   pid_namespace = (__u64)ReadUpid(pid, pid_level).ns;
   DescribeProcess((struct ProcessEvent*)own_process, bpf_get_current_task());
   clock_sample_ns = bpf_ktime_get_ns();
+  return 0;
+}
+
+// Takes a pid, and whether to select it or to forget it.
+SEC("raw_tp")
+int nvtap_select(__u64* arguments) {
+  if (arguments[1]) {
+    AddProcessFlags(arguments[0], kProcessSelected);
+  } else {
+    TakeProcessFlags(arguments[0], kAllProcessFlags);
+  }
   return 0;
 }
 

@@ -162,7 +162,7 @@ class Capture::State {
     tracer_->SetJoining(joining_);
     RETURN_IF_ERROR(tracer_->Attach());
     for (const ProcessHandle& process : processes_) {
-      if (process.HasEnded()) tracer_->ForgetProcess(process.pid());
+      if (process.HasEnded()) RETURN_IF_ERROR(tracer_->ForgetProcess(process.pid()));
     }
     const ExtensionContext context{*tracer_, *records_, catalog_, version_};
     for (const auto& extension : extensions_) RETURN_IF_ERROR(extension->Start(context));

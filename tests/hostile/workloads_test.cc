@@ -138,6 +138,21 @@ TEST(Misbehaving, AReusedPidInheritsNeitherIdentityNorSelection) {
   EXPECT_EQ(Where(Where(lines, "type", "exit"), "pid", "500").size(), 2);
 }
 
+TEST(Misbehaving, NeighboursAmongTheHighestPidsAreToldApart) {
+  const Command own_pids = {"unshare", "--pid", "--fork", "--mount-proc"};
+  const int limit =
+      std::stoi(RunCommand(own_pids + Command{"cat", "/proc/sys/kernel/pid_max"}).out);
+  const std::vector<Json> lines =
+      Balanced(LinesOf(RunCommand(own_pids + Nvtap({"trace", "--json"}) + kScenarioOptions +
+                                  Command{"--"} + Tenant("high-pids", Cat(limit)))));
+  const std::vector<Json> calls = Finished(lines);
+  ASSERT_EQ(calls.size(), 40);
+  EXPECT_EQ(Column(calls, "pid"), Column(calls, "args.in.hClient"));
+  EXPECT_EQ(calls[20]["pid"], Cat(limit - 1));
+  EXPECT_EQ(Column(Where(lines, "type", "exit"), "pid"),
+            Column({calls.begin() + 20, calls.end()}, "pid"));
+}
+
 TEST(Misbehaving, TenThousandThreadsAreToldApart) {
   const std::vector<Json> lines = Balanced(Trace(Tenant("threads")));
   const std::vector<Json> calls = Finished(lines);

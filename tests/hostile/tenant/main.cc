@@ -2,6 +2,8 @@
 // hang GET_NUM_SUBDEVICES.
 
 #include <linux/sched.h>
+#include <poll.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -131,10 +133,9 @@ void ExecDuringCall() {
 
 void AfterExec() { Unheld(Open("/dev/nvidiactl")); }
 
-// Runs `work` in a child with the pid 500, so only in a PID namespace of the test's.
+// Runs `work` in a child with this pid, so only in a PID namespace of the test's.
 template <typename Work>
-void AsPid500(Work work) {
-  const pid_t pid = 500;
+void AsPid(pid_t pid, Work work) {
   clone_args arguments{
       .exit_signal = SIGCHLD, .set_tid = reinterpret_cast<uint64_t>(&pid), .set_tid_size = 1};
   const long child = syscall(SYS_clone3, &arguments, sizeof arguments);
@@ -150,7 +151,7 @@ void AsPid500(Work work) {
 void ReusePid() {
   const int fd = Open();
   for (const uint32_t uid : {1001, 1002}) {
-    AsPid500([&] {
+    AsPid(500, [&] {
       Check(setuid(uid) == 0, "setuid");
       Numbered(fd, uid);
     });
@@ -162,8 +163,44 @@ void ReusePid() {
 void Stranger() {
   Check(chdir(argument) == 0, argument);
   WaitForFile("free");
-  AsPid500([] { Numbered(Open(), 9); });
+  AsPid(500, [] { Numbered(Open(), 9); });
   Check(creat("done", 0600) >= 0, "done");
+}
+
+// Each pid below the argument calls twice, and in between the next one comes and goes.
+void HighPids(pid_t pid) {
+  if (pid == std::stoi(argument)) return;
+  AsPid(pid, [&] {
+    const int fd = Open();
+    Numbered(fd, pid);
+    HighPids(pid + 1);
+    Numbered(fd, pid);
+  });
+}
+
+// As many processes as the argument says, which share their memory to be cheap. Each calls. Then
+// it prints a line, and they stay until nobody reads the output.
+void Crowd() {
+  static const int fd = Open();
+  const size_t count = std::stoul(argument);
+  char* stacks = Map(count * kPage);
+  static int ends[2];
+  Check(pipe(ends) == 0, "pipe");
+  const auto call = [](void* /*unused*/) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    Numbered(fd, 1);
+    syscall(SYS_write, ends[1], "", 1);
+    return static_cast<int>(syscall(SYS_pause));
+  };
+  for (size_t i = 1; i <= count; ++i) {
+    constexpr int kShared = CLONE_VM | CLONE_FILES | CLONE_FS;
+    Check(clone(call, stacks + i * kPage, kShared | SIGCHLD, nullptr) > 0, "clone");
+    char called = 0;
+    Check(read(ends[0], &called, 1) == 1, "read");
+  }
+  Check(write(STDOUT_FILENO, "\n", 1) == 1, "write");
+  pollfd output{STDOUT_FILENO};
+  poll(&output, 1, -1);
 }
 
 // All are alive at once.
@@ -239,6 +276,8 @@ int main(int argc, char** argv) {
                                 {"after-exec", AfterExec},
                                 {"reuse-pid", ReusePid},
                                 {"stranger", Stranger},
+                                {"high-pids", [] { HighPids(std::stoi(argument) - 20); }},
+                                {"crowd", Crowd},
                                 {"threads", Threads},
                                 {"flood", Flood},
                                 {"on-request", OnRequest}};
