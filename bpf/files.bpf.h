@@ -46,7 +46,7 @@ struct {
 } files_of_cgroups SEC(".maps");
 
 static __always_inline __u64 ReadDescriptor(struct task_struct* task, __u32 fd, bool casts) {
-  struct fdtable* table = task->files->fdt;
+  struct fdtable* table = Untrusted(task)->files->fdt;
   if (fd >= table->max_fds) return 0;
   struct file** slot = table->fd + fd;
   // Any struct that starts with a pointer serves to load one.

@@ -62,8 +62,9 @@ static __always_inline struct SiteEvent* SiteScratch(void) {
 
 static __always_inline struct SiteKey KeyOfSite(__u64 syscall, __u64 caller) {
   struct task_struct* task = bpf_get_current_task_btf();
-  return (struct SiteKey){((struct task_struct___site*)task->group_leader)->start_time, task->tgid,
-                          ((struct task_struct___site*)task)->self_exec_id, syscall, caller};
+  return (struct SiteKey){((struct task_struct___site*)Untrusted(task)->group_leader)->start_time,
+                          task->tgid, ((struct task_struct___site*)task)->self_exec_id, syscall,
+                          caller};
 }
 
 struct PlaceSearch {

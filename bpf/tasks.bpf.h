@@ -88,11 +88,11 @@ static __noinline __u32 ThreadId(struct task_struct* task) {
 }
 
 static __always_inline __u32 ProcessId(struct task_struct* task) {
-  return ThreadId(task->group_leader);
+  return ThreadId(Untrusted(task)->group_leader);
 }
 
 static __always_inline __u64 CgroupId(struct task_struct* task) {
-  return task->cgroups->dfl_cgrp->kn->id;
+  return Untrusted(task)->cgroups->dfl_cgrp->kn->id;
 }
 
 // The root of its hierarchy, unless that is mounted as v1.
