@@ -92,6 +92,14 @@ tracer_bpf* OpenPrograms(const btf& kernel) {
              : OpenProgramsForLinux515();
 }
 
+// On failure errno says why.
+bool MayLoadPrograms() {
+  const bpf_insn nothing[] = {{.code = BPF_ALU64 | BPF_MOV | BPF_K}, {.code = BPF_JMP | BPF_EXIT}};
+  return UniqueFd(bpf_prog_load(BPF_PROG_TYPE_RAW_TRACEPOINT, nullptr, "GPL", nothing,
+                                std::size(nothing), nullptr))
+      .valid();
+}
+
 // The variable lets the tests run on each method.
 std::optional<AttachMethod> MethodInEnvironment() {
   const char* name = std::getenv("NVTAP_BPF_ATTACH");
@@ -150,6 +158,8 @@ absl::StatusOr<std::unique_ptr<KernelTracer>> KernelTracer::Load(
   for (const AttachMethod tried : kAttachMethods) {
     if (method && tried != *method) continue;
     status = CheckAttachMethod(tried, *kernel);
+    if (status.ok() && !method && tried != AttachMethod::kTracepoint)
+      status = CheckUnhookingIsSafe();
     if (tried == AttachMethod::kFentry && status.ok()) {
       uses_fentry = true;
       if (!method && ThisKernelPreemptsItself()) {
@@ -166,6 +176,7 @@ absl::StatusOr<std::unique_ptr<KernelTracer>> KernelTracer::Load(
     passed_over.push_back(Cat(NameOf(tried), ": ", Message(status)));
   }
   if (!method || *method == AttachMethod::kTracepoint) return status;
+  if (!MayLoadPrograms()) return Refused("load a program");
   return Error("cannot attach by ", passed_over[0], "; without --attach, nvtap finds a way");
 }
 

@@ -3,12 +3,14 @@
 #include <bpf/bpf.h>
 #include <bpf/btf.h>
 #include <bpf/libbpf.h>
+#include <sys/stat.h>
 #include <sys/utsname.h>
 
 #include <span>
 
 #include "base/survivor.h"
 #include "bpf/shared.h"
+#include "ioctl-defs/version.h"
 #include "tracer.skel.h"
 
 namespace nvtap {
@@ -75,6 +77,12 @@ bool CanLoadFor(int type_id) {
   return LoadForFunction(nothing, nullptr, type_id, false).valid();
 }
 
+bool IsInHostPidNamespace() {
+  constexpr ino_t kFirstNamespace = 0xeffffffc;  // The kernel's PROC_PID_INIT_INO.
+  struct stat own {};
+  return stat("/proc/self/ns/pid", &own) == 0 && own.st_ino == kFirstNamespace;
+}
+
 }  // namespace
 
 absl::Status CheckAttachMethod(AttachMethod method, const btf& kernel) {
@@ -106,6 +114,16 @@ bool ThisKernelPreemptsItself() {
   utsname system{};
   uname(&system);
   return PreemptsItself(system.version, ReadFile("/proc/cmdline").value_or(""));
+}
+
+bool UnhookingCanDeadlock(std::string_view release) { return VersionLess(release, "6.9"); }
+
+absl::Status CheckUnhookingIsSafe() {
+  utsname system{};
+  uname(&system);
+  if (IsInHostPidNamespace() || !UnhookingCanDeadlock(system.release)) return absl::OkStatus();
+  return Error(
+      "it can deadlock a kernel before 6.9, since nvtap is not in the host's PID namespace");
 }
 
 uint64_t TimesSkipped(int program) {
@@ -143,7 +161,8 @@ SyscallHooks::SyscallHooks(AttachMethod method, const btf& kernel, tracer_bpf& p
 }
 
 // The kernel takes a grace period to unhook each function, one after another: seconds in all. The
-// hooks are idle by now, so nvtap does not wait for that.
+// hooks are idle by now, so nvtap does not wait for that, except in a PID namespace that may end
+// with it: see CheckUnhookingIsSafe.
 SyscallHooks::~SyscallHooks() {
   std::vector<int> links;
   links.reserve(fentries_.size() + others_.size() + 1);
@@ -155,7 +174,7 @@ SyscallHooks::~SyscallHooks() {
   }
   if (links.empty()) return;
   Stop();
-  const UniqueFd release = LeaveSurvivor(std::move(links));
+  const UniqueFd release = IsInHostPidNamespace() ? LeaveSurvivor(std::move(links)) : UniqueFd();
   fentries_.clear();
   others_.clear();
 }

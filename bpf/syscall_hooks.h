@@ -21,6 +21,10 @@ absl::Status CheckAttachMethod(AttachMethod method, const btf& kernel);
 // Whether one task can take the CPU from another anywhere in the kernel. `version` is uname's.
 bool PreemptsItself(std::string_view version, std::string_view command_line);
 bool ThisKernelPreemptsItself();
+// Unhooking a function waits for every exiting task, and the exiting init of a PID namespace waits
+// for all within it. If nvtap is one of those, neither ever ends, nor any unhooking on the machine.
+bool UnhookingCanDeadlock(std::string_view release);
+absl::Status CheckUnhookingIsSafe();
 
 // The hooks on the syscalls, by one method.
 class SyscallHooks {

@@ -10,6 +10,10 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::SizeIs;
 
+Command TraceByOwnChoice() {
+  return Command{"env", "-u", "NVTAP_BPF_ATTACH"} + Nvtap({"trace", "--json"}) + kScenarioOptions;
+}
+
 TEST(AttachMethods, AForcedOneIsUsedOrRefusedAndAutoTakesTheFirstThatWorks) {
   std::vector<std::string> working;
   for (const std::string method : {"fentry", "kprobe", "tracepoint"}) {
@@ -25,7 +29,8 @@ TEST(AttachMethods, AForcedOneIsUsedOrRefusedAndAutoTakesTheFirstThatWorks) {
     EXPECT_THAT(Finished(lines), SizeIs(1));
     if (method != "fentry" || !ThisKernelPreemptsItself()) working.push_back(method);
   }
-  EXPECT_EQ(Trace(Scenario("one")).at(0)["info.attach"], working.at(0));
+  const std::vector<Json> lines = LinesOf(RunCommand(TraceByOwnChoice() + Command{"--", "true"}));
+  EXPECT_EQ(lines.at(0)["info.attach"], CheckUnhookingIsSafe().ok() ? working.at(0) : "tracepoint");
 }
 
 TEST(AttachMethods, AnUnknownOneIsRefusedWithTheChoices) {
@@ -42,6 +47,39 @@ TEST(AttachMethods, APreemptingKernelIsKnownByItsBuildOrItsCommandLine) {
   EXPECT_FALSE(PreemptsItself("#1 SMP Debian 6.1.195-1", "preempt=full\n"));
   EXPECT_TRUE(PreemptsItself("#1 SMP PREEMPT_RT Debian 6.1.195-1", ""));
   EXPECT_TRUE(PreemptsItself("#1 SMP PREEMPT Mon Jan 1", ""));
+}
+
+TEST(AttachMethods, AForcedOneWithoutPrivilegesNamesThem) {
+  for (const char* method : {"fentry", "kprobe", "tracepoint"}) {
+    const Outcome outcome =
+        RunCommand(Command{"setpriv", "--bounding-set=-all"} +
+                   Nvtap({"trace", "--attach", method}) + kScenarioOptions + Command{"--", "true"});
+    EXPECT_EQ(outcome.status, 2) << method;
+    EXPECT_THAT(outcome.err, HasSubstr("CAP_BPF")) << method;
+  }
+}
+
+TEST(AttachMethods, AKernelThatUnhookingCanDeadlockIsKnownByItsRelease) {
+  for (const char* release : {"5.15.0-119-generic", "6.1.0-59-amd64", "6.8.0-53-generic"}) {
+    EXPECT_TRUE(UnhookingCanDeadlock(release)) << release;
+  }
+  for (const char* release : {"6.9.0-rc2", "6.12.122+deb12-amd64", "7.0.0"}) {
+    EXPECT_FALSE(UnhookingCanDeadlock(release)) << release;
+  }
+}
+
+// Before Linux 6.9 either of these would hang for good if it left the kernel to unhook functions.
+TEST(PidNamespaces, EndWithNvtapAsTheirInitOrWhileItRuns) {
+  const Command own_pids = {"unshare", "--pid", "--fork", "--mount-proc"};
+  const Outcome forced = RunCommand(own_pids + Nvtap({"trace", "--attach", "fentry"}) +
+                                    kScenarioOptions + Command{"--", "true"});
+  EXPECT_THAT(forced.err, testing::AnyOf(HasSubstr("0 events lost"), HasSubstr("cannot attach")));
+
+  const ScratchDir dir;
+  const std::string script = R"(said=$1; shift; "$@" -- sh -c "echo >$said; exec sleep 600" &
+                                until [ -e "$said" ]; do sleep 0.1; done)";
+  const Command around = Shell(script, Command{dir.Path("said")} + TraceByOwnChoice());
+  EXPECT_EQ(RunCommand(own_pids + around).status, 0);
 }
 
 TEST(WaitForDriver, StartsWithoutOne) {
