@@ -18,6 +18,9 @@ TEST(Calls, CarryWhoWhenAndWhat) {
   };
   const uint64_t before_ns = now_ns();
   const std::vector<Json> lines = Trace(Scenario("one"));
+  if (const char* method = std::getenv("NVTAP_BPF_ATTACH")) {
+    EXPECT_EQ(lines.at(0)["info.attach"], method);
+  }
   const Json call = Finished(lines).at(0);
   EXPECT_EQ(call["comm"], "nvtap-scenario");
   EXPECT_EQ(call["pid"], call["tid"]);

@@ -1,18 +1,24 @@
 add_test(NAME Arm64.TheKernelProgramsCompile
   COMMAND ${BPF_COMPILE} -D__TARGET_ARCH_arm64 -c ${PROJECT_SOURCE_DIR}/bpf/tracer.bpf.c -o arm64.o)
 
-# Each kernel boots once and leaves its traces in a file, which the tests then read. An emulated CPU
-# is too slow for the sanitizers.
+# An emulated CPU is too slow for the sanitizers.
 if(NVTAP_SANITIZE OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   return()
 endif()
 
 foreach(version 6.1 6.12)
+  # It leaves its traces in a file, which kernels_test then reads.
   add_test(NAME Guests.Boot/${version}
     COMMAND sh -c "\"$0\" \"$@\" > linux-${version}.jsonl" ${PROJECT_SOURCE_DIR}/scripts/in-kernel.sh
             ${version} ${CMAKE_CURRENT_SOURCE_DIR}/guest.sh ${PROJECT_BINARY_DIR})
   set_tests_properties(Guests.Boot/${version} PROPERTIES
     FIXTURES_SETUP guests RESOURCE_LOCK guest TIMEOUT 1200 COST 1000)
+  foreach(method fentry kprobe tracepoint)
+    add_test(NAME Guests.CaptureTests/${version}/${method}
+      COMMAND ${PROJECT_SOURCE_DIR}/scripts/in-kernel.sh ${version}
+              ${CMAKE_CURRENT_SOURCE_DIR}/capture-tests.sh ${PROJECT_BINARY_DIR} ${method})
+    set_tests_properties(Guests.CaptureTests/${version}/${method} PROPERTIES TIMEOUT 1800 COST 500)
+  endforeach()
 endforeach()
 
 add_executable(kernels_test kernels_test.cc)

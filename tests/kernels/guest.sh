@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs in a guest, and prints traces for kernels_test.cc, each after a line that names it. Starting
-# nvtap is slow there, so one capture takes all that a method is tested on.
+# Runs in a guest, and prints traces for kernels_test.cc, each after a line that names it. They
+# show what only a guest has, such as true devices, in one capture for each method.
 #
 #   guest.sh BUILD [METHOD...]
 set -euo pipefail
@@ -77,7 +77,6 @@ capture() {
   load_and_play play-moved 595.45.04 9264
 
   mkdir "$1"
-  "$here/scenarios.sh" "$build/tests/nvtap-scenario" "/tmp/$1"
   for bits in 64 32; do ./nvidia-ctk "$bits" "/tmp/$1/$bits"; done
   hold 24
   release

@@ -35,30 +35,6 @@ size_t CountMarked(const Lines& lines, std::string_view mark) {
   return std::ranges::count_if(lines, [&](const Json& line) { return line.HasMark(mark); });
 }
 
-// What does not depend on addresses, ids, times or the order of the closes that a sweep finds.
-std::vector<std::string> Essence(const Lines& lines) {
-  std::vector<std::string> essence;
-  for (const char* type : {"open", "ioctl", "mmap", "munmap", "close", "exit"}) {
-    const size_t start = essence.size();
-    for (const Json& line : Finished(Where(lines, "comm", "nvtap-scenario"), type)) {
-      std::string text = type;
-      for (const char* key :
-           {"dev", "path", "errno", "request", "name", "length", "args.in.hClient",
-            "args.out.hClient", "args.out.hMemory", "params.size", "params.in_bytes",
-            "params.out_bytes", "params.out.numSubDevices", "params.in.*pChannelHandleList.1"}) {
-        if (line[key] != "absent") text += Cat(" ", key, "=", line[key].substr(0, 40));
-      }
-      for (const char* mark : {"truncated", "unreadable", "withheld", "xfer", "path_only",
-                               "replaced", "inferred", "found", "exit_lost", "stand_in"}) {
-        if (line.HasMark(mark)) text += Cat(" ", mark);
-      }
-      essence.push_back(text);
-    }
-    if (std::string_view(type) == "close") std::sort(essence.begin() + start, essence.end());
-  }
-  return essence;
-}
-
 class EachMethod : public testing::TestWithParam<std::tuple<std::string, std::string>> {
  protected:
   Lines Of(const std::string& comm, std::string_view type = "ioctl") const {
@@ -93,15 +69,6 @@ TEST_P(EachMethod, IsNamedAndLosesNothing) {
   EXPECT_EQ(start["info.attach"], method_);
   EXPECT_EQ(lines_.back().Number("lost"), 0);
   EXPECT_EQ(lines_.back().Number("produced"), lines_.back().Number("delivered"));
-}
-
-// The capture tests say what this machine's records must be.
-TEST_P(EachMethod, GivesTheRecordsThatThisMachineGives) {
-  const ScratchDir dir;
-  const std::vector<std::string> expected =
-      Essence(Trace({SourcePath("tests/kernels/scenarios.sh"), Scenario("")[0], dir.Path()}));
-  EXPECT_GT(expected.size(), 70);
-  EXPECT_EQ(Essence(lines_), expected);
 }
 
 TEST_P(EachMethod, SeesEveryFormOfEverySyscallAtBothWidths) {

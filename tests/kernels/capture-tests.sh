@@ -1,0 +1,51 @@
+#!/usr/bin/env bash
+# Runs in a guest: the tests of live capture, with nvtap held to one attach method.
+#
+#   capture-tests.sh BUILD METHOD [all | PROGRAM:FILTER...]
+#
+# Each start of nvtap takes seconds there, so unless told otherwise it runs the tests of what the
+# kernel decides, and leaves out those of options, outputs and containers.
+set -euo pipefail
+build=$1
+export NVTAP_BPF_ATTACH=$2
+chosen=("${@:3}")
+
+ON_EACH_METHOD=(
+  capture_test:Calls.{Carry,Odd,AreChosenByThe,Of32Bit}\*
+  capture_test:{Payloads,Files,Order,Losses,Hangs,Selection,Corpus}.\*
+  capture_test:Ending.CtrlC\*
+  hostile_test:Misbehaving.A{Descriptor,Thread}\*
+)
+# No method bears on these.
+ON_EACH_KERNEL=(
+  attach_test:PidNamespaces.\*
+  module_loads_test:ModuleLoads.FindsTheEndOfText\*
+  hostile_test:Misbehaving.{BadPointers,Neighbours}\*
+)
+# A guest has no disk to write to, which the test of the digests' cache needs.
+ALL=(
+  {attach,attribution,capture,crowd,driver_events,hooks,overload,privileges,sharing}_test:\*
+  hostile_test:Misbehaving.\*:\*Faults.\*
+  module_loads_test:-ModuleLoads.HashesAFileOnce\*
+)
+
+if [[ $(findmnt -no FSTYPE /) != 9p ]]; then
+  echo "This changes the kernel's limits; run it with scripts/in-kernel.sh" >&2
+  exit 2
+fi
+echo $((1 << 22)) >/proc/sys/kernel/pid_max
+echo 100000 >/proc/sys/kernel/threads-max
+
+if ((${#chosen[@]} == 0)); then
+  chosen=("${ON_EACH_METHOD[@]}")
+  [[ $NVTAP_BPF_ATTACH != tracepoint ]] || chosen+=("${ON_EACH_KERNEL[@]}")
+elif [[ ${chosen[0]} == all ]]; then
+  chosen=("${ALL[@]}")
+fi
+
+failed=()
+for tests in "${chosen[@]}"; do
+  "$build/tests/${tests%%:*}" --gtest_filter="${tests#*:}" | tee /tmp/results &&
+    grep -q '^\[ RUN ' /tmp/results || failed+=("$tests")
+done
+((${#failed[@]} == 0)) || { echo "Failed, or named no test: ${failed[*]}" >&2 && exit 1; }
