@@ -11,6 +11,7 @@
 #include <ctime>
 
 #include "base/thread.h"
+#include "bpf/empty_program.h"
 #include "bpf/older_programs.h"
 #include "bpf/syscall_hooks.h"
 #include "trace/record.h"
@@ -94,9 +95,8 @@ tracer_bpf* OpenPrograms(const btf& kernel) {
 
 // On failure errno says why.
 bool MayLoadPrograms() {
-  const bpf_insn nothing[] = {{.code = BPF_ALU64 | BPF_MOV | BPF_K}, {.code = BPF_JMP | BPF_EXIT}};
-  return UniqueFd(bpf_prog_load(BPF_PROG_TYPE_RAW_TRACEPOINT, nullptr, "GPL", nothing,
-                                std::size(nothing), nullptr))
+  return UniqueFd(bpf_prog_load(BPF_PROG_TYPE_RAW_TRACEPOINT, nullptr, "GPL", kEmptyProgram,
+                                std::size(kEmptyProgram), nullptr))
       .valid();
 }
 

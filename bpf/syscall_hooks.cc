@@ -9,6 +9,7 @@
 #include <span>
 
 #include "base/survivor.h"
+#include "bpf/empty_program.h"
 #include "bpf/shared.h"
 #include "ioctl-defs/version.h"
 #include "tracer.skel.h"
@@ -73,8 +74,7 @@ UniqueFd LoadForFunction(std::span<const bpf_insn> code, const char* name, int t
 }
 
 bool CanLoadFor(int type_id) {
-  const bpf_insn nothing[] = {{.code = BPF_ALU64 | BPF_MOV | BPF_K}, {.code = BPF_JMP | BPF_EXIT}};
-  return LoadForFunction(nothing, nullptr, type_id, false).valid();
+  return LoadForFunction(kEmptyProgram, nullptr, type_id, false).valid();
 }
 
 bool IsInHostPidNamespace() {
