@@ -263,7 +263,7 @@ absl::StatusOr<StructPath> Compiler::ParsePath(const Word& word,
     path.at_exit = direction == "out";
     rest = after;
   }
-  if (rest.empty() || word.text.ends_with('.')) {
+  if (rest.empty() || word.text.ends_with('.') || word.text.find("..") != std::string::npos) {
     return Fail(word, Cat("name a field of the struct, as in ",
                           path.in_params ? "params.out.numSubDevices" : "args.hClient"));
   }

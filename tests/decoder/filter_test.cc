@@ -244,6 +244,7 @@ TEST(FilterErrorTest, AMistakePointsAtItsColumn) {
       {"params.fbInfoList[x]", 8, "write one index"},
       {"params.*numSubDevices", 8, "no pointer that nvtap follows"},
       {"params.out", 1, "name a field of the struct"},
+      {"params..numSubDevices", 1, "name a field of the struct"},
       {"args.gpu_uuid == 1", 18, "such as args.gpu_uuid.uuid"},
       {"args.gpu_uuid.uuid == GPU-12", 23, "is a UUID"},
       {"args.hClass == NV01_DEVICE0", 16, "did you mean NV01_DEVICE_0?"},
