@@ -56,7 +56,8 @@ absl::StatusOr<int> Run(const LiveCommand& command) {
                    OpenService(command, catalog, *capture, Say));
   std::unique_ptr<Analysis> analysis;
   if (output.quiet && output.filter.empty()) {
-    WarnOfVersion(capture->driver_version(), catalog);
+    const bool is_awaited = options.waits_for_driver && capture->driver_version().empty();
+    if (!is_awaited) WarnOfVersion(capture->driver_version(), catalog);
   } else {
     ASSIGN_OR_RETURN(analysis, Analysis::Create(catalog, output, service->file()));
   }

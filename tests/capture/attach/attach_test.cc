@@ -82,13 +82,17 @@ TEST(PidNamespaces, EndWithNvtapAsTheirInitOrWhileItRuns) {
   EXPECT_EQ(RunCommand(own_pids + around).status, 0);
 }
 
-TEST(WaitForDriver, StartsWithoutOne) {
+TEST(WaitForDriver, StartsWithoutOneAndDoesNotWarnOfIt) {
+  const ScratchDir dir;
   Child nvtap(Command{"unshare", "--mount", "sh", "-c",
                       R"(for d in /sys/module /proc/driver; do mount -t tmpfs tmpfs $d; done
                          exec "$@")",
                       "sh"} +
-              Nvtap({"trace", "--json", "--wait-for-driver", "--", "true"}));
-  EXPECT_THAT(Column(LinesOf(nvtap.Wait()), "type"), ElementsAre("start", "end"));
+              Nvtap({"record", "-w", dir.Path("t"), "--wait-for-driver", "--", "true"}));
+  EXPECT_EQ(nvtap.Wait().status, 0);
+  const Outcome read = RunCommand(Nvtap({"read", "--json", dir.Path("t")}));
+  EXPECT_THAT(Column(LinesOf(read), "type"), ElementsAre("start", "end"));
+  EXPECT_THAT(nvtap.err() + read.err, testing::Not(HasSubstr("warning")));
 }
 
 }  // namespace
