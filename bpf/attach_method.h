@@ -2,6 +2,7 @@
 #define NVTAP_BPF_ATTACH_METHOD_H_
 
 #include <cstdint>
+#include <cstdlib>
 #include <optional>
 #include <string_view>
 
@@ -25,6 +26,12 @@ constexpr std::optional<AttachMethod> ParseAttachMethod(std::string_view name) {
     if (NameOf(method) == name) return method;
   }
   return std::nullopt;
+}
+
+// From the value of --attach. The variable lets the tests run on each method.
+inline std::optional<AttachMethod> ForcedAttachMethod(std::string_view option) {
+  const char* variable = std::getenv("NVTAP_BPF_ATTACH");
+  return ParseAttachMethod(option == "auto" && variable != nullptr ? variable : option);
 }
 
 }  // namespace nvtap

@@ -100,12 +100,6 @@ bool MayLoadPrograms() {
       .valid();
 }
 
-// The variable lets the tests run on each method.
-std::optional<AttachMethod> MethodInEnvironment() {
-  const char* name = std::getenv("NVTAP_BPF_ATTACH");
-  return name != nullptr ? ParseAttachMethod(name) : std::nullopt;
-}
-
 absl::Status RunOnce(const bpf_program* program, const std::vector<uint64_t>& arguments = {}) {
   bpf_test_run_opts options{
       .sz = sizeof options,
@@ -151,7 +145,6 @@ absl::StatusOr<std::unique_ptr<KernelTracer>> KernelTracer::Load(
   // The variable lets a new kernel test the path that older ones take.
   settings.can_cast =
       HasFunction(*kernel, "bpf_rdonly_cast") && std::getenv("NVTAP_BPF_NO_CAST") == nullptr;
-  if (!method) method = MethodInEnvironment();
   std::vector<std::string> passed_over;
   absl::Status status;
   bool uses_fentry = false;  // For the inner hooks, if not for the syscalls.

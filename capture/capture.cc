@@ -85,7 +85,7 @@ class Capture::State {
     ASSIGN_OR_RETURN(
         tracer_,
         KernelTracer::Load(settings, {options_.ring_count, options_.ring_size, options_.sheds},
-                           configure, ParseAttachMethod(options_.attach)));
+                           configure, ForcedAttachMethod(options_.attach)));
     for (const auto& ring : tracer_->reader().rings()) RETURN_IF_ERROR(waiter_.AddRing(ring->fd()));
     RETURN_IF_ERROR(FollowDriver());
     if (child_ != nullptr) RETURN_IF_ERROR(tracer_->SelectProcess(child_->pid()));

@@ -8,6 +8,7 @@
 #
 # The guest sees this machine's files, read-only, and starts in the same folder. It has its own
 # /tmp, /run and /dev, one CPU, and no network. It is given CI and the NVTAP_ and GTEST_ variables.
+# NVTAP_GUEST_OPTIONS is added to the kernel's command line.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 # shellcheck source=scripts/packages.sh
@@ -121,6 +122,7 @@ END
 (cd "$scratch/initrd" && find . | cpio --quiet -o -H newc) >"$scratch/initrd.cpio"
 
 port() { echo "-chardev file,id=port$1,path=$2,append=on -device virtserialport,nr=$1,chardev=port$1"; }
+options="console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests tsc=reliable"
 share=security_model=none,readonly=on,multidevs=remap
 cd "$scratch"
 # Pipes again, since QEMU opens its files by name. It is ended if this script is.
@@ -128,8 +130,7 @@ cd "$scratch"
 {
   setpriv --pdeathsig KILL qemu-system-x86_64 -accel tcg -nic none -smp 1 -m 2G -cpu Nehalem \
     -nodefaults -display none -no-reboot -serial file:console \
-    -kernel "$kernel/vmlinux" -initrd initrd.cpio \
-    -append "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests tsc=reliable" \
+    -kernel "$kernel/vmlinux" -initrd initrd.cpio -append "$options ${NVTAP_GUEST_OPTIONS:-}" \
     -virtfs "local,path=/,mount_tag=host,$share" \
     -virtfs "local,path=${checkout//,/,,},mount_tag=checkout,$share" \
     -device virtio-serial $(port 1 /dev/fd/3) $(port 2 /dev/fd/4) $(port 3 status) \

@@ -21,6 +21,12 @@ foreach(version 6.1 6.12)
   endforeach()
 endforeach()
 
+add_test(NAME Guests.APreemptingKernelGetsKprobes
+  COMMAND ${PROJECT_SOURCE_DIR}/scripts/in-kernel.sh 6.12 ${PROJECT_BINARY_DIR}/bin/nvtap trace
+          --json --ring-size 1MiB --wait-for-driver -- true)
+set_tests_properties(Guests.APreemptingKernelGetsKprobes PROPERTIES TIMEOUT 600
+  ENVIRONMENT NVTAP_GUEST_OPTIONS=preempt=full PASS_REGULAR_EXPRESSION [["attach":"kprobe"]])
+
 add_executable(kernels_test kernels_test.cc)
 set_target_properties(kernels_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 target_link_libraries(kernels_test nvtap_test_support GTest::gtest_main)
