@@ -192,15 +192,23 @@ void Crowd() {
     syscall(SYS_write, ends[1], "", 1);
     return static_cast<int>(syscall(SYS_pause));
   };
+  std::vector<pid_t> children;
+  children.reserve(count);
   for (size_t i = 1; i <= count; ++i) {
     constexpr int kShared = CLONE_VM | CLONE_FILES | CLONE_FS;
-    Check(clone(call, stacks + i * kPage, kShared | SIGCHLD, nullptr) > 0, "clone");
+    children.push_back(clone(call, stacks + i * kPage, kShared | SIGCHLD, nullptr));
+    Check(children.back() > 0, "clone");
     char called = 0;
     Check(read(ends[0], &called, 1) == 1, "read");
   }
   Check(write(STDOUT_FILENO, "\n", 1) == 1, "write");
   pollfd output{STDOUT_FILENO};
   poll(&output, 1, -1);
+  // Were the memory's owner to end first, the kernel would search for an heir at every exit.
+  for (const pid_t child : children) {
+    kill(child, SIGKILL);
+    waitpid(child, nullptr, 0);
+  }
 }
 
 // All are alive at once.

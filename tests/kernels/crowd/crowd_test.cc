@@ -15,7 +15,7 @@ TEST(Crowd, OfProcessesPastEveryLimitCostsAnotherCgroupNothing) {
               kScenarioOptions + Command{"--"} +
               Shell(script, {cgroup, Tenant("")[0], Scenario("")[0]}));
   ASSERT_EQ(nvtap.Wait().status, 0) << nvtap.err();
-  EXPECT_THAT(nvtap.err(), testing::HasSubstr("33,000 ioctls captured, 0 events lost"));
+  EXPECT_THAT(nvtap.err(), testing::HasSubstr("33000 ioctls captured, 0 events lost"));
 
   const auto read = [&](const Command& options) {
     return LinesOf(RunCommand(
