@@ -93,6 +93,14 @@ tracer_bpf* OpenPrograms(const btf& kernel) {
              : OpenProgramsForLinux515();
 }
 
+// Where the kernel lacks a type or a function, libbpf looks in the modules, which takes
+// CAP_SYS_ADMIN, and version 1.1 then fails the load. It tries only once, so let that be here.
+void RuleOutModuleTypes(bpf_program* any) {
+  if (uint32_t id = 0; bpf_btf_get_next_id(0, &id) != 0 && errno == EPERM) {
+    bpf_program__set_attach_target(any, 0, "nvtap_no_such_function");
+  }
+}
+
 // On failure errno says why.
 bool MayLoadPrograms() {
   return UniqueFd(bpf_prog_load(BPF_PROG_TYPE_RAW_TRACEPOINT, nullptr, "GPL", kEmptyProgram,
@@ -199,6 +207,7 @@ absl::Status KernelTracer::Prepare(Settings settings, RingOptions rings,
   hooks_ = std::make_unique<SyscallHooks>(method, kernel, *programs_);
   if (uses_fentry) hooks_->AddInnerHooks(kernel);
   configure(*programs_);
+  RuleOutModuleTypes(programs_->progs.nvtap_set_up);
   absl::StatusOr<RingReader> reader;
   std::thread mapping = StartWithoutSignals(  // While the verifier works.
       "nvtap-rings", [&] { reader = RingReader::Create(rings.count, rings.size); });

@@ -19,9 +19,11 @@ ON_EACH_METHOD=(
 # No method bears on these.
 ON_EACH_KERNEL=(
   attach_test:PidNamespaces.\*
-  module_loads_test:ModuleLoads.FindsTheEndOfText\*
+  privileges_test:Privileges.TwoCapabilities\*
   hostile_test:Misbehaving.{BadPointers,Neighbours}\*
 )
+# It takes sleepable uprobes.
+[[ $(uname -r) == 5.* ]] || ON_EACH_KERNEL+=(module_loads_test:ModuleLoads.FindsTheEndOfText\*)
 # A guest has no disk to write to, which the test of the digests' cache needs.
 ALL=(
   {attach,attribution,capture,crowd,driver_events,hooks,overload,privileges,sharing}_test:\*

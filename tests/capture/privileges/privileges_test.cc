@@ -3,6 +3,8 @@
 #include <csignal>
 #include <set>
 
+#include "bpf/syscall_hooks.h"
+#include "ioctl-defs/version.h"
 #include "tests/capture/live.h"
 #include "tests/support/standin.h"
 #include "tests/support/users.h"
@@ -30,6 +32,13 @@ std::set<std::string> CapabilitiesIn(const std::string& status, const std::strin
   return {names.begin(), names.end()};
 }
 
+// For uprobes or kprobes.
+bool UsesPerfEvents() {
+  const std::optional<AttachMethod> forced = ForcedAttachMethod("auto");
+  return VersionLess(ReadFile("/proc/sys/kernel/osrelease").value_or(""), "6.6") ||
+         (forced ? forced == AttachMethod::kKprobe : ThisKernelPreemptsItself());
+}
+
 TEST(Privileges, TwoCapabilitiesRecordAndNoneRead) {
   const PublicDir dir;
   const std::string nvtap = dir.Copy(BuildPath("bin/nvtap"));
@@ -53,7 +62,10 @@ TEST(Privileges, EveryThreadOfRootKeepsOnlyWhatIsDocumented) {
                    "--xids", "off", "--pid", Cat(getpid())}) +
             kScenarioOptions);
   ASSERT_TRUE(WaitUntil([&] { return Says(run.err(), "capturing"); })) << run.err();
-  std::set<std::string> masks;
+  std::set<std::string> kept = {
+      "cap_bpf",    "cap_checkpoint_restore", "cap_dac_override", "cap_dac_read_search",
+      "cap_fowner", "cap_net_bind_service",   "cap_perfmon",      "cap_sys_ptrace"};
+  if (UsesPerfEvents()) kept.insert({"cap_sys_admin", "cap_sys_resource"});
   int threads = 0;
   for (const auto& thread : fs::directory_iterator(Cat("/proc/", run.pid(), "/task"))) {
     const std::string status = ReadFile(thread.path() / "status").value_or("");
@@ -61,10 +73,7 @@ TEST(Privileges, EveryThreadOfRootKeepsOnlyWhatIsDocumented) {
     ++threads;
     EXPECT_THAT(status, HasSubstr("NoNewPrivs:\t1"));
     for (const char* set : {"CapPrm", "CapBnd"}) {
-      EXPECT_THAT(CapabilitiesIn(status, set),
-                  ElementsAre("cap_bpf", "cap_checkpoint_restore", "cap_dac_override",
-                              "cap_dac_read_search", "cap_fowner", "cap_net_bind_service",
-                              "cap_perfmon", "cap_sys_ptrace"));
+      EXPECT_EQ(CapabilitiesIn(status, set), kept);
     }
   }
   EXPECT_GT(threads, 2);
