@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "bpf/empty_program.h"
 #include "tracer.skel.h"
 
 namespace nvtap {
@@ -40,11 +41,10 @@ UniqueFd CreateLink(const MultiLinkRequest& request) {
 }
 
 UniqueFd LoadEmptyProbe(uint32_t flags, bpf_attach_type attach_type) {
-  const bpf_insn code[] = {{.code = BPF_ALU64 | BPF_MOV | BPF_K}, {.code = BPF_JMP | BPF_EXIT}};
   const bpf_prog_load_opts options{
       .sz = sizeof options, .expected_attach_type = attach_type, .prog_flags = flags};
-  return UniqueFd(
-      bpf_prog_load(BPF_PROG_TYPE_KPROBE, nullptr, "GPL", code, std::size(code), &options));
+  return UniqueFd(bpf_prog_load(BPF_PROG_TYPE_KPROBE, nullptr, "GPL", kEmptyProgram,
+                                std::size(kEmptyProgram), &options));
 }
 
 // A kernel that has them gets as far as finding that the path is no regular file.

@@ -57,8 +57,8 @@ class ModuleWatch final : public Extension {
       Warn("failed", Cat("module loads are not recorded: ", Message(status)));
     } else if (!support_.sleepable) {
       Warn("unsupported",
-           "this kernel has no sleepable uprobes, so an image in memory is hashed only if it is "
-           "resident and at most 4 MiB");
+           "this kernel has no sleepable uprobes that are safe among tenants, so an image in "
+           "memory is hashed only if it is resident and at most 4 MiB");
     } else if (!support_.safe_returns) {
       Warn("unsupported",
            "return probes can crash containers on this kernel, so loads have no result");
@@ -295,7 +295,10 @@ absl::StatusOr<std::unique_ptr<Extension>> MakeModuleWatch(const CaptureOptions&
   const ProbeLevel level = options.api_launches ? ProbeLevel::kLaunches
                            : options.api        ? ProbeLevel::kApi
                                                 : ProbeLevel::kModules;
-  const UprobeSupport support = UprobeSupport::OfThisKernel();
+  UprobeSupport support = UprobeSupport::OfThisKernel();
+  // A probe that is a perf event runs under a lock of its CPU, so one that waits for a tenant's
+  // page would stop the loads of every other tenant there. Only the user's own command is trusted.
+  if (!support.multi_links && options.command.empty()) support.sleepable = false;
   if (level != ProbeLevel::kModules && !(support.uprobes && support.safe_returns)) {
     return Error(support.uprobes ? "--api needs return probes, which can crash containers on this "
                                    "kernel; Linux 6.12.14, 6.13.3 and later are safe"

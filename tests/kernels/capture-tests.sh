@@ -20,6 +20,7 @@ ON_EACH_METHOD=(
 ON_EACH_KERNEL=(
   attach_test:PidNamespaces.\*
   privileges_test:Privileges.TwoCapabilities\*
+  module_loads_test:ModuleLoads.ASlowImage\*
   hostile_test:Misbehaving.{BadPointers,Neighbours}\*
 )
 # It takes sleepable uprobes.

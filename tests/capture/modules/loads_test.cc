@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "tests/capture/modules/traced.h"
+#include "tests/support/kernel.h"
 
 namespace nvtap {
 namespace {
@@ -191,20 +192,34 @@ TEST(ModuleLoads, WorksOnOlderKernelsAsFarAsTheyAllow) {
   EXPECT_THAT(outcome.err, HasSubstr("no sleepable uprobes"));
 }
 
-TEST(ModuleLoads, ASlowImageHoldsUpNoOtherProcess) {
+// One process's image stalls until another's load has been printed.
+void LoadBesideASlowImage(const Command& environment, bool may_wait) {
   const ScratchDir scratch;
   const std::string slow = scratch.Write("slow", Fixture("cuda12.ptx") + std::string(9000, ' '));
   const std::string cubin = FixturePath("cuda12.cubin");
-  const std::string script = R"("$2" context load-slowly:"$0" &
-                                "$2" context wait:"$0.stalled" load:"$1" && wait $!)";
-  Child run(Traced(Command{"sh", "-c", script, slow, cubin} + Workload()));
+  const std::string script = R"((until [ -e "$0.start" ]; do sleep 0.05; done
+                                 "$3" context load-slowly:"$0" &
+                                 "$3" context wait:"$0.stalled" load:"$1" && wait $!) >&2 &
+                                exec "$2" trace --json --pid $!)";
+  Child run(UnderLibcuda(LibcudaVersions().front()) + environment +
+            Command{"sh", "-c", script, slow, cubin, BuildPath("bin/nvtap")} + Workload());
+  ASSERT_TRUE(WaitUntil([&] { return Has(run.err(), "capturing"); })) << run.err();
+  scratch.Write("slow.start", "");
   ASSERT_TRUE(WaitUntil([&] { return Has(run.err(), "slow.go"); }));
   scratch.Write("slow.stalled", "");
   const std::string quick = Sha256Sum(Contents(cubin));
   ASSERT_TRUE(WaitUntil([&] { return Has(run.out(), quick); }));
   scratch.Write("slow.go", "");
   EXPECT_THAT(Column(Loads(RecordsOf(run.Wait())), "sha256"),
-              ElementsAre(quick, Sha256Sum(Contents(slow))));
+              ElementsAre(quick, may_wait ? Sha256Sum(Contents(slow)) : "null"));
+}
+
+TEST(ModuleLoads, ASlowImageHoldsUpNoOtherProcess) {
+  LoadBesideASlowImage({}, !KernelIsBefore("6.6"));
+}
+
+TEST(ModuleLoads, ATenantsImageIsNotWaitedForInAPerfEvent) {
+  LoadBesideASlowImage({"NVTAP_BPF_NO_MULTI=1"}, false);
 }
 
 TEST(ModuleLoads, RefusesOptionsThatCannotBeMet) {

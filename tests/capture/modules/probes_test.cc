@@ -57,11 +57,11 @@ TEST(LibraryProbes, ProbesACompatCopyWhenItsContainerStarts) {
   const ScratchDir scratch;
   CopyLibcuda(scratch, "local/cuda-99/compat/libcuda.so.1");
   scratch.Write("tenant.sh", R"(
-      until [ $(grep -ls 'link_type:.*probe' /proc/$1/fdinfo/* | wc -l) -ge $2 ]
+      until [ $(grep -Els 'link_type:.*(probe|perf)' /proc/$1/fdinfo/* | wc -l) -ge $2 ]
       do sleep 0.05; done
       LD_LIBRARY_PATH=/usr/local/cuda-99/compat exec "$3" context load:"${0%/*}/cubin")");
   const std::string script = R"(
-      links=$(grep -ls 'link_type:.*probe' /proc/$PPID/fdinfo/* | wc -l)
+      links=$(grep -Els 'link_type:.*(probe|perf)' /proc/$PPID/fdinfo/* | wc -l)
       unshare -m sh -ec 'mount --bind "$0/local" /usr/local; exec unshare -m sh "$0/tenant.sh" "$@"' \
           "$0" $PPID $((links + 2)) "$1")";
   const std::vector<Json> records =

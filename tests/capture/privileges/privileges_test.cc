@@ -4,8 +4,8 @@
 #include <set>
 
 #include "bpf/syscall_hooks.h"
-#include "ioctl-defs/version.h"
 #include "tests/capture/live.h"
+#include "tests/support/kernel.h"
 #include "tests/support/standin.h"
 #include "tests/support/users.h"
 
@@ -35,7 +35,7 @@ std::set<std::string> CapabilitiesIn(const std::string& status, const std::strin
 // For uprobes or kprobes.
 bool UsesPerfEvents() {
   const std::optional<AttachMethod> forced = ForcedAttachMethod("auto");
-  return VersionLess(ReadFile("/proc/sys/kernel/osrelease").value_or(""), "6.6") ||
+  return KernelIsBefore("6.6") ||
          (forced ? forced == AttachMethod::kKprobe : ThisKernelPreemptsItself());
 }
 
