@@ -7,7 +7,7 @@
 # kernel decides, and leaves out those of options, outputs and containers.
 set -euo pipefail
 build=$1
-export NVTAP_BPF_ATTACH=$2
+method=$2
 chosen=("${@:3}")
 
 ON_EACH_METHOD=(
@@ -41,13 +41,16 @@ echo 100000 >/proc/sys/kernel/threads-max
 
 if ((${#chosen[@]} == 0)); then
   chosen=("${ON_EACH_METHOD[@]}")
-  [[ $NVTAP_BPF_ATTACH != tracepoint ]] || chosen+=("${ON_EACH_KERNEL[@]}")
+  [[ $method != tracepoint ]] || chosen+=("${ON_EACH_KERNEL[@]}")
 elif [[ ${chosen[0]} == all ]]; then
   chosen=("${ALL[@]}")
 fi
 
 failed=()
 for tests in "${chosen[@]}"; do
+  export NVTAP_BPF_ATTACH=$method
+  # What nvtap can choose depends on its capabilities.
+  [[ $tests != privileges_test:* ]] || unset NVTAP_BPF_ATTACH
   "$build/tests/${tests%%:*}" --gtest_filter="${tests#*:}" | tee /tmp/results &&
     grep -q '^\[ RUN ' /tmp/results || failed+=("$tests")
 done

@@ -32,13 +32,6 @@ std::set<std::string> CapabilitiesIn(const std::string& status, const std::strin
   return {names.begin(), names.end()};
 }
 
-// For uprobes or kprobes.
-bool UsesPerfEvents() {
-  const std::optional<AttachMethod> forced = ForcedAttachMethod("auto");
-  return KernelIsBefore("6.6") ||
-         (forced ? forced == AttachMethod::kKprobe : ThisKernelPreemptsItself());
-}
-
 TEST(Privileges, TwoCapabilitiesRecordAndNoneRead) {
   const PublicDir dir;
   const std::string nvtap = dir.Copy(BuildPath("bin/nvtap"));
@@ -65,7 +58,9 @@ TEST(Privileges, EveryThreadOfRootKeepsOnlyWhatIsDocumented) {
   std::set<std::string> kept = {
       "cap_bpf",    "cap_checkpoint_restore", "cap_dac_override", "cap_dac_read_search",
       "cap_fowner", "cap_net_bind_service",   "cap_perfmon",      "cap_sys_ptrace"};
-  if (UsesPerfEvents()) kept.insert({"cap_sys_admin", "cap_sys_resource"});
+  if (KernelIsBefore("6.6") || ThisKernelPreemptsItself()) {
+    kept.insert({"cap_sys_admin", "cap_sys_resource"});
+  }
   int threads = 0;
   for (const auto& thread : fs::directory_iterator(Cat("/proc/", run.pid(), "/task"))) {
     const std::string status = ReadFile(thread.path() / "status").value_or("");
@@ -93,10 +88,12 @@ TEST(Privileges, ThreeMoreEachTakePartInReachingATenantsLibrary) {
   fs::remove(library);
   const std::string pid = JsonLines(tenant.out())[0]["pid"];
 
+  // Uprobes may take CAP_SYS_ADMIN there, and it stands in for CAP_CHECKPOINT_RESTORE.
+  const bool is_admin = KernelIsBefore("6.6");
+  const Names base = is_admin ? Names{"bpf", "perfmon", "sys_admin"} : Names{"bpf", "perfmon"};
   const auto probed_with = [&](const Names& more) {
     const Outcome outcome =
-        RunCommand(Command{"nsenter", "--mount", "--target", pid} +
-                   AsUser(kOperator, Names{"bpf", "perfmon"} + more) +
+        RunCommand(Command{"nsenter", "--mount", "--target", pid} + AsUser(kOperator, base + more) +
                    Command{nvtap, "trace", "--json", "--pid", pid, "--duration", "1ms"});
     return std::ranges::count(Column(Where(LinesOf(outcome), "type", "libcuda"), "probed"),
                               "joined") == 1;
@@ -104,7 +101,7 @@ TEST(Privileges, ThreeMoreEachTakePartInReachingATenantsLibrary) {
   EXPECT_TRUE(probed_with({"sys_ptrace", "dac_read_search", "checkpoint_restore"}));
   EXPECT_FALSE(probed_with({"dac_read_search", "checkpoint_restore"}));
   EXPECT_FALSE(probed_with({"sys_ptrace", "checkpoint_restore"}));
-  EXPECT_FALSE(probed_with({"sys_ptrace", "dac_read_search"}));
+  EXPECT_EQ(probed_with({"sys_ptrace", "dac_read_search"}), is_admin);
 }
 
 Outcome RecordShell(const Command& nvtap, const Command& options, const std::string& script) {
