@@ -82,13 +82,26 @@ TEST(PidNamespaces, EndWithNvtapAsTheirInitOrWhileItRuns) {
   EXPECT_EQ(RunCommand(own_pids + around).status, 0);
 }
 
-TEST(WaitForDriver, StartsWithoutOneAndDoesNotWarnOfIt) {
+Command WithoutDriver(const Command& command) {
+  return Command{"unshare",
+                 "--mount",
+                 "sh",
+                 "-c",
+                 R"(for d in /sys/module /proc/driver; do mount -t tmpfs tmpfs $d; done
+                    exec "$@")",
+                 "sh"} +
+         command;
+}
+
+TEST(WaitForDriver, StartsWithoutOne) {
+  Child nvtap(WithoutDriver(Nvtap({"trace", "--json", "--wait-for-driver", "--", "true"})));
+  EXPECT_THAT(Column(LinesOf(nvtap.Wait()), "type"), ElementsAre("start", "end"));
+}
+
+TEST(WaitForDriver, RecordsWithoutAWarning) {
   const ScratchDir dir;
-  Child nvtap(Command{"unshare", "--mount", "sh", "-c",
-                      R"(for d in /sys/module /proc/driver; do mount -t tmpfs tmpfs $d; done
-                         exec "$@")",
-                      "sh"} +
-              Nvtap({"record", "-w", dir.Path("t"), "--wait-for-driver", "--", "true"}));
+  Child nvtap(
+      WithoutDriver(Nvtap({"record", "-w", dir.Path("t"), "--wait-for-driver", "--", "true"})));
   EXPECT_EQ(nvtap.Wait().status, 0);
   const Outcome read = RunCommand(Nvtap({"read", "--json", dir.Path("t")}));
   EXPECT_THAT(Column(LinesOf(read), "type"), ElementsAre("start", "end"));
