@@ -2,13 +2,18 @@
 #define NVTAP_BASE_RECYCLING_H_
 
 // Memory for small objects that come and go all the time. Each thread keeps the blocks that it
-// frees, so a steady load asks the allocator for nothing. A block may be freed on any thread.
+// frees, so a steady load takes no lock. A block may be freed on any thread. Blocks lie in huge
+// pages where the kernel has them, and are kept for reuse until the program ends.
 
 #include <array>
 #include <cstddef>
 #include <functional>
 #include <map>
 #include <new>
+
+#include "absl/container/btree_map.h"
+#include "absl/container/btree_set.h"
+#include "absl/container/flat_hash_map.h"
 
 namespace nvtap {
 namespace recycling {
@@ -17,38 +22,42 @@ inline constexpr size_t kUnit = 16;
 #ifdef __SANITIZE_ADDRESS__
 inline constexpr size_t kLargest = 0;  // ASan must see each free.
 #else
-inline constexpr size_t kLargest = 2048;
+inline constexpr size_t kLargest = 2304;  // A hash table of 127 handles.
 #endif
+inline constexpr size_t kSizes = kLargest / kUnit + 1;
 
-struct Shelves {
-  struct Block {
-    Block* next;
-  };
-  std::array<Block*, kLargest / kUnit + 1> by_units{};
-  size_t room = 0;  // In units.
+struct Block {
+  Block* next;
 };
-extern constinit thread_local Shelves shelves;
+struct Shelf {
+  Block* first = nullptr;
+  size_t room = 0;  // In blocks. 0 until the thread first uses it.
+};
+extern constinit thread_local std::array<Shelf, kSizes> shelves;
 
-// Gives the thread its room, the first time. Returns whether it did.
-bool OpenShelves();
+// For an empty shelf, and for a full one. Shelves pass their surplus to other threads.
+void Stock(size_t units);
+void MakeRoom(size_t units);
 
 constexpr size_t UnitsOf(size_t size) { return (size + kUnit - 1) / kUnit; }
 
 inline void* Take(size_t size) {
   if (size > kLargest) return ::operator new(size);
-  const size_t units = UnitsOf(size);
-  Shelves::Block* block = shelves.by_units[units];
-  if (block == nullptr) return ::operator new(units* kUnit);
-  shelves.by_units[units] = block->next;
-  shelves.room += units;
+  Shelf& shelf = shelves[UnitsOf(size)];
+  if (shelf.first == nullptr) Stock(UnitsOf(size));
+  Block* block = shelf.first;
+  shelf.first = block->next;
+  __builtin_prefetch(shelf.first);
+  ++shelf.room;
   return block;
 }
 
 inline void Give(void* memory, size_t size) {
-  const size_t units = UnitsOf(size);
-  if (size > kLargest || (shelves.room < units && !OpenShelves())) return ::operator delete(memory);
-  shelves.by_units[units] = new (memory) Shelves::Block{shelves.by_units[units]};
-  shelves.room -= units;
+  if (size > kLargest) return ::operator delete(memory);
+  Shelf& shelf = shelves[UnitsOf(size)];
+  if (shelf.room == 0) MakeRoom(UnitsOf(size));
+  shelf.first = new (memory) Block{shelf.first};
+  --shelf.room;
 }
 
 }  // namespace recycling
@@ -72,6 +81,16 @@ struct RecyclingAllocator {
 template <typename Key, typename Value>
 using RecyclingMap =
     std::map<Key, Value, std::less<>, RecyclingAllocator<std::pair<const Key, Value>>>;
+
+// For small values, which it moves.
+template <typename Key, typename Value>
+using RecyclingTree =
+    absl::btree_map<Key, Value, std::less<Key>, RecyclingAllocator<std::pair<const Key, Value>>>;
+template <typename Key>
+using RecyclingSet = absl::btree_set<Key, std::less<Key>, RecyclingAllocator<Key>>;
+template <typename Key, typename Value>
+using RecyclingHashMap = absl::flat_hash_map<Key, Value, absl::Hash<Key>, std::equal_to<Key>,
+                                             RecyclingAllocator<std::pair<const Key, Value>>>;
 
 // Inside a class, to make `new` and `delete` recycle it.
 #define NVTAP_RECYCLED                                                     \

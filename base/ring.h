@@ -9,9 +9,9 @@
 #include <span>
 #include <vector>
 
-namespace nvtap {
+#include "base/prefetch.h"
 
-inline constexpr size_t kCacheLine = 64;
+namespace nvtap {
 
 // Lets one thread sleep until others make a condition true. Ringing costs a system call only while
 // that thread sleeps.

@@ -36,6 +36,10 @@ struct ArgsShape {
   const Layout* layout = nullptr;
   Slot status;  // The driver's verdict; unbound if the struct has none.
   ParamsLink params;
+  Slot client;   // `hClient`, or else `hRoot`.
+  Slot object;   // What a control is sent to.
+  Slot changed;  // The object that the call makes, frees or duplicates to,
+  Slot changed_client;  // and its client.
 };
 
 // A frontend escape or a UVM command.

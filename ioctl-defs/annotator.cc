@@ -169,8 +169,23 @@ class Annotator {
     return SetMeaning(field, is_class ? Meaning::kClass : Meaning::kControl, true);
   }
 
+  static void BindHandles(ArgsShape& shape) {
+    const auto first = [&](std::initializer_list<std::string_view> paths) {
+      for (const std::string_view path : paths) {
+        if (const Slot slot = shape.layout->Bind(path); slot.bound()) return slot;
+      }
+      return Slot();
+    };
+    shape.client = first({"hClient", "hRoot"});
+    shape.object = first({"hObject"});
+    const bool duplicates = first({"hClientSrc"}).bound();
+    shape.changed = duplicates ? shape.object : first({"hObjectNew", "hObjectOld", "params.hObjectNew"});
+    shape.changed_client = duplicates ? shape.client : first({"hRoot", "params.hRoot"});
+  }
+
   // The wrappers that add a descriptor keep the real struct in a member named "params".
   void CompleteShape(ArgsShape& shape) {
+    BindHandles(shape);
     const Slot wrapped = shape.layout->Bind("params");
     const bool wraps = wrapped.bound() && wrapped.field()->layout != nullptr;
     const Layout& inner = wraps ? *wrapped.field()->layout : *shape.layout;

@@ -27,7 +27,7 @@ Slot Slot::Member(std::string_view path) const {
 
 Slot Slot::Member(const Slot& member) const {
   if (!bound() || array_ || !member.bound()) return {};
-  return {member.field_, offset_ + member.offset_, member.size_, member.array_};
+  return {member.field_, offset() + member.offset(), member.size_, member.array_};
 }
 
 Bytes Slot::View(Bytes bytes) const {

@@ -79,12 +79,20 @@ class Slot {
   // Zero-extended. Nothing if the slot is no scalar, or `bytes` ends before it does.
   // Out of line, GCC returns the optional through memory, and the load of it stalls.
   [[gnu::always_inline]] std::optional<uint64_t> Read(Bytes bytes) const {
-    if (size_ - 1 >= sizeof(uint64_t) || size_t{offset_} + size_ > bytes.size()) {
-      return std::nullopt;
+    if (!FitsIn(bytes)) return std::nullopt;
+    if (size_ == sizeof(uint32_t)) [[likely]] {
+      return Load<uint32_t>(bytes.data() + offset_);
     }
-    if (size_ == sizeof(uint32_t)) return Load<uint32_t>(bytes.data() + offset_);
     if (size_ == sizeof(uint64_t)) return Load<uint64_t>(bytes.data() + offset_);
-    return ReadNarrow(bytes);
+    if (size_ - 1 >= sizeof(uint64_t)) return std::nullopt;
+    return ReadNarrow(bytes.data());
+  }
+  // From `first`, or from `second` if `first` ends before the slot does.
+  [[gnu::always_inline]] std::optional<uint64_t> Read(Bytes first, Bytes second) const {
+    if (FitsIn(first) && size_ == sizeof(uint32_t)) [[likely]] {
+      return Load<uint32_t>(first.data() + offset_);
+    }
+    return Read(FitsIn(first) ? first : second);
   }
   // Empty unless `bytes` holds all of the slot.
   Bytes View(Bytes bytes) const;
@@ -95,18 +103,19 @@ class Slot {
  private:
   friend struct Layout;
   Slot(const Field* field, uint32_t offset, uint32_t size, bool array)
-      : field_(field), offset_(offset), size_(size), array_(array) {}
+      : field_(field), size_(size), offset_(offset), array_(array) {}
 
-  uint64_t ReadNarrow(Bytes bytes) const {
+  bool FitsIn(Bytes bytes) const { return size_t{offset_} + size_ <= bytes.size(); }
+  [[gnu::noinline, gnu::pure]] uint64_t ReadNarrow(const uint8_t* bytes) const {
     uint64_t value = 0;
-    std::memcpy(&value, bytes.data() + offset_, size_);
+    std::memcpy(&value, bytes + offset_, size_);
     return value;
   }
 
   const Field* field_ = nullptr;
-  uint32_t offset_ = 0;
   uint32_t size_ = 0;
-  bool array_ = false;
+  uint32_t offset_ : 31 = 0;
+  bool array_ : 1 = false;
 };
 
 // The memory behind a pointer that the driver follows, as an array.

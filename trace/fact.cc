@@ -15,14 +15,49 @@ struct [[gnu::packed]] FieldHeader {
 // Leaves room in a record for the numbers that follow a long text.
 constexpr size_t kMaxFieldsSize = 240 * 1024;
 
-bool IsName(std::string_view text, bool may_have_dots) {
-  return !text.empty() && std::ranges::all_of(text, [&](char c) {
-    return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '_' ||
-           (c == '.' && may_have_dots);
-  });
+enum Letter : uint8_t { kOfName, kDot, kOther };
+constexpr auto kLetters = [] {
+  std::array<Letter, 256> letters;
+  letters.fill(kOther);
+  for (const char c : std::string_view("abcdefghijklmnopqrstuvwxyz0123456789_")) {
+    letters[c] = kOfName;
+  }
+  letters['.'] = kDot;
+  return letters;
+}();
+
+inline bool IsName(std::string_view text, bool may_have_dots) {
+  uint8_t seen = kOfName;
+  for (const uint8_t c : AsBytes(text)) seen |= kLetters[c];
+  return !text.empty() && seen <= (may_have_dots ? kDot : kOfName);
 }
 
 bool IsNumeric(FactType type) { return type >= FactType::kNumber && type <= FactType::kBool; }
+
+// Takes the first field off `fields`, and returns its name. Empty if it is not well formed.
+[[gnu::always_inline]] inline std::string_view SkipField(Bytes& fields) {
+  if (fields.size() < sizeof(FieldHeader)) return {};
+  const size_t name_size = fields[offsetof(FieldHeader, name_size)];
+  const size_t size = sizeof(FieldHeader) + name_size +
+                      Load<uint32_t>(&fields[offsetof(FieldHeader, value_size)]);
+  if (size > fields.size()) return {};
+  const std::string_view name = AsText(fields.subspan(sizeof(FieldHeader), name_size));
+  if (!IsName(name, false)) return {};
+  fields = fields.subspan(size);
+  return name;
+}
+
+// A type from a later release stays unknown.
+FactField FieldAt(const uint8_t* start) {
+  const auto header = Load<FieldHeader>(start);
+  const Bytes name(start + sizeof header, header.name_size);
+  const Bytes value(name.data() + name.size(), header.value_size);
+  if (IsNumeric(header.type) && value.size() == sizeof FactField::number) {
+    return {AsText(name), header.type, Load<uint64_t>(value.data())};
+  }
+  const bool is_text = header.type == FactType::kText || header.type == FactType::kTexts;
+  return is_text ? FactField{AsText(name), header.type, 0, AsText(value)} : FactField{AsText(name)};
+}
 
 }  // namespace
 
@@ -43,31 +78,19 @@ std::optional<Fact> Fact::Of(const Record& record) {
 }
 
 std::optional<FactField> Fact::TakeField(Bytes& fields) {
-  if (fields.size() < sizeof(FieldHeader)) return std::nullopt;
-  const auto header = Load<FieldHeader>(fields.data());
-  const size_t value_at = sizeof header + header.name_size;
-  if (value_at + header.value_size > fields.size()) return std::nullopt;
-  FactField field{AsText(fields.subspan(sizeof header, header.name_size))};
-  if (!IsName(field.name, false)) return std::nullopt;
-  const Bytes value = fields.subspan(value_at, header.value_size);
-  fields = fields.subspan(value_at + value.size());
-  // A type from a later release stays unknown.
-  if (IsNumeric(header.type) && value.size() == sizeof field.number) {
-    field.type = header.type;
-    field.number = Load<uint64_t>(value.data());
-  } else if (header.type == FactType::kText || header.type == FactType::kTexts) {
-    field.type = header.type;
-    field.text = AsText(value);
-  }
-  return field;
+  const uint8_t* const start = fields.data();
+  const std::string_view name = SkipField(fields);
+  if (name.empty()) return std::nullopt;
+  return FieldAt(start);
 }
 
 std::optional<FactField> Fact::Find(std::string_view name) const {
-  Bytes rest = fields_;
-  while (std::optional<FactField> field = TakeField(rest)) {
-    if (field->name == name) return field;
+  for (Bytes rest = fields_;;) {
+    const uint8_t* const start = rest.data();
+    const std::string_view next = SkipField(rest);
+    if (next.empty()) return std::nullopt;
+    if (next == name) return FieldAt(start);
   }
-  return std::nullopt;
 }
 
 std::optional<uint64_t> Fact::Number(std::string_view name) const {

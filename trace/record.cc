@@ -2,18 +2,31 @@
 
 namespace nvtap {
 
-bool Record::IsWellFormed(Bytes bytes) {
-  if (bytes.size() < sizeof(RecordHeader) || bytes.size() > kMaxRecordSize) return false;
-  const size_t body_size = Load<uint16_t>(&bytes[offsetof(RecordHeader, body_size)]);
-  if (bytes[offsetof(RecordHeader, version)] != kFormatVersion || body_size % 8 != 0 ||
-      sizeof(RecordHeader) + body_size > bytes.size()) {
-    return false;
+bool Record::Index() {
+  const uint8_t* const data = data_;
+  const size_t size = size_;
+  if (size < sizeof(RecordHeader) || body_size() % 8 != 0) return false;
+  size_t at = sizeof(RecordHeader) + body_size();
+  uint8_t flags = 0;
+  while (at + sizeof(BufferHeader) <= size) {
+    const auto buffer = Load<BufferHeader>(data + at);
+    const size_t next = at + sizeof buffer + RoundUp(buffer.captured, 8);
+    if (next > size) return false;
+    if (buffer.captured != buffer.size) [[unlikely]] {
+      if (buffer.captured > buffer.size) return false;
+      if ((buffer.flags & (kUnreadable | kWithheld)) == 0) flags |= kTruncated;
+    }
+    flags |= buffer.flags;
+    const size_t place = PlaceOf(buffer.role, (buffer.flags & kAtExit) != 0);
+    if (place < struct_offsets_.size()) {
+      struct_offsets_[place] = at;
+    } else if (buffer.role == Role::kWrapper) {
+      has_wrapper_ = true;
+    }
+    at = next;
   }
-  Bytes rest = bytes.subspan(sizeof(RecordHeader) + body_size);
-  while (const std::optional<Buffer> buffer = TakeBuffer(rest)) {
-    if (buffer->header.captured > buffer->header.size) return false;
-  }
-  return rest.empty();
+  buffer_flags_ = flags;
+  return at == size && data[offsetof(RecordHeader, version)] == kFormatVersion;
 }
 
 std::optional<Buffer> Record::FindBuffer(Role role, bool at_exit, uint32_t pointer_offset) const {

@@ -9,12 +9,14 @@
 // docs/file-format.md is the specification.
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string_view>
 #include <vector>
 
 #include "base/bytes.h"
+#include "base/prefetch.h"
 #include "base/text.h"
 #include "ioctl-defs/device.h"
 
@@ -207,39 +209,92 @@ class Record {
  public:
   // Nothing if the lengths in `bytes` do not add up or the format version is not this one.
   static std::optional<Record> Parse(Bytes bytes) {
-    return IsWellFormed(bytes) ? std::optional(Record(bytes)) : std::nullopt;
+    std::optional<Record> record(Record{bytes});
+    if (bytes.size() > kMaxRecordSize || !record->Index()) record.reset();
+    return record;
+  }
+  // The same record in a copy of its bytes.
+  Record At(const uint8_t* copy) const {
+    Record moved = *this;
+    moved.data_ = copy;
+    return moved;
   }
 
-  const RecordHeader& header() const { return header_; }
-  RecordType type() const { return header_.type; }
-  bool Has(uint32_t any_of_flags) const { return (header_.flags & any_of_flags) != 0; }
+  RecordHeader header() const { return Load<RecordHeader>(data_); }
+  RecordType type() const { return RecordType{data_[offsetof(RecordHeader, type)]}; }
+  bool Has(uint32_t any_of_flags) const {
+    return (Load<uint32_t>(data_ + offsetof(RecordHeader, flags)) & any_of_flags) != 0;
+  }
+  // Each spares the copy of the header.
+  uint64_t trace_id() const { return Load<uint64_t>(data_ + offsetof(RecordHeader, trace_id)); }
+  uint64_t sequence() const { return Load<uint64_t>(data_ + offsetof(RecordHeader, sequence)); }
+  uint64_t time_ns() const { return Load<uint64_t>(data_ + offsetof(RecordHeader, time_ns)); }
+  uint32_t pid() const { return Load<uint32_t>(data_ + offsetof(RecordHeader, pid)); }
+  uint32_t tid() const { return Load<uint32_t>(data_ + offsetof(RecordHeader, tid)); }
   bool is_call() const { return type() >= RecordType::kIoctl && type() <= RecordType::kMunmap; }
-  std::string_view comm() const { return UpToNul({header_.comm, sizeof header_.comm}); }
-  std::string_view driver() const { return UpToNul({header_.driver, sizeof header_.driver}); }
-  Bytes bytes() const { return bytes_; }
+  std::string_view comm() const { return NameAt(offsetof(RecordHeader, comm)); }
+  std::string_view driver() const { return NameAt(offsetof(RecordHeader, driver)); }
+  Bytes bytes() const { return {data_, size_}; }
 
   // Fields that the stored body lacks keep their defaults.
   template <typename Body>
-  Body body() const {
-    const uint8_t* stored = bytes_.data() + sizeof header_;
-    if (header_.body_size >= sizeof(Body)) return Load<Body>(stored);
-    Body partial;
-    std::memcpy(static_cast<void*>(&partial), stored, header_.body_size);
-    return partial;
+  [[gnu::always_inline]] Body body() const {
+    if (body_size() < sizeof(Body)) [[unlikely]] {
+      return PartialBody<Body>();
+    }
+    return Load<Body>(data_ + sizeof(RecordHeader));
   }
   // For TakeBuffer.
-  Bytes buffers() const { return bytes_.subspan(sizeof header_ + header_.body_size); }
+  Bytes buffers() const { return bytes().subspan(sizeof(RecordHeader) + body_size()); }
   std::optional<Buffer> FindBuffer(Role role, bool at_exit, uint32_t pointer_offset = 0) const;
   // The kText buffer, or nothing.
   std::string_view text() const;
 
+  // These three need no search, since every stage asks them of every ioctl.
+  // The last buffer of kArgs or kParams in that direction. Its role is 0 if there is none.
+  Buffer StructBuffer(Role role, bool at_exit) const {
+    const uint32_t at = struct_offsets_[PlaceOf(role, at_exit)];
+    if (at == 0) return {};
+    const auto header = Load<BufferHeader>(data_ + at);
+    return {header, {data_ + at + sizeof header, header.captured}};
+  }
+  bool has_wrapper() const { return has_wrapper_; }
+  // Those of any buffer, and kTruncated if one is short without a reason.
+  uint8_t buffer_flags() const { return buffer_flags_; }
+
+  // Brings the header, the body and the start of both kArgs buffers into the cache.
+  void PrefetchOutline() const {
+    const size_t at = struct_offsets_[PlaceOf(Role::kArgs, true)];
+    Prefetch<3 * kCacheLine>(data_);
+    Prefetch<1>(data_, at);
+    Prefetch<1>(data_, at + 3 * sizeof(BufferHeader));
+  }
+
  private:
   friend class RecordBuilder;
-  static bool IsWellFormed(Bytes bytes);
-  explicit Record(Bytes bytes) : header_(Load<RecordHeader>(bytes.data())), bytes_(bytes) {}
 
-  RecordHeader header_;
-  Bytes bytes_;
+  explicit Record(Bytes bytes) : data_(bytes.data()), size_(bytes.size()) {}
+  static constexpr size_t PlaceOf(Role role, bool at_exit) {
+    return 2 * (static_cast<size_t>(role) - static_cast<size_t>(Role::kArgs)) + (at_exit ? 1 : 0);
+  }
+  // Returns whether the record is well formed.
+  bool Index();
+  size_t body_size() const { return Load<uint16_t>(data_ + offsetof(RecordHeader, body_size)); }
+  std::string_view NameAt(size_t offset) const {
+    return UpToNul(AsText({data_ + offset, sizeof RecordHeader::comm}));
+  }
+  template <typename Body>
+  [[gnu::noinline]] Body PartialBody() const {
+    Body partial;
+    std::memcpy(static_cast<void*>(&partial), data_ + sizeof(RecordHeader), body_size());
+    return partial;
+  }
+
+  const uint8_t* data_;
+  uint32_t size_;
+  uint8_t buffer_flags_ = 0;
+  bool has_wrapper_ = false;
+  std::array<uint32_t, 4> struct_offsets_{};
 };
 
 // Copies as much of `text` as leaves room for a NUL.
@@ -258,7 +313,11 @@ class RecordBuilder {
   // Buffers already in the record format. Left out whole if they would not fit.
   void AddEncodedBuffers(Bytes buffers);
   // Valid until the next Start.
-  Record Finish() const { return Record(Bytes(storage_.data(), size_)); }
+  Record Finish() const {
+    Record record(Bytes(storage_.data(), size_));
+    record.Index();
+    return record;
+  }
 
  private:
   void AppendPadded(Bytes bytes);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "ioctl-defs/abi.h"
 #include "trace/record.h"
@@ -46,6 +47,9 @@ struct Call {
   const Record* record = nullptr;
   IoctlBody body;
   uint32_t marks = 0;
+  // Calls of one decoder that have the same request, control or class and tables have the same
+  // number here, for a KindMemo. 0 is no kind.
+  uint16_t kind = 0;
   const Abi* abi = nullptr;  // Null if the driver version is unknown or unsupported.
 
   uint32_t number = 0;               // The escape, unwrapped, or the UVM command.
@@ -74,9 +78,33 @@ struct Call {
   // Known to have failed. NV_WARN_ statuses are no failures. A call with a result but no status,
   // such as a truncated one, has not been seen to fail.
   bool failed() const {
-    return has_result() && (body.call.ret < 0 ||
-                            (status.value_or(0) != 0 && !status_name().starts_with("NV_WARN_")));
+    return (body.call.ret < 0 || (status.value_or(0) != 0 && !IsWarning())) && has_result();
   }
+
+ private:
+  [[gnu::noinline]] bool IsWarning() const { return status_name().starts_with("NV_WARN_"); }
+};
+
+// Remembers what a function gave for each kind of call. It is dense, so it stays in the cache.
+template <typename Value>
+class KindMemo {
+ public:
+  template <typename Make>
+  Value Find(const Call& call, const Make& make) {
+    if (call.kind < known_.size() && known_[call.kind]) [[likely]] {
+      return *known_[call.kind];
+    }
+    return Learn(call.kind, make());
+  }
+
+ private:
+  [[gnu::noinline]] Value Learn(size_t kind, Value value) {
+    if (kind >= known_.size()) known_.resize(kind + 1);
+    if (kind != 0) known_[kind] = value;
+    return value;
+  }
+
+  std::vector<std::optional<Value>> known_;
 };
 
 }  // namespace nvtap

@@ -22,7 +22,7 @@ void CallSites::Observe(const Record& record) {
     return std::string(fact->Text(name).substr(0, kMaxTextSize));
   };
   last_key_ = {};
-  sites_.Put({record.header().trace_id, number},
+  sites_.Put({record.trace_id(), number},
              {fact->Number("final").value_or(0) != 0, text("client"), text("class"),
               text("library"), text("symbol"), fact->Number("symbol_offset").value_or(0),
               fact->Number("address").value_or(0), fact->Number("offset")});

@@ -41,7 +41,7 @@ class CallSites {
  private:
   using Key = std::pair<uint64_t, uint32_t>;
 
-  const CallSite* Search(Key key);
+  [[gnu::noinline]] const CallSite* Search(Key key);
 
   // Nearly all calls of a group come from one place in libcuda.
   Key last_key_;

@@ -21,6 +21,7 @@ void BindNames(const Abi& abi, VersionTables& tables) {
     tables.xfer_size = Bind(tables.xfer->shapes[0].layout, "size");
   }
   tables.alloc = abi.FindRequest("NV_ESC_RM_ALLOC");
+  tables.wait_for_open = abi.FindRequest("NV_ESC_WAIT_OPEN_COMPLETE");
   tables.client_class = abi.FindClass("NV01_ROOT_CLIENT");
   tables.other_root_classes = {abi.FindClass("NV01_ROOT"), abi.FindClass("NV01_ROOT_NON_PRIV")};
 }
@@ -30,7 +31,7 @@ void BindNames(const Abi& abi, VersionTables& tables) {
 CallTables::CallTables(const Catalog& catalog, std::function<void(const std::string&)> on_warning)
     : catalog_(catalog), on_warning_(std::move(on_warning)) {}
 
-void CallTables::Switch(const VersionKey& key, const Record& record) {
+void CallTables::Switch(VersionKey key, const Record& record) {
   current_key_ = key;
   const auto found = versions_.find(key);
   current_ = found != versions_.end() ? found->second : Resolve(record);

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/numeric/int128.h"
 #include "base/bounded_map.h"
 #include "ioctl-defs/catalog.h"
 #include "trace/record.h"
@@ -22,6 +23,7 @@ struct VersionTables {
   Slot xfer_command;
   Slot xfer_size;
   const Request* alloc = nullptr;
+  const Request* wait_for_open = nullptr;
   const Class* client_class = nullptr;
   std::array<const Class*, 2> other_root_classes = {};
 };
@@ -39,13 +41,15 @@ class CallTables {
 
   // Valid until the next call.
   const VersionTables& For(const Record& record) {
-    const auto key = std::to_array(record.header().driver);
-    if (key != current_key_) Switch(key, record);
+    const auto key = Load<VersionKey>(&record.bytes()[offsetof(RecordHeader, driver)]);
+    if (key != current_key_) [[unlikely]] {
+      Switch(key, record);
+    }
     return current_;
   }
 
   // For a record with no version, where a guess can at worst give a wrong name.
-  const VersionTables& Newest();
+  [[gnu::noinline]] const VersionTables& Newest();
 
   // For a record with no version: null unless every version that has the number agrees on its name.
   const Request* FindVersionlessRequest(Node node, uint32_t number);
@@ -55,9 +59,10 @@ class CallTables {
   void Warn(const std::string& message) const;
 
  private:
-  using VersionKey = std::array<char, sizeof RecordHeader::driver>;
+  using VersionKey = absl::uint128;
+  static_assert(sizeof(VersionKey) == sizeof RecordHeader::driver);
 
-  void Switch(const VersionKey& key, const Record& record);
+  [[gnu::noinline]] void Switch(VersionKey key, const Record& record);
   VersionTables Resolve(const Record& record);
   void WarnOfVersion(const std::string& message) const;
 

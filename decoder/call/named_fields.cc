@@ -20,6 +20,11 @@ uint64_t BitsOf(const BitRange& range, uint64_t flags) {
 
 }  // namespace
 
+[[gnu::flatten]] NamedFields::Value NamedFields::ValueOf(FieldPath path) const {
+  const std::optional<uint64_t> number = Read(Find(path));
+  return {number.value_or(0), number ? 1U : 0U};
+}
+
 Bytes NamedFields::View(FieldPath path) const {
   const Slot slot = Find(path);
   const Bytes bytes = slot.View(out_);

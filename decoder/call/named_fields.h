@@ -23,11 +23,11 @@ class SlotCache {
   // `layout` may be null. The result is valid until the next call.
   const Slot& Find(const Layout* layout, FieldPath path) {
     return slots_.Find(path.text, reinterpret_cast<uintptr_t>(layout),
-                       [&] { return Bind(layout, path.text); });
+                       [=] { return Bind(layout, path.text); });
   }
 
  private:
-  Memo<Slot, 9> slots_;
+  Memo<Slot, 10> slots_;
 };
 
 // One struct of a call, read by field name. Values are those at exit, or at entry where the exit's
@@ -42,7 +42,8 @@ class NamedFields {
   NamedFields AtEntry() const { return {cache_, layout_, in_, {}}; }
 
   [[gnu::always_inline]] std::optional<uint64_t> Number(FieldPath path) const {
-    return Read(Find(path));
+    const Value value = ValueOf(path);
+    return value.is_known != 0 ? std::optional(value.number) : std::nullopt;
   }
   std::optional<uint64_t> Number(FieldPath array, uint64_t index) const {
     return Read(Find(array).At(index));
@@ -50,6 +51,9 @@ class NamedFields {
   // Nothing for the null handle, too.
   [[gnu::always_inline]] std::optional<uint32_t> Handle(FieldPath path) const {
     return NonNull(Number(path));
+  }
+  [[gnu::always_inline]] std::optional<uint32_t> Handle(const Slot& slot) const {
+    return NonNull(Read(slot));
   }
   std::optional<uint32_t> Handle(FieldPath array, uint64_t index) const {
     return NonNull(Number(array, index));
@@ -64,6 +68,12 @@ class NamedFields {
   NamedFields Element(uint64_t index) const;
 
  private:
+  // Unlike an optional, it comes back in registers.
+  struct Value {
+    uint64_t number;
+    uint64_t is_known;
+  };
+
   NamedFields(SlotCache* cache, const Layout* layout, Bytes in, Bytes out)
       : cache_(cache), layout_(layout), in_(in), out_(out) {}
 
@@ -72,8 +82,9 @@ class NamedFields {
   }
   const Slot& Find(FieldPath path) const { return cache_->Find(layout_, path); }
   [[gnu::always_inline]] std::optional<uint64_t> Read(const Slot& slot) const {
-    return slot.Read(size_t{slot.offset()} + slot.size() <= out_.size() ? out_ : in_);
+    return slot.Read(out_, in_);
   }
+  Value ValueOf(FieldPath path) const;
   NamedFields Within(const Slot& slot) const;
 
   SlotCache* cache_;

@@ -9,46 +9,38 @@ constexpr uint32_t kPrivilegedBinaryApiClass = 0x2082;
 std::optional<std::pair<uint64_t, uint64_t>> KeyOf(const Call& call, std::optional<uint64_t> client,
                                                    std::optional<uint64_t> object) {
   if (!client || !object) return std::nullopt;
-  return std::pair(call.record->header().trace_id, *client << 32 | *object);
-}
-
-// The object that a call which is no control has made or freed.
-std::optional<std::pair<uint64_t, uint64_t>> KeyOfChanged(const Call& call, SlotCache& slots) {
-  const NamedFields args = NamedFields(slots, call.args).AtExit();
-  if (const std::optional<uint64_t> client = args.Number("hRoot")) {
-    const std::optional<uint64_t> made = args.Number("hObjectNew");
-    return KeyOf(call, client, made ? made : args.Number("hObjectOld"));
-  }
-  if (args.Number("hClientSrc")) return KeyOf(call, args.Number("hClient"), args.Number("hObject"));
-  return KeyOf(call, args.Number("params.hRoot"), args.Number("params.hObjectNew"));
+  return std::pair(call.record->trace_id(), *client << 32 | *object);
 }
 
 }  // namespace
 
-bool OpaqueObjects::Receives(const Call& control, SlotCache& slots) {
+bool OpaqueObjects::Receives(const Call& control) {
   if (ever_held_ == 0) return false;
-  const NamedFields both(slots, control.args);
-  const NamedFields args = control.args.in.empty() ? both : both.AtEntry();
-  const std::optional<Key> key = KeyOf(control, args.Number("hClient"), args.Number("hObject"));
-  return key && (ever_held_ & BitOf(*key)) != 0 && objects_.Find(*key) != nullptr;
+  const Bytes args = control.args.in.empty() ? control.args.out : control.args.in;
+  const std::optional<Key> key =
+      KeyOf(control, control.shape->client.Read(args), control.shape->object.Read(args));
+  return key && (ever_held_ & BitOf(*key)) != 0 && Holds(*key);
 }
 
-void OpaqueObjects::Note(const Call& call, SlotCache& slots) {
+void OpaqueObjects::Note(const Call& call) {
+  const ArgsShape& shape = *call.shape;
+  if (!shape.changed.bound() || call.status != 0U) return;
+  const std::optional<Key> key =
+      KeyOf(call, shape.changed_client.Read(call.args.out), shape.changed.Read(call.args.out));
+  if (!key) return;
   const uint32_t made = call.id.value_or(0);
   const bool is_opaque = made == kBinaryApiClass || made == kPrivilegedBinaryApiClass;
-  if ((ever_held_ == 0 && !is_opaque) || call.status != 0U ||
-      call.shape->params.kind == ParamsLink::Kind::kControl ||
-      call.request->space != RequestSpace::kEscape) {
+  if (is_opaque || (ever_held_ & BitOf(*key)) != 0) Set(*key, is_opaque);
+}
+
+// If it is not opaque, the handle has been freed, or now names another object.
+void OpaqueObjects::Set(Key key, bool is_opaque) {
+  if (!is_opaque) {
+    objects_.Erase(key);
     return;
   }
-  const std::optional<Key> key = KeyOfChanged(call, slots);
-  if (!key) return;
-  if (is_opaque) {
-    ever_held_ |= BitOf(*key);
-    objects_[*key] = true;
-  } else if ((ever_held_ & BitOf(*key)) != 0) {
-    objects_.Erase(*key);  // The handle has been freed, or now names another object.
-  }
+  ever_held_ |= BitOf(key);
+  objects_[key] = true;
 }
 
 }  // namespace nvtap

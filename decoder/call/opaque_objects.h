@@ -6,7 +6,6 @@
 
 #include "base/bounded_map.h"
 #include "decoder/call/call.h"
-#include "decoder/call/named_fields.h"
 
 namespace nvtap {
 
@@ -18,8 +17,8 @@ class OpaqueObjects {
   static constexpr size_t kCapacity = 4096;
 
   // Both take a call with a shape.
-  bool Receives(const Call& control, SlotCache& slots);
-  void Note(const Call& call, SlotCache& slots);
+  bool Receives(const Call& control);
+  void Note(const Call& call);
 
  private:
   using Key = std::pair<uint64_t, uint64_t>;  // The trace; the client and the handle.
@@ -27,6 +26,9 @@ class OpaqueObjects {
   static uint64_t BitOf(const Key& key) {
     return uint64_t{1} << (key.second * 0x9e3779b97f4a7c15 >> 58);
   }
+
+  [[gnu::noinline]] bool Holds(Key key) { return objects_.Find(key) != nullptr; }
+  [[gnu::noinline]] void Set(Key key, bool is_opaque);
 
   uint64_t ever_held_ = 0;  // A bit for each key, which spares most calls the search.
   BoundedMap<Key, bool> objects_{kCapacity};

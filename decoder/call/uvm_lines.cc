@@ -95,7 +95,7 @@ void UvmLines::Expand(const Record& record, Visitor visitor) {
           .Number("range_size", range ? std::optional(range->size) : std::nullopt);
     }
     Describe(event);
-    header.time_ns = record.header().time_ns + event.time_offset_ns;
+    header.time_ns = record.time_ns() + event.time_offset_ns;
     line_.Start(header, {});
     fact_.AddTo(line_);
     visitor(event, line_.Finish());

@@ -47,7 +47,7 @@ void XidCalls::Note(const Record& record, const Call* call, GpuName gpu) {
 Record XidCalls::Annotate(const Record& record) {
   const std::optional<Fact> xid = Fact::Of(record);
   if (!xid || xid->kind() != kXidKind || !saw_calls_ || record.Has(kNoTime)) return record;
-  const uint64_t time_ns = record.header().time_ns;
+  const uint64_t time_ns = record.time_ns();
   const std::string_view pci = xid->Text("gpu_pci");
   const std::string_view uuid = xid->Text("gpu_uuid");
   std::vector<std::string> on_gpu;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/prefetch.h"
+
 namespace nvtap::graph {
 namespace {
 
@@ -28,18 +30,23 @@ void Files::Absorb(Files& other) {
 }
 
 File* Files::Find(FileKey key) const {
+  files_.prefetch(key);
   const auto found = files_.find(key);
   return found == files_.end() ? nullptr : found->second.get();
 }
 
-File* Files::Use(Process& caller, const CallBody& call) {
+File* Files::UseOther(Process& caller, const CallBody& call) {
   const FileKey key = KeyOf(call, caller);
-  if (last_used_.second == nullptr || last_used_.first != key) last_used_ = {key, Find(key)};
-  if (last_used_.second != nullptr) return last_used_.second;
-  if (!shared_.ledger.HasRoom(caller)) return nullptr;
-  File file{.reservation = Reservation(caller), .gaps = shared_.ledger.gaps(caller)};
-  if (call.file_id != 0) file.device = call.device;
-  return (files_[key] = std::make_unique<File>(std::move(file))).get();
+  File* file = Find(key);
+  if (file == nullptr && shared_.ledger.HasRoom(caller)) {
+    // Not make_unique, which would build it twice.
+    file = new File{.reservation = Reservation(caller),
+                    .device = call.file_id != 0 ? call.device : Device(),
+                    .gaps = shared_.ledger.gaps(caller)};
+    files_.emplace(key, std::unique_ptr<File>(file));
+  }
+  last_used_ = {key, file};
+  return file;
 }
 
 void Files::Open(Process& caller, const CallBody& call, bool found) {
@@ -64,8 +71,9 @@ UvmSpace& Files::UvmOf(File& file) {
 }
 
 void Files::Close(FileKey key, Cause cause) {
-  objects_.Close(key, cause);
   File* file = Find(key);
+  if (file != nullptr) Prefetch<sizeof(File)>(file);
+  objects_.Close(key, cause);
   if (file == nullptr) return;
   if (file->uvm != nullptr) file->uvm->Close(cause);
   for (auto& [index, exported] : file->exports) {
@@ -89,7 +97,7 @@ MappingSpec Files::SpecOfMmap(Process& caller, const MapBody& body) {
   if (file == nullptr || file->has_unreadable_calls) {
     spec.source.partial = true;
   } else if (body.call.device.node != Node::kUvm) {
-    spec.source = file->armed.value_or(MappingSource{.partial = true});
+    spec.source = file->armed != nullptr ? *file->armed : MappingSource{.partial = true};
   } else if (auto source = UvmOf(*file).SourceOfRange(spec.address, spec.size)) {
     spec.source = *std::move(source);
   } else {

@@ -27,8 +27,8 @@ struct File {
   bool seen_opened = false;
   bool has_unreadable_calls = false;
   uint64_t gaps = 0;
-  std::optional<MappingSource> armed;  // What an mmap of this file will show.
-  std::map<uint32_t, Export> exports;
+  std::unique_ptr<MappingSource> armed;  // What an mmap of this file will show. May be null.
+  RecyclingMap<uint32_t, Export> exports;
   std::unique_ptr<UvmSpace> uvm;
   std::optional<std::pair<const Process*, int32_t>> descriptor;  // That its open returned.
 };
@@ -49,7 +49,11 @@ class Files {
   File* Find(FileKey key) const;
   void Open(Process& caller, const CallBody& call, bool found);
   // The file of a call, added if it is new. Null if there is no room.
-  File* Use(Process& caller, const CallBody& call);
+  File* Use(Process& caller, const CallBody& call) {
+    const bool is_last = last_used_.second != nullptr && last_used_.first == KeyOf(call, caller);
+    return is_last ? last_used_.second : UseOther(caller, call);
+  }
+  const File* last_used() const { return last_used_.second; }
   // The file behind a descriptor in a payload. Null if unknown.
   File* FindLinked(const Process& caller, const IoctlBody& body, std::optional<uint64_t> fd);
   UvmSpace& UvmOf(File& file);
@@ -68,16 +72,17 @@ class Files {
   friend class SnapshotReader;
   friend class SnapshotWriter;
 
+  File* UseOther(Process& caller, const CallBody& call);
   MappingTable& CpuMappingsOf(const Process& process);
   MappingSpec SpecOfMmap(Process& caller, const MapBody& body);
 
   Shared& shared_;
   RmObjects& objects_;
-  absl::flat_hash_map<FileKey, std::unique_ptr<File>> files_;
   std::pair<FileKey, File*> last_used_;  // Calls come in runs on one file.
+  RecyclingHashMap<FileKey, std::unique_ptr<File>> files_;
   // For imported logs, whose calls lack linked_file_id.
-  absl::flat_hash_map<std::pair<const Process*, int32_t>, uint64_t> file_by_descriptor_;
-  absl::flat_hash_map<const Process*, std::unique_ptr<MappingTable>> cpu_mappings_;
+  RecyclingHashMap<std::pair<const Process*, int32_t>, uint64_t> file_by_descriptor_;
+  RecyclingHashMap<const Process*, std::unique_ptr<MappingTable>> cpu_mappings_;
 };
 
 }  // namespace nvtap::graph

@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "base/range.h"
+#include "base/prefetch.h"
 
 namespace nvtap::graph {
 namespace {
@@ -47,8 +48,8 @@ void MappingTable::Map(Process& owner, uint32_t space_id, MappingSpec&& spec,
     return;
   }
   spec.source.partial |= shared_->reporter.doubtful();
-  Mapping mapping{Reservation(owner), std::move(spec), shared_->reporter.sequence(),
-                  shared_->ledger.gaps(owner)};
+  const Mapping& mapping = Insert(space_id, {Reservation(owner), std::move(spec),
+                                             shared_->reporter.sequence(), shared_->ledger.gaps(owner)});
   const bool managed = mapping.spec.managed;
   if (managed) Charge(owner, nullptr).AddMemory(MemoryKind::kManaged, mapping.spec.size);
   if (!mapping.spec.found) {
@@ -58,14 +59,15 @@ void MappingTable::Map(Process& owner, uint32_t space_id, MappingSpec&& spec,
     shared_->reporter.Emit(managed ? OperationKind::kMemoryAlloc : OperationKind::kMemoryMap,
                            std::move(operation), owner);
   }
-  Insert(space_id, std::move(mapping));
 }
 
-void MappingTable::Insert(uint32_t space_id, Mapping&& mapping) {
+const MappingTable::Mapping& MappingTable::Insert(uint32_t space_id, Mapping&& mapping) {
   const Key key{space_id, mapping.spec.address};
   const std::optional<uint32_t> handle = mapping.spec.source.handle;
   if (handle && index_ == kByHandleToo) by_handle_.emplace(*handle, key);
-  mappings_.emplace(key, std::move(mapping));
+  const uint64_t end = mapping.spec.address + mapping.spec.size;
+  const auto place = mappings_.try_emplace(key, Extent{end, std::make_unique<Mapping>(std::move(mapping))});
+  return *place.first->second.mapping;
 }
 
 bool MappingTable::Unmap(uint32_t space_id, uint64_t address, uint64_t size, Cause cause) {
@@ -75,11 +77,13 @@ bool MappingTable::Unmap(uint32_t space_id, uint64_t address, uint64_t size, Cau
     auto next = mappings_.lower_bound(Key{space_id, address});
     if (next != mappings_.begin()) {
       const auto& [key, before] = *std::prev(next);
-      if (key.first == space_id && key.second + before.spec.size > address) --next;
+      if (key.first == space_id && before.end > address) --next;
     }
     if (next == mappings_.end() || next->first >= Key{space_id, end}) break;
 
-    Mapping mapping = std::move(next->second);
+    const std::unique_ptr<Mapping> taken = std::move(next->second.mapping);
+    Mapping& mapping = *taken;
+    Prefetch<sizeof mapping>(&mapping);
     if (const auto& handle = mapping.spec.source.handle; handle && index_ == kByHandleToo) {
       by_handle_.erase({*handle, next->first});
     }
@@ -119,7 +123,7 @@ void MappingTable::ReportEnd(Mapping&& mapping, Cause cause) {
 
 bool MappingTable::UnmapStartingAt(uint32_t space_id, uint64_t address, Cause cause) {
   const auto found = mappings_.find(Key{space_id, address});
-  return found != mappings_.end() && Unmap(space_id, address, found->second.spec.size, cause);
+  return found != mappings_.end() && Unmap(space_id, address, found->second.end - address, cause);
 }
 
 void MappingTable::UnmapHandle(uint32_t handle, Cause cause) {
@@ -134,13 +138,13 @@ bool MappingTable::Overlaps(uint32_t space_id, uint64_t address, uint64_t size) 
   const auto after = mappings_.lower_bound(Key{space_id, EndOf(address, size)});
   if (after == mappings_.begin()) return false;
   const auto& [key, last] = *std::prev(after);
-  return key.first == space_id && key.second + last.spec.size > address;
+  return key.first == space_id && last.end > address;
 }
 
 void MappingTable::Visit(uint32_t space_id, int depth, const TreeVisitor& visitor) const {
   for (auto next = mappings_.lower_bound(Key{space_id, 0});
        next != mappings_.end() && next->first.first == space_id; ++next) {
-    const Mapping& mapping = next->second;
+    const Mapping& mapping = *next->second.mapping;
     TreeNode node{.what = mapping.spec.managed ? "memory" : "mapping",
                   .depth = depth,
                   .owner = &mapping.reservation.owner(),

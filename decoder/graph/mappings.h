@@ -8,16 +8,14 @@
 #include <string_view>
 #include <utility>
 
-#include "absl/container/btree_set.h"
 #include "decoder/graph/memory.h"
 
 namespace nvtap::graph {
 
-template <typename Key>
-using RecyclingSet = absl::btree_set<Key, std::less<Key>, RecyclingAllocator<Key>>;
-
 // What a range of addresses shows. Empty parts are unknown.
 struct MappingSource {
+  NVTAP_RECYCLED
+
   std::string_view memory_kind;
   std::string_view class_name;
   std::optional<uint32_t> client;
@@ -76,21 +74,29 @@ class MappingTable {
   using Key = std::pair<uint32_t, uint64_t>;  // The space and the address.
 
   struct Mapping {
+    NVTAP_RECYCLED
+
     Reservation reservation;
     MappingSpec spec;
     uint64_t sequence = 0;
     uint64_t gaps = 0;
   };
 
+  // So that a search reads no mapping.
+  struct Extent {
+    uint64_t end = 0;
+    std::unique_ptr<Mapping> mapping;
+  };
+
   Operation Describe(const Mapping& mapping) const;
-  void Insert(uint32_t space_id, Mapping&& mapping);
+  const Mapping& Insert(uint32_t space_id, Mapping&& mapping);
   void KeepPart(uint32_t space_id, const Mapping& whole, uint64_t begin, uint64_t end);
   void ReportEnd(Mapping&& mapping, Cause cause);
 
   Shared* shared_;
   std::string_view space_;
   Index index_;
-  RecyclingMap<Key, Mapping> mappings_;  // A B-tree would keep moving these large values.
+  RecyclingTree<Key, Extent> mappings_;
   RecyclingSet<std::pair<uint32_t, Key>> by_handle_;
 };
 

@@ -17,6 +17,13 @@ void NoteLoads(const Record& record, Process& process) {
   if (kind == "libcuda" && process.loads.empty()) process.loads = "none";
 }
 
+// False for a call in flight. If that ever returns, another record follows.
+inline bool NoteReturnedCall(const Record& record, Process& process) {
+  process.stand_in |= record.Has(kStandIn);
+  if (record.Has(kFound | kNoEntry)) process.MarkPartial();
+  return !record.Has(kInFlight);
+}
+
 // The driver takes a client only through the file that made it (rmclientValidate in
 // rmapi/client.c). The status lies in the caller's memory, so it does not outweigh that.
 bool IsOfAnotherFile(const Client* client, const Call& call, const Process& caller, bool doubtful) {
@@ -28,9 +35,9 @@ bool IsOfAnotherFile(const Client* client, const Call& call, const Process& call
 
 }  // namespace
 
-const graph::CallHandler* graph::Bindings::HandlerOf(const Call& call) {
+inline const graph::CallHandler* graph::Bindings::HandlerOf(const Call& call) {
   if (call.request == nullptr) return nullptr;
-  return handlers_.Find(call.request, reinterpret_cast<uintptr_t>(call.control), [&call] {
+  return handlers_.Find(call, [&call] {
     const std::string_view name = call.control != nullptr ? call.control->name : call.request->name;
     const std::span<const CallHandler> all = call.control != nullptr ? ControlHandlers()
                                              : call.request->space == RequestSpace::kEscape
@@ -41,8 +48,7 @@ const graph::CallHandler* graph::Bindings::HandlerOf(const Call& call) {
   });
 }
 
-void ObjectGraph::Observe(const Record& record, const Call* call, Process& process, Source source,
-                          graph::Bindings& bindings) {
+void ObjectGraph::Observe(const Record& record, Process& process) {
   switch (record.type()) {
     case RecordType::kLoss:
       if (record.body<LossBody>().cause != LossCause::kFlood) return;
@@ -61,12 +67,7 @@ void ObjectGraph::Observe(const Record& record, const Call* call, Process& proce
     default:
       if (!record.is_call()) return;
   }
-  process.stand_in |= record.Has(kStandIn);
-  if (record.Has(kFound | kNoEntry)) process.MarkPartial();
-  // If the call ever returns, another record follows.
-  if (record.Has(kInFlight)) return;
-  if (call != nullptr) return ObserveIoctl(*call, process, source, bindings);
-
+  if (!NoteReturnedCall(record, process)) return;
   const auto body = record.body<CallBody>();
   if (record.Has(kExitLost)) return process.MarkPartial();
   if (body.ret < 0) return;
@@ -84,6 +85,7 @@ void ObjectGraph::End(Process& process, Cause cause) {
 
 void ObjectGraph::ObserveIoctl(const Call& call, Process& caller, Source source,
                                graph::Bindings& bindings) {
+  if (!NoteReturnedCall(*call.record, caller)) return;
   graph::File* file = files_.Use(caller, call.body.call);
   if (file == nullptr) return;
   // A call log need not have opens; there, only an unknown handle shows that calls are missing.
@@ -99,24 +101,28 @@ void ObjectGraph::ObserveIoctl(const Call& call, Process& caller, Source source,
     }
     return;
   }
-  if (handler == nullptr && call.shape->params.kind != ParamsLink::Kind::kControl) return;
-
-  const graph::Step step{call,
-                         {bindings.slots, call.args},
-                         {bindings.slots, call.params},
-                         caller,
-                         *file,
-                         shared_,
-                         objects_,
-                         files_,
-                         source != Source::kCallLog};
-  std::optional<uint32_t> handle = step.args.Handle("hClient");
-  if (handler == nullptr) {
-    // It may be all that shows a client from before the trace.
-    if (call.status) step.UseClient(handle);
-    return;
+  if (handler != nullptr) {
+    return Apply(*handler, {call,
+                            {bindings.slots, call.args},
+                            {bindings.slots, call.params},
+                            caller,
+                            *file,
+                            shared_,
+                            objects_,
+                            files_,
+                            bindings.object_kinds,
+                            source != Source::kCallLog});
   }
-  if (!handle) handle = step.args.Handle("hRoot");
+  // Any control may be all that shows a client from before the trace.
+  if (call.shape->params.kind != ParamsLink::Kind::kControl || !call.status) return;
+  const uint32_t handle = call.shape->client.Read(call.args.out, call.args.in).value_or(0);
+  if (handle != 0) objects_.UseClient(caller, call.body.call, handle);
+}
+
+void ObjectGraph::Apply(const graph::CallHandler& handler, const graph::Step& step) {
+  const Call& call = step.call;
+  const Process& caller = step.caller;
+  const std::optional<uint32_t> handle = step.client();
   Client* client = objects_.FindClient(handle);
   // The syscall succeeded, but the driver's verdict is missing. Nearly always it was success.
   const bool doubtful = call.shape->status.bound() && !call.status;
@@ -126,10 +132,10 @@ void ObjectGraph::ObserveIoctl(const Call& call, Process& caller, Source source,
   }
   if (!call.has_result()) return step.GiveUp(client);
   if (doubtful) {
-    if (handler->bears_on_totals) step.GiveUp(client);
+    if (handler.bears_on_totals) step.GiveUp(client);
     shared_.reporter.Doubt();
   }
-  handler->apply(step);
+  handler.apply(step);
 }
 
 void ObjectGraph::Absorb(ObjectGraph& other) {

@@ -10,6 +10,7 @@ namespace nvtap {
 namespace graph {
 
 struct CallHandler;
+struct Step;
 class SnapshotReader;
 class SnapshotWriter;
 
@@ -20,9 +21,10 @@ class Bindings {
   const CallHandler* HandlerOf(const Call& call);
 
   SlotCache slots;
+  KindMemo<ObjectKind> object_kinds;
 
  private:
-  Memo<const CallHandler*> handlers_;
+  KindMemo<const CallHandler*> handlers_;
 };
 
 }  // namespace graph
@@ -37,10 +39,15 @@ class ObjectGraph {
   graph::Reporter& reporter() { return shared_.reporter; }
   const graph::Files& files() const { return files_; }
 
-  // Takes a record of `process`, after the reporter has begun it. `call` is null unless it is an
-  // ioctl.
-  void Observe(const Record& record, const Call* call, graph::Process& process, Source source,
-               graph::Bindings& bindings);
+  // Asks for what the next call will probably need, so that it arrives during the decoding.
+  void ExpectCall() const {
+    __builtin_prefetch(files_.last_used());
+    __builtin_prefetch(objects_.last_found());
+  }
+  // Each takes a record of the process, after the reporter has begun it.
+  void ObserveIoctl(const Call& call, graph::Process& caller, Source source,
+                    graph::Bindings& bindings);
+  void Observe(const Record& record, graph::Process& process);
   // `cause` is kExit, or kUnseen if the exit is not in the trace.
   void End(graph::Process& process, graph::Cause cause);
 
@@ -54,8 +61,7 @@ class ObjectGraph {
   friend class graph::SnapshotReader;
   friend class graph::SnapshotWriter;
 
-  void ObserveIoctl(const Call& call, graph::Process& caller, Source source,
-                    graph::Bindings& bindings);
+  void Apply(const graph::CallHandler& handler, const graph::Step& step);
 
   graph::Shared shared_;
   graph::RmObjects objects_{shared_};

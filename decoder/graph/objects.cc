@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/prefetch.h"
+
 namespace nvtap::graph {
 namespace {
 
@@ -23,7 +25,7 @@ struct Lifetime {
 std::optional<Lifetime> LifetimeOf(const Object& object) {
   using enum OperationKind;
   if (object.is_copy) return std::nullopt;
-  switch (object.spec.kind) {
+  switch (object.kind) {
     case kChannel:
       return Lifetime{kChannelCreate, kChannelDestroy};
     case kDebugger:
@@ -37,13 +39,85 @@ std::optional<Lifetime> LifetimeOf(const Object& object) {
   }
 }
 
-// Not make_unique, which would build it twice.
+// The memory of such an object keeps its size and address.
+bool HasDetails(const ObjectSpec& spec) {
+  return spec.needs_unknown || spec.device_instance || !spec.engine.empty() || spec.target_client ||
+         spec.target_handle || ((spec.size || spec.address) && !MemoryKindOf(spec.kind));
+}
+
 std::unique_ptr<Object> MakeObject(Shared& shared, Process& owner, const ObjectSpec& spec) {
-  // NOLINTNEXTLINE(modernize-make-unique)
-  return std::unique_ptr<Object>(new Object{Reservation(owner), spec, shared.reporter.sequence()});
+  // NOLINTNEXTLINE(modernize-make-unique): that would build it twice.
+  std::unique_ptr<Object> object(new Object{.reservation = Reservation(owner),
+                                            .handle = spec.handle,
+                                            .kind = spec.kind,
+                                            .class_name = spec.class_name,
+                                            .sequence = shared.reporter.sequence()});
+  if (HasDetails(spec)) object->ChangeDetails().spec = spec;
+  return object;
+}
+
+// Null if the handle has ended, or names an object that does not need `needed`.
+Object* Dependant(const Client& client, const Object& needed, uint32_t handle) {
+  Object* object = client.Find(handle);
+  return object != nullptr && std::ranges::count(object->needs, &needed) != 0 ? object : nullptr;
+}
+
+// Leaves the live ones, each once, in ascending order.
+void TidyDependants(const Client& client, Object& object) {
+  auto& handles = object.dependants;
+  std::ranges::sort(handles);
+  const auto has_ended = [&](uint32_t handle) { return Dependant(client, object, handle) == nullptr; };
+  handles.erase(std::remove_if(handles.begin(), std::unique(handles.begin(), handles.end()), has_ended),
+                handles.end());
+  object.dependants_are_sorted = true;
+}
+
+void AddNeed(const Client& client, Object& object, Object& needed) {
+  constexpr size_t kSlack = 8;
+  if (needed.dependants.size() > 2 * needed.live_dependants + kSlack) TidyDependants(client, needed);
+  object.needs.push_back(&needed);
+  needed.dependants.push_back(object.handle);
+  needed.dependants_are_sorted = false;
+  ++needed.live_dependants;
+}
+
+// The one with the highest handle. There must be one.
+Object& LastDependant(const Client& client, Object& object) {
+  if (!std::exchange(object.dependants_are_sorted, true)) std::ranges::sort(object.dependants);
+  for (;; object.dependants.pop_back()) {
+    if (Object* last = Dependant(client, object, object.dependants.back())) return *last;
+  }
 }
 
 }  // namespace
+
+const Object::Details& Object::details() const {
+  static const Details none;
+  return own_details != nullptr ? *own_details : none;
+}
+
+Object::Details& Object::ChangeDetails() {
+  if (own_details == nullptr) own_details = std::make_unique<Details>();
+  return *own_details;
+}
+
+ObjectSpec Object::Spec() const {
+  ObjectSpec spec = details().spec;
+  spec.kind = kind;
+  spec.class_name = class_name;
+  spec.handle = handle;
+  spec.needs.clear();
+  for (const Object* need : needs) spec.needs.push_back(need->handle);
+  if (!needs.empty()) {
+    spec.parent = spec.needs.back();
+    spec.needs.pop_back();
+  }
+  if (memory != nullptr && !is_copy) {
+    spec.size = memory->spec.size;
+    spec.address = memory->spec.address;
+  }
+  return spec;
+}
 
 void RmObjects::MarkPartial(Client& client) {
   client.partial = true;
@@ -90,30 +164,36 @@ void RmObjects::AddClient(Process& caller, FileKey file, uint32_t handle,
   if (shared_.ledger.HasRoom(caller)) MakeClient(caller, file, handle, class_name).seen_made = true;
 }
 
-Client* RmObjects::UseClient(Process& caller, const FileKey* file, std::optional<uint32_t> handle) {
-  if (!handle) return nullptr;
+Client* RmObjects::Search(uint32_t handle) const {
+  const auto found = clients_.find(handle);
+  return found == clients_.end() ? nullptr : last_found_ = found->second.get();
+}
+
+Client* RmObjects::UseUnseenClient(Process& caller, const CallBody& call, uint32_t handle) {
   Client* client = FindClient(handle);
   if (client == nullptr) {
     if (!shared_.ledger.HasRoom(caller)) return nullptr;
-    client = &MakeClient(caller, {0, &caller}, *handle, "");
+    client = &MakeClient(caller, {0, &caller}, handle, "");
     MarkPartial(*client);
   }
-  if (!client->seen_made && client->file.first == 0 && file != nullptr && file->first != 0) {
-    clients_by_file_.erase({client->file, *handle});
-    client->file = *file;
-    clients_by_file_.emplace(*file, *handle);
+  // A call on another device need not use the client's own file.
+  if (client->file.first == 0 && call.device.node == Node::kControl && call.file_id != 0) {
+    clients_by_file_.erase({client->file, handle});
+    client->file = {call.file_id, nullptr};
+    clients_by_file_.emplace(client->file, handle);
   }
   return client;
 }
 
 Object& RmObjects::Link(Client& client, const ObjectSpec& spec) {
-  std::unique_ptr<Object> object = MakeObject(shared_, client.owner, spec);
-  Object& parent = *client.Find(spec.parent);
-  object->gpu = parent.gpu;
-  object->spec.needs.push_back(spec.parent);
-  parent.dependants.insert(spec.handle);
-  for (const uint32_t need : spec.needs) client.Find(need)->dependants.insert(spec.handle);
-  return *client.objects.emplace(spec.handle, std::move(object)).first->second;
+  Object& parent = FindOrAddUnseen(client, spec.parent);
+  // In the table first, so that it counts as a live dependant.
+  Object& object =
+      *client.objects.emplace(spec.handle, MakeObject(shared_, client.owner, spec)).first->second;
+  object.gpu = parent.gpu;
+  for (const uint32_t need : spec.needs) AddNeed(client, object, FindOrAddUnseen(client, need));
+  AddNeed(client, object, parent);
+  return object;
 }
 
 Object& RmObjects::FindOrAddUnseen(Client& client, uint32_t handle) {
@@ -137,8 +217,6 @@ Object* RmObjects::Insert(Client& client, const ObjectSpec& spec) {
     MarkPartial(client);
     return nullptr;
   }
-  FindOrAddUnseen(client, spec.parent);
-  for (const uint32_t need : spec.needs) FindOrAddUnseen(client, need);
   client.needs_unknown |= spec.needs_unknown;
   return &Link(client, spec);
 }
@@ -146,25 +224,25 @@ Object* RmObjects::Insert(Client& client, const ObjectSpec& spec) {
 void RmObjects::Add(Client& client, const ObjectSpec& spec) {
   Object* object = Insert(client, spec);
   if (object == nullptr) return;
-  Object& parent = *client.Find(spec.parent);
+  const Object& parent = *object->parent();
 
   // It may be memory, unless it is a channel's engine.
-  if (spec.kind == kUnknownClass && parent.spec.kind != kChannel) client.owner.MarkPartial();
+  if (spec.kind == kUnknownClass && parent.kind != kChannel) client.owner.MarkPartial();
   if (spec.kind == kDevice) object->gpu = client.owner.gpus.ForDevice(spec.device_instance);
   // The driver gives a channel its group's engine (fifo/kernel_channel.c).
-  if (spec.kind == kChannel && !parent.spec.engine.empty()) {
-    object->spec.engine = parent.spec.engine;
+  if (spec.kind == kChannel && !parent.details().spec.engine.empty()) {
+    object->ChangeDetails().spec.engine = parent.details().spec.engine;
   }
-  if (spec.kind == kCompute && parent.spec.kind == kChannel) StartContext(client, parent);
+  if (spec.kind == kCompute && parent.kind == kChannel) StartContext(client, *object->parent());
   // Such a profiler sees only what it hangs from (rmapi/resource_list.h).
-  if (spec.kind == kProfiler && (parent.spec.kind == kGroup || parent.spec.kind == kChannel)) {
-    object->spec.target_client = client.handle;
-    object->spec.target_handle = spec.parent;
+  if (spec.kind == kProfiler && (parent.kind == kGroup || parent.kind == kChannel)) {
+    object->ChangeDetails().spec.target_client = client.handle;
+    object->ChangeDetails().spec.target_handle = spec.parent;
   }
   if (spec.kind == kDebugger || spec.kind == kProfiler) AimTool(*object);
   if (spec.kind == kPeerLink && spec.needs.size() == 2) {
-    object->gpu = client.Find(spec.needs[0])->gpu;
-    object->peer = client.Find(spec.needs[1])->gpu;
+    object->gpu = object->needs[0]->gpu;
+    object->ChangeDetails().peer = object->needs[1]->gpu;
   }
   if (const std::optional<MemoryKind> kind = MemoryKindOf(spec.kind)) {
     object->memory = shared_.Allocate(
@@ -174,15 +252,16 @@ void RmObjects::Add(Client& client, const ObjectSpec& spec) {
   }
   if (const std::optional<Lifetime> lifetime = LifetimeOf(*object)) {
     Operation operation = Describe(client, *object);
-    NameOther(MakerOf(object->spec.target_client), operation);
+    NameOther(MakerOf(object->details().spec.target_client), operation);
     shared_.reporter.Emit(lifetime->start, std::move(operation), client.owner);
   }
 }
 
 void RmObjects::AimTool(Object& tool) const {
-  if (const Process* maker = MakerOf(tool.spec.target_client)) tool.target_pid = maker->pid;
-  Client* client = FindClient(tool.spec.target_client);
-  const Object* target = client == nullptr ? nullptr : client->Find(tool.spec.target_handle);
+  Object::Details& details = tool.ChangeDetails();
+  if (const Process* maker = MakerOf(details.spec.target_client)) details.target_pid = maker->pid;
+  Client* client = FindClient(details.spec.target_client);
+  const Object* target = client == nullptr ? nullptr : client->Find(details.spec.target_handle);
   if (tool.gpu != nullptr || target == nullptr || target->gpu == nullptr) return;
   // A debugger hangs from its client, so only its target says which GPU it is on.
   GpuDirectory& own_gpus = tool.reservation.owner().gpus;
@@ -196,14 +275,15 @@ void RmObjects::AimTool(Object& tool) const {
 }
 
 void RmObjects::StartContext(Client& client, Object& channel) {
-  Object& above = *client.Find(channel.spec.parent);
+  Object& above = *channel.parent();
   // Such a group may have had a compute object all along.
-  if (above.spec.kind == kUnseen || above.is_copy) return;
-  Object& holder = above.spec.kind == kGroup ? above : channel;
-  if (holder.context) return;
-  holder.context = {++shared_.ledger.Totals().contexts_made, Charge(client.owner, holder.gpu),
+  if (above.kind == kUnseen || above.is_copy) return;
+  Object& holder = above.kind == kGroup ? above : channel;
+  std::optional<Object::Context>& context = holder.ChangeDetails().context;
+  if (context) return;
+  context = {++shared_.ledger.Totals().contexts_made, Charge(client.owner, holder.gpu),
                     shared_.ledger.gaps(client.owner)};
-  holder.context->charge.AddContext();
+  context->charge.AddContext();
   Operation operation = Describe(client, holder);
   operation.calls = {holder.sequence, channel.sequence};
   shared_.reporter.Emit(OperationKind::kContextCreate, std::move(operation), client.owner);
@@ -242,20 +322,21 @@ void RmObjects::MapForGpu(Client& client, uint32_t space, MappingSpec spec) {
 }
 
 void RmObjects::Free(Client& client, uint32_t handle, Cause cause) {
-  const Object* first = client.Find(handle);
+  Object* first = client.Find(handle);
   // The driver accepts a handle that names nothing, and libcuda frees such handles.
   if (first == nullptr) return;
-  if (first->spec.kind == kVaSpace && client.needs_unknown) MarkPartial(client);
+  Prefetch<sizeof(Object)>(first);
+  if (first->kind == kVaSpace && client.needs_unknown) MarkPartial(client);
 
   // Without recursion, since the trace decides the depth.
-  absl::InlinedVector<uint32_t, 8> path = {handle};
+  absl::InlinedVector<Object*, 8> path = {first};
   while (!path.empty()) {
-    const Object& object = *client.Find(path.back());
-    if (!object.dependants.empty()) {
-      path.push_back(*object.dependants.rbegin());
+    Object& object = *path.back();
+    if (object.live_dependants != 0) {
+      path.push_back(&LastDependant(client, object));
       continue;
     }
-    Destroy(client, path.back(), path.size() == 1 ? cause : CauseForDependants(cause));
+    Destroy(client, object, path.size() == 1 ? cause : CauseForDependants(cause));
     path.pop_back();
   }
   if (client.objects.empty()) {
@@ -265,8 +346,12 @@ void RmObjects::Free(Client& client, uint32_t handle, Cause cause) {
   }
 }
 
-void RmObjects::Destroy(Client& client, uint32_t handle, Cause cause) {
-  Object& object = *client.Find(handle);
+void RmObjects::Destroy(Client& client, Object& object, Cause cause) {
+  const uint32_t handle = object.handle;
+  // They are misses, and can overlap.
+  if (object.memory != nullptr) Prefetch<sizeof(Memory)>(object.memory.get());
+  if (object.own_details != nullptr) Prefetch<sizeof(Object::Details)>(object.own_details.get());
+  for (Object* need : object.needs) --need->live_dependants;
   if (!client.gpu_mappings.empty()) {
     client.gpu_mappings.UnmapSpace(handle, CauseForDependants(cause));
     client.gpu_mappings.UnmapHandle(handle, CauseForDependants(cause));
@@ -274,15 +359,14 @@ void RmObjects::Destroy(Client& client, uint32_t handle, Cause cause) {
   if (const std::optional<Lifetime> lifetime = LifetimeOf(object)) {
     shared_.reporter.Emit(lifetime->end, Describe(client, object), client.owner, cause);
   }
-  if (object.context) {
-    object.context->charge.RemoveContext();
+  if (object.own_details != nullptr && object.own_details->context) {
+    object.own_details->context->charge.RemoveContext();
     Operation operation = Describe(client, object);
     operation.loads = client.owner.loads;
     shared_.reporter.Emit(OperationKind::kContextDestroy, std::move(operation), client.owner,
                           cause);
   }
-  shared_.Release(std::move(object.memory), cause, IsPartial(client));
-  for (const uint32_t need : object.spec.needs) client.Find(need)->dependants.erase(handle);
+  if (object.memory != nullptr) shared_.Release(std::move(object.memory), cause, IsPartial(client));
   client.objects.erase(handle);
 }
 
@@ -295,20 +379,21 @@ void RmObjects::Close(FileKey file, Cause cause) {
 }
 
 Operation RmObjects::Describe(const Client& client, const Object& object) const {
-  const ObjectSpec& spec = object.spec;
   Operation operation =
       object.memory != nullptr ? graph::Describe(object.memory->spec) : Operation{};
   if (object.memory == nullptr) operation.gpu = NameOf(object.gpu);
-  operation.partial = IsPartial(client) || spec.kind == kUnseen;
-  if (object.context) operation.context = object.context->number;
-  operation.engine = spec.engine;
-  operation.peer = NameOf(object.peer);
-  operation.class_name = spec.class_name;
+  operation.partial = IsPartial(client) || object.kind == kUnseen;
+  operation.class_name = object.class_name;
   operation.client = client.handle;
-  operation.handle = spec.handle;
-  operation.other_pid = object.target_pid;
-  operation.other_client = spec.target_client;
-  operation.other_handle = spec.target_handle;
+  operation.handle = object.handle;
+  if (const Object::Details* details = object.own_details.get()) {
+    if (details->context) operation.context = details->context->number;
+    operation.engine = details->spec.engine;
+    operation.peer = NameOf(details->peer);
+    operation.other_pid = details->target_pid;
+    operation.other_client = details->spec.target_client;
+    operation.other_handle = details->spec.target_handle;
+  }
   return operation;
 }
 
@@ -340,8 +425,8 @@ ObjectCopy RmObjects::CopyOf(std::optional<uint32_t> client, std::optional<uint3
   }
   Client* known = FindClient(client);
   if (const Object* object = known == nullptr ? nullptr : known->Find(handle)) {
-    copy.kind = object->spec.kind == kClient ? kOther : object->spec.kind;
-    copy.class_name = object->spec.class_name;
+    copy.kind = object->kind == kClient ? kOther : object->kind;
+    copy.class_name = object->class_name;
     copy.memory = object->memory;
     copy.partial = IsPartial(*known) || copy.kind == kUnseen;
   }
@@ -350,13 +435,14 @@ ObjectCopy RmObjects::CopyOf(std::optional<uint32_t> client, std::optional<uint3
 
 MappingSource RmObjects::SourceOf(std::optional<uint32_t> client,
                                   std::optional<uint32_t> handle) const {
-  const Operation object = Describe(client, handle);
-  MappingSource source{.memory_kind = object.memory_kind,
-                       .class_name = object.class_name,
-                       .client = client,
-                       .handle = handle,
-                       .partial = object.partial};
-  source.SetGpu(object.gpu);
+  MappingSource source{.client = client, .handle = handle, .partial = true};
+  const Client* known = FindClient(client);
+  const Object* object = known == nullptr ? nullptr : known->Find(handle);
+  if (object == nullptr) return source;
+  source.class_name = object->class_name;
+  source.partial = IsPartial(*known) || object->kind == kUnseen;
+  if (object->memory != nullptr) source.memory_kind = MemoryKindName(object->memory->spec.kind);
+  source.SetGpu(NameOf(object->memory != nullptr ? object->memory->spec.gpu : object->gpu));
   return source;
 }
 
@@ -364,24 +450,25 @@ void RmObjects::Visit(FileKey file, int depth, const TreeVisitor& visitor) const
   for (auto next = clients_by_file_.lower_bound({file, 0});
        next != clients_by_file_.end() && next->first == file; ++next) {
     Client& client = *FindClient(next->second);
-    std::vector<std::pair<const Object*, int>> pending = {{client.Find(client.handle), depth}};
+    std::vector<std::pair<Object*, int>> pending = {{client.Find(client.handle), depth}};
     while (!pending.empty()) {
       const auto [object, object_depth] = pending.back();
       pending.pop_back();
-      const ObjectSpec& spec = object->spec;
       TreeNode node{.what = "object",
                     .depth = object_depth,
                     .owner = &client.owner,
                     .facts = Describe(client, *object)};
-      const bool seen_made = spec.kind == kClient ? client.seen_made : spec.kind != kUnseen;
+      const bool seen_made = object->kind == kClient ? client.seen_made : object->kind != kUnseen;
       if (seen_made || object->is_copy) node.facts.calls.push_back(object->sequence);
-      if (!node.facts.calls.empty() && spec.kind != kClient) node.parent = spec.parent;
+      if (!node.facts.calls.empty() && object->parent() != nullptr) {
+        node.parent = object->parent()->handle;
+      }
       visitor(std::move(node));
-      client.gpu_mappings.Visit(spec.handle, object_depth + 1, visitor);
+      client.gpu_mappings.Visit(object->handle, object_depth + 1, visitor);
+      TidyDependants(client, *object);
       for (auto child = object->dependants.rbegin(); child != object->dependants.rend(); ++child) {
-        const Object* dependant = client.Find(*child);
-        if (dependant->spec.parent == spec.handle)
-          pending.emplace_back(dependant, object_depth + 1);
+        Object* dependant = client.Find(*child);
+        if (dependant->parent() == object) pending.emplace_back(dependant, object_depth + 1);
       }
     }
   }

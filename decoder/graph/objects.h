@@ -7,9 +7,6 @@
 #include <string_view>
 #include <utility>
 
-#include "absl/container/btree_map.h"
-#include "absl/container/btree_set.h"
-#include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
 #include "decoder/graph/mappings.h"
 #include "decoder/graph/memory.h"
@@ -55,6 +52,7 @@ struct ObjectSpec {
   std::optional<uint32_t> target_handle;
 };
 
+// A node holds many, and the cache few, so what most of them lack lies elsewhere.
 struct Object {
   NVTAP_RECYCLED
 
@@ -63,25 +61,48 @@ struct Object {
     Charge charge;
     uint64_t gaps = 0;
   };
+  struct Details {
+    NVTAP_RECYCLED
+
+    ObjectSpec spec;  // The object's own members take precedence.
+    Gpu* peer = nullptr;
+    std::optional<uint32_t> target_pid;
+    std::optional<Context> context;  // On a group, or a channel that has none.
+  };
+
+  // Null for a client.
+  Object* parent() const { return needs.empty() ? nullptr : needs.back(); }
+  const Details& details() const;
+  Details& ChangeDetails();
+  // As it was made.
+  ObjectSpec Spec() const;
 
   Reservation reservation;
-  ObjectSpec spec;
-  uint64_t sequence = 0;
+  uint32_t handle = 0;
+  ObjectKind kind{};
   bool is_copy = false;
-  Gpu* gpu = nullptr;  // Both in the directory of the client's owner; they may be null.
-  Gpu* peer = nullptr;
-  std::optional<uint32_t> target_pid;
+  bool dependants_are_sorted = true;
+  // The objects that need this one, its children too. So that a free need not search the list, a
+  // handle stays there after its object has ended.
+  size_t live_dependants = 0;
+  absl::InlinedVector<uint32_t, 4, RecyclingAllocator<uint32_t>> dependants;
+  absl::InlinedVector<Object*, 2, RecyclingAllocator<Object*>> needs;  // The last is its parent.
+  std::string_view class_name;
+  uint64_t sequence = 0;
+  Gpu* gpu = nullptr;  // Like a peer, in the directory of the client's owner. It may be null.
   MemoryRef memory;
-  std::optional<Context> context;     // On a group, or a channel that has none.
-  RecyclingSet<uint32_t> dependants;  // Its children too.
+  std::unique_ptr<Details> own_details;
 };
 
 struct Client {
+  NVTAP_RECYCLED
+
   Client(Shared& shared, Process& creator)
       : owner(creator), gpu_mappings(shared, "gpu", MappingTable::kByHandleToo) {}
 
-  Object* Find(std::optional<uint32_t> object) const { return object ? Find(*object) : nullptr; }
+  [[gnu::always_inline]] Object* Find(std::optional<uint32_t> object) const { return object ? Find(*object) : nullptr; }
   Object* Find(uint32_t object) const {
+    objects.prefetch(object);  // So that the slot does not wait for the control bytes.
     const auto found = objects.find(object);
     return found == objects.end() ? nullptr : found->second.get();
   }
@@ -93,7 +114,7 @@ struct Client {
   bool partial = false;
   bool needs_unknown = false;
   uint64_t gaps = 0;
-  absl::flat_hash_map<uint32_t, std::unique_ptr<Object>> objects;  // The client is the root.
+  RecyclingHashMap<uint32_t, std::unique_ptr<Object>> objects;  // The client is the root.
   MappingTable gpu_mappings;  // Each virtual memory object is one address space.
 };
 
@@ -120,14 +141,17 @@ class RmObjects {
 
   void AddClient(Process& caller, FileKey file, uint32_t handle, std::string_view class_name);
   // For a client that a successful call has named. One that is unknown is added as partial, unless
-  // there is no room. `file` is null for a call that need not use the client's own file.
-  Client* UseClient(Process& caller, const FileKey* file, std::optional<uint32_t> handle);
-  Client* FindClient(std::optional<uint32_t> handle) const {
-    if (!handle) return nullptr;
-    if (last_found_ != nullptr && last_found_->handle == *handle) return last_found_;
-    const auto found = clients_.find(*handle);
-    return found == clients_.end() ? nullptr : last_found_ = found->second.get();
+  // there is no room.
+  Client* UseClient(Process& caller, const CallBody& call, uint32_t handle) {
+    Client* client = FindClient(handle);
+    return client != nullptr && client->seen_made ? client : UseUnseenClient(caller, call, handle);
   }
+  [[gnu::always_inline]] Client* FindClient(std::optional<uint32_t> handle) const {
+    if (!handle) return nullptr;
+    return last_found_ != nullptr && last_found_->handle == *handle ? last_found_ : Search(*handle);
+  }
+
+  const Client* last_found() const { return last_found_; }
 
   void Add(Client& client, const ObjectSpec& spec);
   // `kind` is kObjectDuplicate or kObjectImport.
@@ -156,6 +180,8 @@ class RmObjects {
   friend class SnapshotReader;
   friend class SnapshotWriter;
 
+  Client* Search(uint32_t handle) const;
+  Client* UseUnseenClient(Process& caller, const CallBody& call, uint32_t handle);
   Client& MakeClient(Process& caller, FileKey file, uint32_t handle, std::string_view class_name);
   // Null if there is no room, or the handles cannot be right.
   Object* Insert(Client& client, const ObjectSpec& spec);
@@ -163,13 +189,13 @@ class RmObjects {
   Object& Link(Client& client, const ObjectSpec& spec);
   void AimTool(Object& tool) const;
   void StartContext(Client& client, Object& channel);
-  void Destroy(Client& client, uint32_t handle, Cause cause);
+  void Destroy(Client& client, Object& object, Cause cause);
   Operation Describe(const Client& client, const Object& object) const;
 
   Shared& shared_;
-  absl::flat_hash_map<uint32_t, std::unique_ptr<Client>> clients_;
-  absl::btree_set<std::pair<FileKey, uint32_t>> clients_by_file_;
   mutable Client* last_found_ = nullptr;  // Most calls name the same one as the last.
+  RecyclingHashMap<uint32_t, std::unique_ptr<Client>> clients_;
+  RecyclingSet<std::pair<FileKey, uint32_t>> clients_by_file_;
 };
 
 }  // namespace nvtap::graph

@@ -68,17 +68,16 @@ struct Group {
   bool is_named() const { return container != nullptr || cgroup_id != 0; }
 };
 
-struct Process {
+// Each call needs the members up to the attachments, which therefore come first.
+struct alignas(64) Process {
   std::shared_ptr<Group> group;
-  std::shared_ptr<const ProcessFacts> identity;
-  Attachments attachments;
   // Where in the input it made its first call, from 1. Until then it is in no summary or tree.
   uint64_t first_call = 0;
   size_t entries = 0;
   size_t borrowed_entries = 0;  // Its room beyond what is promised.
   uint64_t own_gaps = 0;        // Losses of its calls alone.
-  std::optional<uint32_t> pid;
   std::array<char, sizeof(RecordHeader::comm)> comm_letters{};
+  std::optional<uint32_t> pid;
   bool host_pid = false;
   bool stand_in = false;
   bool exited = false;
@@ -87,6 +86,9 @@ struct Process {
   bool partial = false;     // `usage` holds what the trace shows, which need not be the truth.
   bool over_limit = false;
   bool selected = false;  // For whoever reports on it: the filter matched something that it did.
+  Attachments attachments;
+
+  std::shared_ptr<const ProcessFacts> identity;
   uint8_t escaped_kinds = 0;  // A bit for each MemoryKind of which some may have outlived its free.
   std::optional<uint64_t> cgroup_id;
   std::string_view loads;  // As in Operation.

@@ -16,13 +16,13 @@ UvmSpace::Key UvmSpace::KeyOf(const Registration& registration) {
   // Only what the call that undoes it names, in every version.
   if (registration.kind == RegistrationKind::kChannel) {
     return {RegistrationKind::kChannel,
-            {},
-            {},
             registration.client.value_or(0),
-            registration.handle.value_or(0)};
+            registration.handle.value_or(0),
+            {},
+            {}};
   }
   const auto [low, high] = std::minmax(registration.gpu, registration.peer);
-  return {registration.kind, low, high, 0, 0};
+  return {registration.kind, 0, 0, low, high};
 }
 
 Operation UvmSpace::Describe(const Registered& registered) const {
@@ -123,7 +123,7 @@ void UvmSpace::FreeRange(Process& caller, uint64_t address, std::optional<uint64
   }
 }
 
-void UvmSpace::EndRange(RecyclingMap<uint64_t, Range>::iterator range, Cause cause) {
+void UvmSpace::EndRange(Ranges::iterator range, Cause cause) {
   for (uint32_t space = 0; space < gpus_.size(); ++space) {
     mappings_.Unmap(space, range->first, range->second.size, cause);
   }

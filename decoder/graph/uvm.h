@@ -56,7 +56,7 @@ class UvmSpace {
  private:
   friend class SnapshotReader;
   friend class SnapshotWriter;
-  using Key = std::tuple<RegistrationKind, UuidName, UuidName, uint32_t, uint32_t>;
+  using Key = std::tuple<RegistrationKind, uint32_t, uint32_t, UuidName, UuidName>;
 
   struct Registered {
     Reservation reservation;
@@ -74,17 +74,19 @@ class UvmSpace {
     MemoryRef pool;
   };
 
+  using Ranges = RecyclingMap<uint64_t, Range>;
+
   static Key KeyOf(const Registration& registration);
   Operation Describe(const Registered& registered) const;
   void ReportEnd(const Registered& registered, Cause cause) const;
   void EndWhatNeeds(const Registration& ending);
-  void EndRange(RecyclingMap<uint64_t, Range>::iterator range, Cause cause);
+  void EndRange(Ranges::iterator range, Cause cause);
   std::optional<uint32_t> SpaceOf(const UuidName& gpu) const;
 
   Shared* shared_;
   const RmObjects* objects_;
   RecyclingMap<Key, Registered> registered_;
-  RecyclingMap<uint64_t, Range> ranges_;
+  Ranges ranges_;
   std::vector<UuidName> gpus_;  // The index is the GPU's address space in `mappings_`.
   MappingTable mappings_;
 };

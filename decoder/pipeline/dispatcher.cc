@@ -33,18 +33,41 @@ const TraceEntry* Dispatcher::FindTrace(uint64_t id) const {
 }
 
 void Dispatcher::Take(const Record& record) {
-  if (!Enter(record)) {
-    ++ignored_records_;
+  if (Continues(record)) [[likely]] {
+    table_.Begin(record, *trace_);
+  } else if (!TakeOutOfStep(record)) {
     return;
   }
-  if (IsRepeat(record)) return;
-  Advance(record);
+  AdvanceClock(record);
+  record.is_call() && record.type() != RecordType::kClose ? TakeCall(record) : TakeOther(record);
+}
+
+// Whether it is the next new record of the trace in hand. If so, its number has been noted.
+inline bool Dispatcher::Continues(const Record& record) {
+  if (trace_ == nullptr || restoration_ || !record.is_call()) return false;
+  TraceEntry& trace = *trace_;
+  const uint64_t sequence = record.sequence();
+  if (record.trace_id() != trace.id || sequence <= 1 || sequence != trace.sequence + 1 ||
+      !trace.numbers.Extend(sequence)) {
+    return false;
+  }
+  trace.previous_sequence = trace.sequence = sequence;
+  return true;
+}
+
+// Returns whether the record is to be used.
+[[gnu::noinline]] bool Dispatcher::TakeOutOfStep(const Record& record) {
+  if (!Enter(record)) {
+    ++ignored_records_;
+    return false;
+  }
+  if (IsRepeat(record)) return false;
+  AdvanceSequence(record);
+  return true;
+}
+
+[[gnu::noinline]] void Dispatcher::TakeOther(const Record& record) {
   switch (record.type()) {
-    case RecordType::kIoctl:
-    case RecordType::kOpen:
-    case RecordType::kMmap:
-    case RecordType::kMunmap:
-      return TakeCall(record);
     case RecordType::kClose:
       return TakeClose(record);
     case RecordType::kStart:
@@ -78,10 +101,10 @@ bool Dispatcher::StartsAfresh(const Record& record) const {
 bool Dispatcher::Enter(const Record& record) {
   const RecordHeader& header = record.header();
   if (restoration_ && (!IsRestated(record) || record.type() != RecordType::kFact ||
-                       header.trace_id != restoration_->trace->facts->id)) {
+                       header.trace_id != restoration_->trace->id)) {
     EndRestoration(std::nullopt);
   }
-  if (trace_ == nullptr || trace_->facts->id != header.trace_id) {
+  if (trace_ == nullptr || trace_->id != header.trace_id) {
     const auto found = traces_by_id_.find(header.trace_id);
     trace_ = found == traces_by_id_.end() ? nullptr : found->second;
   }
@@ -100,6 +123,8 @@ bool Dispatcher::Enter(const Record& record) {
   const auto number = static_cast<uint32_t>(traces_.size());
   trace_ = traces_by_id_[header.trace_id] =
       traces_.emplace_back(std::make_unique<TraceEntry>()).get();
+  trace_->id = header.trace_id;
+  trace_->number = number;
   RoutedTrace facts{{.id = header.trace_id}};
   if (earlier != nullptr) {
     NoteGap(*earlier);
@@ -120,27 +145,35 @@ bool Dispatcher::Enter(const Record& record) {
 bool Dispatcher::IsRepeat(const Record& record) {
   const bool is_guess =
       record.type() == RecordType::kLoss && record.body<LossBody>().cause == LossCause::kBadInput;
-  return !IsRestated(record) && !is_guess && !trace_->numbers.Add(record.header().sequence);
+  return !IsRestated(record) && !is_guess && !trace_->numbers.Add(record.sequence());
 }
 
-void Dispatcher::Advance(const Record& record) {
+void Dispatcher::AdvanceSequence(const Record& record) {
+  if (IsRestated(record)) return;
   TraceEntry& trace = *trace_;
-  const RecordHeader& header = record.header();
-  if (!IsRestated(record)) {
-    const uint64_t previous = std::exchange(trace.previous_sequence, header.sequence);
-    if (header.sequence != previous + 1 && header.sequence != trace.sequence + 1) {
-      NoteGap(trace);
-      ++trace.cuts;
-      table_.Send(*trace.node, Change::kCut);
-    }
-    trace.sequence = std::max(trace.sequence, header.sequence);
+  const uint64_t sequence = record.sequence();
+  const uint64_t previous = std::exchange(trace.previous_sequence, sequence);
+  if (sequence != previous + 1 && sequence != trace.sequence + 1) {
+    NoteGap(trace);
+    ++trace.cuts;
+    table_.Send(*trace.node, Change::kCut);
   }
-  if (record.Has(kNoTime) || header.time_ns <= trace.clock_ns) return;
-  trace.clock_ns = header.time_ns;
-  if (trace.clock_ns - trace.tick_ns < kTickNs) return;
-  trace.tick_ns = trace.clock_ns;
+  trace.sequence = std::max(trace.sequence, sequence);
+}
+
+inline void Dispatcher::AdvanceClock(const Record& record) {
+  TraceEntry& trace = *trace_;
+  if (record.Has(kNoTime)) return;
+  if (const uint64_t time_ns = record.time_ns(); time_ns > trace.clock_ns) {
+    trace.clock_ns = time_ns;
+  }
+  if (trace.clock_ns - trace.tick_ns >= kTickNs) Tick();
+}
+
+[[gnu::noinline]] void Dispatcher::Tick() {
+  trace_->tick_ns = trace_->clock_ns;
   table_.RetireEnded();
-  table_.Send(*trace.node, Change::kTick);
+  table_.Send(*trace_->node, Change::kTick);
 }
 
 // Records are missing here. Any process that had started by then may have made them, even one that
@@ -156,7 +189,7 @@ void Dispatcher::ChangeFacts(RoutedTrace facts) {
       std::exchange(trace_->facts, std::make_shared<const RoutedTrace>(std::move(facts))));
 }
 
-ProcessEntry& Dispatcher::MakerOrCrowd() {
+inline ProcessEntry& Dispatcher::MakerOrCrowd() {
   ProcessEntry* maker = table_.Maker();
   return maker != nullptr ? *maker : table_.Crowd();
 }
@@ -174,13 +207,13 @@ void Dispatcher::SendToKnownMaker(const Record& record) {
   table_.Send(maker != nullptr ? *maker : *trace_->node);
 }
 
-void Dispatcher::TakeCall(const Record& record) {
+[[gnu::always_inline]] inline void Dispatcher::TakeCall(const Record& record) {
   TraceEntry& trace = *trace_;
   trace.has_calls = true;
   // Calls are written in the order in which they end.
   if (trace.gaps.end_ns == UINT64_MAX &&
       !record.Has(kNoTime | kNoDuration | kExitLost | kFound | kNoEntry)) {
-    const uint64_t end_ns = record.header().time_ns + record.body<CallBody>().duration_ns;
+    const uint64_t end_ns = record.time_ns() + record.body<CallBody>().duration_ns;
     trace.gaps.end_ns = trace.gaps_end_ns = std::max(trace.gaps_end_ns, end_ns);
   }
   const Abi* abi = record.type() == RecordType::kIoctl ? decoder_.AbiOf(record) : nullptr;
@@ -214,21 +247,21 @@ void Dispatcher::TakeLoss(const Record& record) {
   const LossCause cause = record.body<LossBody>().cause;
   trace_->is_damaged |= cause == LossCause::kBadInput;
   // A flood puts only its own process in doubt, and a call whose result was lost is in the trace.
-  if (cause == LossCause::kFlood || (cause == LossCause::kUvmDropped && record.header().pid != 0)) {
+  if (cause == LossCause::kFlood || (cause == LossCause::kUvmDropped && record.pid() != 0)) {
     return table_.Send(MakerOrCrowd());
   }
   if (cause != LossCause::kExitLost && cause != LossCause::kUvmDropped &&
       cause != LossCause::kShed) {
     // The reader makes up the record of bad input, and cannot know its time.
     const bool timed = cause != LossCause::kBadInput && !record.Has(kNoTime);
-    NoteGap(*trace_, timed ? std::optional(record.header().time_ns) : std::nullopt);
+    NoteGap(*trace_, timed ? std::optional(record.time_ns()) : std::nullopt);
   }
   table_.Send(*trace_->node);
 }
 
 void Dispatcher::TakeFact(const Record& record, const Fact& fact) {
   const std::string_view kind = fact.kind();
-  const bool has_pid = record.header().pid != 0;
+  const bool has_pid = record.pid() != 0;
   if (record.type() == RecordType::kOperation) {
     if (IsDriverReport(kind)) return TakeDriverReport(record);
     return has_pid ? table_.Send(MakerOrCrowd()) : SendToKnownMaker(record);
@@ -238,7 +271,7 @@ void Dispatcher::TakeFact(const Record& record, const Fact& fact) {
   if (kind == "gpu") TakeGpu(record, fact);
   if (IsDriverReport(kind)) return TakeDriverReport(record);
   if (kind == "health" && has_pid) {
-    const ProcessEntry* process = table_.FindByPid(record.header().pid);
+    const ProcessEntry* process = table_.FindByPid(record.pid());
     return table_.Send(process != nullptr ? *process : *trace_->node);
   }
   if (!has_pid || kind == "container" || kind == "gpu" || kind == kAlertKind) {
@@ -266,7 +299,7 @@ void Dispatcher::TakeGpu(const Record& record, const Fact& fact) {
 
 // All go to the node: a burst belongs to a GPU, whichever containers it hits.
 void Dispatcher::TakeDriverReport(const Record& record) {
-  const uint32_t pid = record.header().pid;
+  const uint32_t pid = record.pid();
   const ProcessEntry* process = pid != 0 ? table_.FindByPid(pid) : nullptr;
   const std::shared_ptr<const ProcessFacts> maker =
       process != nullptr ? process->identity

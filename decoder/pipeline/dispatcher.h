@@ -40,12 +40,17 @@ class Dispatcher {
     absl::flat_hash_map<uint64_t, ProcessEntry*> memory_owners;
   };
 
+  bool Continues(const Record& record);
+  bool TakeOutOfStep(const Record& record);
   bool StartsAfresh(const Record& record) const;
   bool Enter(const Record& record);
   bool IsRepeat(const Record& record);
-  void Advance(const Record& record);
+  void AdvanceSequence(const Record& record);
+  void AdvanceClock(const Record& record);
+  void Tick();
   void NoteGap(TraceEntry& trace, std::optional<uint64_t> end_ns = std::nullopt);
   void TakeCall(const Record& record);
+  void TakeOther(const Record& record);
   void TakeStart(const Record& record);
   void TakeLoss(const Record& record);
   void TakeClose(const Record& record);

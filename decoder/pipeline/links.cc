@@ -21,6 +21,25 @@ bool IsClientClass(const Class* object_class) {
   return object_class != nullptr && object_class->resource == "RmClientResource";
 }
 
+// The controls or classes that make a client or name another's.
+std::vector<uint32_t> IdsToDecode(const Abi& abi, ParamsLink::Kind kind) {
+  std::vector<uint32_t> ids;
+  if (kind == ParamsLink::Kind::kControl) {
+    for (const char* name : {"NV0000_CTRL_CMD_CLIENT_SHARE_OBJECT",
+                             "NV0000_CTRL_CMD_CLIENT_SET_INHERITED_SHARE_POLICY"}) {
+      if (const Control* control = abi.FindControl(name)) ids.push_back(control->number);
+    }
+  } else if (kind == ParamsLink::Kind::kClass) {
+    for (const Class& made : abi.classes()) {
+      if (IsClientClass(&made) || HasAny(made.params, kOtherClientInParams)) ids.push_back(made.number);
+    }
+  }
+  return ids;
+}
+
+constexpr uint64_t BitOf(uint32_t id) { return uint64_t{1} << (id * 0x9e3779b1 >> 26); }
+inline bool HasWord(Bytes bytes, size_t offset) { return offset + sizeof(uint32_t) <= bytes.size(); }
+
 }  // namespace
 
 void Links::Follow(const Record& record, const Abi* abi, ProcessEntry& caller) {
@@ -40,73 +59,57 @@ void Links::Follow(const Record& record, const Abi* abi, ProcessEntry& caller) {
 }
 
 // Whether it names no client, or only one that is in the caller's cluster already.
-bool Links::IsOrdinary(const Record& record, const Abi& abi, const IoctlBody& body,
-                       ProcessEntry& caller) {
-  Bytes in;
-  Bytes out;
-  Bytes rest = record.buffers();
-  while (const std::optional<Buffer> buffer = TakeBuffer(rest)) {
-    if (buffer->header.role == Role::kWrapper) return false;
-    if (buffer->header.role == Role::kArgs) {
-      (buffer->at_exit() ? out : in) = {buffer->data.data(), buffer->header.captured};
+[[gnu::always_inline]] inline bool Links::IsOrdinary(const Record& record, const Abi& abi,
+                                                     const IoctlBody& body, ProcessEntry& caller) {
+  if (record.has_wrapper()) return false;
+  const uint64_t request = static_cast<uint64_t>(body.call.device.node) << 32 | body.request;
+  const Plan& plan = plans_.Find(&abi, request, [this, &record] { return MakePlan(record); });
+  if (plan.needs_decoding) return false;
+  if (plan.client_offset == Plan::kAbsent) return true;
+
+  const Bytes in = record.StructBuffer(Role::kArgs, false).data;
+  const Bytes out = record.StructBuffer(Role::kArgs, true).data;
+  if (plan.id_offset != Plan::kAbsent) {
+    if (!HasWord(in, plan.id_offset)) return false;
+    const auto id = Load<uint32_t>(&in[plan.id_offset]);
+    if ((plan.id_bits & BitOf(id)) != 0 && std::ranges::count(*plan.ids_to_decode, id) != 0) {
+      return false;
     }
   }
-
-  const uint64_t request = static_cast<uint64_t>(body.call.device.node) << 32 | body.request;
-  const Plan* const found = plan_by_request_.Find(&abi, request, [&] { return MakePlan(record); });
-  if (found == nullptr || found->needs_decoding) return false;
-  const Plan& plan = *found;
-  if (!plan.client.bound()) return true;
-
-  if (plan.id.bound()) {
-    const std::optional<uint64_t> id = plan.id.Read(in);
-    if (!id || std::ranges::find(plan.ids_to_decode, *id) != plan.ids_to_decode.end()) return false;
-  }
   // As NamedFields does.
-  const auto read = [&](const Slot& slot) {
-    return slot.Read(size_t{slot.offset()} + slot.size() <= out.size() ? out : in).value_or(0);
+  const auto read = [&](uint32_t offset) -> uint32_t {
+    if (HasWord(out, offset)) return Load<uint32_t>(&out[offset]);
+    return HasWord(in, offset) ? Load<uint32_t>(&in[offset]) : 0;
   };
-  const uint32_t handle = read(plan.client);
+  const uint32_t handle = read(plan.client_offset);
   if (handle == 0) return true;
-  if (plan.freed.bound() && read(plan.freed) == handle) return false;
-  if (handle == caller.recent_client) return true;
+  if (read(plan.freed_offset) == handle) return false;
+  return handle == caller.recent_client || IsInCluster(handle, caller);
+}
+
+bool Links::IsInCluster(uint32_t handle, ProcessEntry& caller) {
   const Client* client = FindClient(caller, handle);
-  if (client == nullptr || client->owner->cluster != caller.cluster) return false;
+  if (client == nullptr || client->owner->graph != caller.graph) return false;
   if (client->owner == &caller) caller.recent_client = handle;
   return true;
 }
 
-// Null if the trace has more kinds of request than any driver.
-const Links::Plan* Links::MakePlan(const Record& record) {
-  constexpr size_t kMaxPlans = 4096;
-  if (plans_.size() == kMaxPlans) return nullptr;
-  Plan& plan = plans_.emplace_back();
+Links::Plan Links::MakePlan(const Record& record) {
   const Call call = decoder_.Decode(record);
   const Layout* layout = call.args.layout;
-  plan.needs_decoding = HasAny(layout, kOtherClientInArgs) || call.request_name() == kContextDma;
-  if (layout == nullptr) return &plan;
-  for (const FieldPath path : kOwnClient) {
-    if (!plan.client.bound()) plan.client = layout->Bind(path.text);
-  }
-  plan.freed = layout->Bind("hObjectOld");
-
-  const ParamsLink& link = call.shape->params;
-  plan.id = link.id;
-  if (link.kind == ParamsLink::Kind::kControl) {
-    for (const char* name : {"NV0000_CTRL_CMD_CLIENT_SHARE_OBJECT",
-                             "NV0000_CTRL_CMD_CLIENT_SET_INHERITED_SHARE_POLICY"}) {
-      if (const Control* control = call.abi->FindControl(name)) {
-        plan.ids_to_decode.push_back(control->number);
-      }
-    }
-  } else if (link.kind == ParamsLink::Kind::kClass) {
-    for (const Class& made : call.abi->classes()) {
-      if (IsClientClass(&made) || HasAny(made.params, kOtherClientInParams)) {
-        plan.ids_to_decode.push_back(made.number);
-      }
-    }
-  }
-  return &plan;
+  Plan plan{HasAny(layout, kOtherClientInArgs) || call.request_name() == kContextDma};
+  if (layout == nullptr) return plan;
+  const auto place = [&plan](const Slot& slot, uint32_t& offset) {
+    if (!slot.bound() || offset != Plan::kAbsent) return;
+    offset = slot.offset();
+    plan.needs_decoding |= slot.size() != sizeof(uint32_t);
+  };
+  for (const FieldPath path : kOwnClient) place(layout->Bind(path.text), plan.client_offset);
+  place(layout->Bind("hObjectOld"), plan.freed_offset);
+  place(call.shape->params.id, plan.id_offset);
+  plan.ids_to_decode = &*id_lists_.insert(IdsToDecode(*call.abi, call.shape->params.kind)).first;
+  for (const uint32_t id : *plan.ids_to_decode) plan.id_bits |= BitOf(id);
+  return plan;
 }
 
 void Links::FollowDecoded(const Record& record, ProcessEntry& caller) {
@@ -154,19 +157,22 @@ bool Links::HasRoom(const ProcessEntry& process) const {
 }
 
 ProcessEntry* Links::OwnerOfFile(const TraceEntry& trace, uint64_t file_id) const {
-  const auto found = files_.find(FileKey(trace.facts->number, file_id));
+  const FileKey key(trace.number, file_id);
+  files_.prefetch(key);
+  const auto found = files_.find(key);
   return found == files_.end() ? nullptr : found->second.owner;
 }
 
-void Links::UseFile(ProcessEntry& user, uint64_t file_id) {
-  uint64_t& recent = user.recent_files[file_id % user.recent_files.size()];
-  if (file_id == 0 || file_id == recent) return;
+void Links::UseOtherFile(ProcessEntry& user, uint64_t file_id) {
+  if (file_id == 0) return;
+  uint64_t& recent = RecentFile(user, file_id);
   if (ProcessEntry* owner = OwnerOfFile(*user.trace, file_id)) {
     if (owner == &user) recent = file_id;
     return table_.Join(user, *owner);
   }
   if (!HasRoom(user)) return;
   files_[{user.key.first, file_id}].owner = &user;
+  recent = file_id;
   ++user.links;
   table_.Hold(user);
 }
@@ -181,7 +187,8 @@ void Links::UseClient(ProcessEntry& user, uint32_t handle, uint64_t file_id) {
   if (!HasRoom(user)) return;
   FileKey file(user.key.first, file_id);
   if (!files_.contains(file)) file = {kNoTrace, user.identity->serial};
-  files_[file].clients.insert(handle);
+  ++files_[file].clients;
+  clients_by_file_.emplace(file, handle);
   clients_[ClientKey(user.key.first, handle)] = {&user, file};
   ++user.links;
   if (file.first != kNoTrace) table_.Hold(user);
@@ -192,9 +199,8 @@ void Links::ForgetClient(uint32_t trace, uint32_t handle) {
   if (client.empty()) return;
   const auto& [owner, file] = client.mapped();
   owner->recent_client = 0;
-  if (const auto found = files_.find(file); found != files_.end()) {
-    found->second.clients.erase(handle);
-  }
+  clients_by_file_.erase({file, handle});
+  if (const auto found = files_.find(file); found != files_.end()) --found->second.clients;
   --owner->links;
   if (file.first != kNoTrace) table_.Release(*owner);
 }
@@ -203,18 +209,18 @@ void Links::Forget(FileKey key, uint32_t trace) {
   const auto file = files_.extract(key);
   if (file.empty()) return;
   // In a fixed order, since it decides the order in which ended processes go.
-  std::vector<uint32_t> clients(file.mapped().clients.begin(), file.mapped().clients.end());
-  std::ranges::sort(clients);
-  for (const uint32_t handle : clients) ForgetClient(trace, handle);
+  for (size_t left = file.mapped().clients; left != 0; --left) {
+    ForgetClient(trace, clients_by_file_.lower_bound({key, 0})->second);
+  }
   if (ProcessEntry* owner = file.mapped().owner) {
-    std::ranges::replace(owner->recent_files, key.second, 0);
+    if (uint64_t& recent = RecentFile(*owner, key.second); recent == key.second) recent = 0;
     --owner->links;
     table_.Release(*owner);
   }
 }
 
 void Links::CloseFile(const TraceEntry& trace, uint64_t file_id) {
-  Forget({trace.facts->number, file_id}, trace.facts->number);
+  Forget({trace.number, file_id}, trace.number);
 }
 
 void Links::EndProcess(ProcessEntry& process) {

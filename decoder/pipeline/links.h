@@ -2,7 +2,7 @@
 #define NVTAP_DECODER_PIPELINE_LINKS_H_
 
 #include <array>
-#include <deque>
+#include <set>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -28,7 +28,9 @@ class Links {
   void EndProcess(ProcessEntry& process);
 
   // Each adds it if it is new, and otherwise joins `user` with its owner.
-  void UseFile(ProcessEntry& user, uint64_t file_id);
+  void UseFile(ProcessEntry& user, uint64_t file_id) {
+    if (file_id != RecentFile(user, file_id)) UseOtherFile(user, file_id);
+  }
   void UseClient(ProcessEntry& user, uint32_t handle, uint64_t file_id);
 
  private:
@@ -36,30 +38,39 @@ class Links {
   using FileKey = std::pair<uint32_t, uint64_t>;
   struct File {
     ProcessEntry* owner = nullptr;
-    absl::flat_hash_set<uint32_t> clients;
+    size_t clients = 0;
   };
   struct Client {
     ProcessEntry* owner = nullptr;
     FileKey file;
   };
-  // Where the calls with one request word name their client, in one driver version.
+  // Where the calls with one request word name their client, in one driver version. It is small,
+  // so that one cache line tells all.
   struct Plan {
+    static constexpr uint32_t kAbsent = UINT32_MAX;
+
     bool needs_decoding = true;
-    Slot client;  // Unbound if they name none.
-    Slot freed;
-    Slot id;
-    std::vector<uint32_t> ids_to_decode;  // Controls or classes.
+    uint32_t client_offset = kAbsent;
+    uint32_t freed_offset = kAbsent;
+    uint32_t id_offset = kAbsent;
+    uint64_t id_bits = 0;                                  // One for each of these:
+    const std::vector<uint32_t>* ids_to_decode = nullptr;  // controls or classes.
   };
 
   bool IsOrdinary(const Record& record, const Abi& abi, const IoctlBody& body,
                   ProcessEntry& caller);
-  const Plan* MakePlan(const Record& record);
+  bool IsInCluster(uint32_t handle, ProcessEntry& caller);
+  void UseOtherFile(ProcessEntry& user, uint64_t file_id);
+  Plan MakePlan(const Record& record);
   void FollowDecoded(const Record& record, ProcessEntry& caller);
   bool HasRoom(const ProcessEntry& process) const;
   Client* FindClient(const ProcessEntry& user, uint32_t handle);
   void ForgetClient(uint32_t trace, uint32_t handle);
   void Forget(FileKey key, uint32_t trace);
 
+  static uint64_t& RecentFile(ProcessEntry& user, uint64_t file_id) {
+    return user.recent_files[file_id % user.recent_files.size()];
+  }
   static uint64_t ClientKey(uint32_t trace, uint32_t handle) {
     return uint64_t{trace} << 32 | handle;
   }
@@ -68,10 +79,11 @@ class Links {
   ProcessTable& table_;
   CallDecoder& decoder_;
   SlotCache slots_;
-  std::deque<Plan> plans_;
-  Memo<const Plan*> plan_by_request_;
+  std::set<std::vector<uint32_t>> id_lists_;
+  Memo<Plan> plans_;
   absl::flat_hash_map<FileKey, File> files_;
   absl::flat_hash_map<uint64_t, Client> clients_;
+  absl::btree_set<std::pair<FileKey, uint32_t>> clients_by_file_;
 };
 
 }  // namespace nvtap

@@ -191,7 +191,7 @@ std::vector<Bytes> Pipeline::FactsOfContainer(uint64_t trace_id, std::string_vie
 }
 
 std::vector<Bytes> Pipeline::FactsOfProcess(const Record& record) const {
-  const TraceEntry* trace = parts_->dispatcher.FindTrace(record.header().trace_id);
+  const TraceEntry* trace = parts_->dispatcher.FindTrace(record.trace_id());
   const ProcessEntry* process =
       trace != nullptr ? parts_->dispatcher.table().Find(*trace, record) : nullptr;
   std::vector<Bytes> facts;

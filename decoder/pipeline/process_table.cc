@@ -22,13 +22,23 @@ bool RunTheSame(const ProcessFacts& first, const ProcessFacts& second) {
 
 }  // namespace
 
+[[gnu::noinline]] ProcessEntry* ProcessTable::Search(ProcessEntry::Key key) const {
+  by_pid_.prefetch(key);
+  const auto found = by_pid_.find(key);
+  if (found == by_pid_.end()) return nullptr;
+  const ProcessEntry& process = *found->second;
+  Prefetch<2 * kCacheLine>(&process);
+  if (runner_.size() == 1) Shard::Expect(*process.state, *process.graph);
+  return last_found_ = found->second;
+}
+
 ProcessEntry* ProcessTable::FindByPid(uint32_t pid) const {
-  ProcessEntry* process = Find({trace_->facts->number, pid});
-  return process != nullptr ? process : Find({trace_->facts->number, pid | kHostPidKey});
+  ProcessEntry* process = Find({trace_->number, pid});
+  return process != nullptr ? process : Find({trace_->number, pid | kHostPidKey});
 }
 
 const GroupEntry* ProcessTable::FindContainer(const TraceEntry& trace, std::string_view id) const {
-  const auto found = groups_.find(GroupEntry::Key(trace.facts->number, id, 0));
+  const auto found = groups_.find(GroupEntry::Key(trace.number, id, 0));
   return id.empty() || found == groups_.end() ? nullptr : &found->second;
 }
 
@@ -41,8 +51,8 @@ std::shared_ptr<const ContainerFacts> ProcessTable::ContainerWithId(std::string 
 
 GroupEntry::Key ProcessTable::GroupKeyOf(const ProcessFacts& identity) const {
   const ContainerFacts* home = identity.home();
-  if (home != nullptr) return {trace_->facts->number, home->id, 0};
-  return {trace_->facts->number, "", identity.cgroup_id};
+  if (home != nullptr) return {trace_->number, home->id, 0};
+  return {trace_->number, "", identity.cgroup_id};
 }
 
 ProcessEntry* ProcessTable::MakerUnlessRunning(ProcessEntry* ended) {
@@ -98,7 +108,7 @@ ProcessEntry* ProcessTable::Restore(const Fact& fact) {
 void ProcessTable::LearnContainer(const Fact& fact) {
   std::shared_ptr<const ContainerFacts> container = MakeContainerFacts(fact);
   if (container->id.empty()) return;
-  const GroupEntry::Key key(trace_->facts->number, container->id, 0);
+  const GroupEntry::Key key(trace_->number, container->id, 0);
   GroupEntry& group = groups_[key];
   group.key = key;
   if (stores_facts_) group.stored_fact = AsText(record_->bytes());
@@ -175,7 +185,7 @@ ProcessEntry* ProcessTable::Add(ProcessFacts identity) {
 }
 
 ProcessEntry& ProcessTable::AddNode() {
-  const GroupEntry::Key key(trace_->facts->number, "", kNodeCgroup);
+  const GroupEntry::Key key(trace_->number, "", kNodeCgroup);
   GroupEntry& group = groups_[key];
   group.key = key;
   ++stand_ins_;
@@ -203,7 +213,7 @@ ProcessEntry& ProcessTable::Admit(GroupEntry& group, ProcessFacts identity, bool
     group.state = std::make_shared<graph::Group>();
     group.state->graph = group.cluster->graph.get();
     group.state->serial = identity.serial;
-    group.state->trace = trace_->facts->number;
+    group.state->trace = trace_->number;
     group.state->cgroup_id = identity.cgroup_id;
     group.state->container = group.container;
   }
@@ -212,9 +222,9 @@ ProcessEntry& ProcessTable::Admit(GroupEntry& group, ProcessFacts identity, bool
   ProcessEntry& process = processes_[identity.serial];
   group.processes[identity.serial] = &process;
   const bool host_pid = record_->Has(kHostPid) && identity.pid != 0;
-  process.key = {trace_->facts->number, identity.pid | (record_->Has(kHostPid) ? kHostPidKey : 0)};
+  process.key = {trace_->number, identity.pid | (record_->Has(kHostPid) ? kHostPidKey : 0)};
   process.identity = std::make_shared<const ProcessFacts>(std::move(identity));
-  process.cluster = group.cluster.get();
+  process.graph = group.cluster->graph.get();
   process.shard = group.cluster->shard;
   process.group = &group;
   process.trace = trace_;
@@ -278,7 +288,7 @@ bool ProcessTable::RetireOldest() {
 bool ProcessTable::RetireFirstOf(TraceEntry& trace) {
   ProcessEntry& process = *trace.ended.front();
   trace.ended.pop_front();
-  if (trace.ended.empty()) traces_with_ended_.erase(trace.facts->number);
+  if (trace.ended.empty()) traces_with_ended_.erase(trace.number);
   process.is_queued = false;
   if (process.holds != 0) return false;
   on_end_(process);
@@ -334,7 +344,7 @@ void ProcessTable::Merge(std::shared_ptr<Cluster> first, std::shared_ptr<Cluster
     first->groups.insert(group);
     group->cluster = first;
     for (const auto& [serial, process] : group->processes) {
-      process->cluster = first.get();
+      process->graph = first->graph.get();
       process->shard = first->shard;
     }
   }

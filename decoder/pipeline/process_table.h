@@ -45,6 +45,8 @@ struct GroupEntry {
 
 // One trace, as far as the dispatcher has read it.
 struct TraceEntry {
+  uint64_t id = 0;  // These two are as in `facts`.
+  uint32_t number = 0;
   std::shared_ptr<const RoutedTrace> facts;
   SharedTrace shared;
   uint64_t sequence = 0;  // The highest so far.
@@ -64,20 +66,22 @@ struct TraceEntry {
   std::map<std::string, std::string> stored_facts;  // The start record and those of the GPUs.
 };
 
-struct ProcessEntry {
+struct alignas(kCacheLine) ProcessEntry {
   using Key = std::pair<uint32_t, uint64_t>;  // The trace, and the pid with kHostPid.
 
+  // Every call needs what lies in these two cache lines.
   graph::Process* state = nullptr;  // Its shard's, which must be idle for anyone else to look.
   std::shared_ptr<const ProcessFacts> identity;
-  Cluster* cluster = nullptr;
-  size_t shard = 0;
-  // The latest of its own that it used, for which Links need not search again.
-  std::array<uint64_t, 8> recent_files{};
-  uint32_t recent_client = 0;
-  GroupEntry* group = nullptr;
+  ObjectGraph* graph = nullptr;  // That of its group's cluster.
   TraceEntry* trace = nullptr;
   Key key;
+  uint16_t shard = 0;
   bool ended = false;
+  // The latest of its own that it used, for which Links need not search again.
+  uint32_t recent_client = 0;
+  std::array<uint64_t, 8> recent_files{};
+
+  GroupEntry* group = nullptr;
   bool restored = false;
   bool is_queued = false;  // In its trace's `ended`.
   uint64_t ended_ns = 0;
@@ -111,20 +115,20 @@ class ProcessTable {
     trace_ = &trace;
     ++position_;
   }
-  void Send(const ProcessEntry& process, const ProcessFacts& maker, Change change,
+  [[gnu::always_inline]] void Send(const ProcessEntry& process, const ProcessFacts& maker, Change change,
             bool ends_group = false) const {
     const TraceEntry& trace = *process.trace;
     runner_.Send(process.shard, *record_,
-                 {process.state, &maker, trace.facts.get(), trace.gaps, trace.clock_ns, position_,
+                 {process.state, process.graph, &maker, trace.facts.get(), trace.gaps, trace.clock_ns, position_,
                   change, ends_group});
   }
-  void Send(const ProcessEntry& process, Change change = Change::kNone) const {
+  [[gnu::always_inline]] void Send(const ProcessEntry& process, Change change = Change::kNone) const {
     Send(process, *process.identity, change);
   }
 
   // The latest process with the pid of a record. It may have ended. Null if there is none.
   ProcessEntry* Find(const TraceEntry& trace, const Record& record) const {
-    return Find({trace.facts->number, uint64_t{record.Has(kHostPid)} << 32 | record.header().pid});
+    return Find({trace.number, uint64_t{record.Has(kHostPid)} << 32 | record.pid()});
   }
   // For the driver's messages, which do not say whose numbering a pid is in.
   ProcessEntry* FindByPid(uint32_t pid) const;
@@ -150,7 +154,7 @@ class ProcessTable {
 
   // From here on the two have one graph and one shard.
   void Join(ProcessEntry& first, ProcessEntry& second) {
-    if (first.cluster != second.cluster) Merge(first.group->cluster, second.group->cluster);
+    if (first.graph != second.graph) Merge(first.group->cluster, second.group->cluster);
   }
 
   // Both are for while the shards are idle, and in no order. They bring the graphs up to their
@@ -163,10 +167,9 @@ class ProcessTable {
 
  private:
   ProcessEntry* Find(ProcessEntry::Key key) const {
-    if (last_found_ != nullptr && last_found_->key == key) return last_found_;
-    const auto found = by_pid_.find(key);
-    return found == by_pid_.end() ? nullptr : last_found_ = found->second;
+    return last_found_ != nullptr && last_found_->key == key ? last_found_ : Search(key);
   }
+  ProcessEntry* Search(ProcessEntry::Key key) const;
   ProcessEntry* MakerUnlessRunning(ProcessEntry* ended);
   GroupEntry::Key GroupKeyOf(const ProcessFacts& identity) const;
   std::shared_ptr<const ContainerFacts> ContainerWithId(std::string id) const;

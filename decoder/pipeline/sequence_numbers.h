@@ -10,8 +10,10 @@ namespace nvtap {
 class SequenceNumbers {
  public:
   // False if it has been added before.
-  bool Add(uint64_t number) {
-    if (number != last_ + 1 || number == next_run_) return Jump(number);
+  bool Add(uint64_t number) { return Extend(number) || Jump(number); }
+  // Adds it only if it is new and follows the last one.
+  bool Extend(uint64_t number) {
+    if (number != last_ + 1 || number == next_run_) return false;
     last_ = number;
     return true;
   }

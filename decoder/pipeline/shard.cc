@@ -6,7 +6,7 @@ namespace nvtap {
 namespace {
 
 // A close is the work of whoever happens to let go last.
-bool IsOwnCall(const Record& record) {
+inline bool IsOwnCall(const Record& record) {
   if (record.type() == RecordType::kLoss) return record.body<LossBody>().cause == LossCause::kFlood;
   return record.is_call() && record.type() != RecordType::kClose;
 }
@@ -15,7 +15,7 @@ bool IsOwnCall(const Record& record) {
 
 void Shard::Take(const Record& record, const Route& route) {
   graph::Process& process = *route.process;
-  graph::Ledger& ledger = process.group->graph->ledger();
+  graph::Ledger& ledger = route.graph->ledger();
   ledger.CatchUp(route.gaps);
   ledger.SetTurn(*this);
   trace_ = route.trace->shared;
@@ -27,6 +27,7 @@ void Shard::Take(const Record& record, const Route& route) {
   if (route.change != Change::kNone) return TakeChange(observe(nullptr), route);
   DecoderMemory& memory = process.group->decoder_memory;
   if (record.type() == RecordType::kIoctl) {
+    route.graph->ExpectCall();
     const Call call = decoder_.Decode(record, memory);
     return TakeRecord(observe(&call), route);
   }
@@ -34,28 +35,33 @@ void Shard::Take(const Record& record, const Route& route) {
   TakeRecord(observe(nullptr), route);
 }
 
-void Shard::TakeRecord(const Observation& seen, const Route& route) {
+[[gnu::always_inline]] inline void Shard::TakeRecord(const Observation& seen, const Route& route) {
   const Record& record = seen.record;
   graph::Process& process = seen.process;
-  ObjectGraph& graph = *process.group->graph;
+  ObjectGraph& graph = *route.graph;
   if (IsOwnCall(record)) {
     if (process.first_call == 0) graph.ledger().Enlist(process, record, route.position);
     // Other threads have names of their own.
-    if (record.header().tid == process.pid) {
-      std::memcpy(process.comm_letters.data(), record.header().comm, process.comm_letters.size());
+    if (record.tid() == process.pid) {
+      process.comm_letters = Load<decltype(process.comm_letters)>(
+          &record.bytes()[offsetof(RecordHeader, comm)]);
     }
   }
   for (Observer* observer : observers_) observer->OnRecord(seen);
   if (!follows_objects_) return;
   seen_ = &seen;
   graph.reporter().Begin(record, seen.who(), *this);
-  graph.Observe(record, seen.call, process, seen.trace.source, bindings_);
+  if (seen.call != nullptr) {
+    graph.ObserveIoctl(*seen.call, process, seen.trace.source, bindings_);
+  } else {
+    graph.Observe(record, process);
+  }
   seen_ = nullptr;
 }
 
-void Shard::TakeChange(const Observation& seen, const Route& route) {
+[[gnu::noinline]] void Shard::TakeChange(const Observation& seen, const Route& route) {
   graph::Process& process = seen.process;
-  ObjectGraph& graph = *process.group->graph;
+  ObjectGraph& graph = *route.graph;
   const Record& record = seen.record;
   seen_ = &seen;
   graph.reporter().Begin(record, seen.who(), *this);

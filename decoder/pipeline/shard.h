@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/prefetch.h"
 #include "decoder/call/call_decoder.h"
 #include "decoder/graph/object_graph.h"
 #include "decoder/graph/snapshot/snapshot.h"
@@ -26,6 +27,7 @@ struct RoutedTrace : TraceFacts {
 // record's outputs have been merged.
 struct Route {
   graph::Process* process = nullptr;  // With kProcessBegins, the shard takes it over.
+  ObjectGraph* graph = nullptr;
   const ProcessFacts* maker = nullptr;
   const RoutedTrace* trace = nullptr;
   graph::Gaps gaps;
@@ -47,6 +49,11 @@ class Shard final : private graph::OperationSink, private graph::TotalsInTurn {
   void Add(Observer& observer) { observers_.push_back(&observer); }
 
   void Take(const Record& record, const Route& route);
+  // Brings into the cache what any record of the process needs.
+  static void Expect(const graph::Process& process, const ObjectGraph& graph) {
+    Prefetch<2 * kCacheLine>(&process);
+    Prefetch<sizeof graph>(&graph);
+  }
 
  private:
   void Take(const Operation& operation, graph::Process& owner) override;

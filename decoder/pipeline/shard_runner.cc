@@ -17,16 +17,6 @@ constexpr size_t kBatchBytes = 1 << 20;
 constexpr size_t kBatchesInFlight = 4;
 constexpr size_t kAhead = 3;  // Items, for prefetching.
 
-void PrefetchLines(Bytes bytes) {
-  for (size_t at = 0; at < bytes.size(); at += kCacheLine) __builtin_prefetch(&bytes[at]);
-}
-
-// Another core wrote it. Most of what a shard reads of a record lies here.
-void Prefetch(Bytes record) {
-  constexpr size_t kUsual = 384;
-  PrefetchLines(Slice(record, sizeof(RecordHeader), kUsual));
-}
-
 }  // namespace
 
 struct ShardRunner::Item {
@@ -162,8 +152,14 @@ class ShardRunner::Lane final : public Output {
     for (size_t i = 0; i < items.size(); ++i) {
       if (i != 0) done_.store(before + i, std::memory_order_release);
       if (i + 2 * kAhead < items.size()) {
-        PrefetchLines({reinterpret_cast<const uint8_t*>(&items[i + 2 * kAhead]), sizeof(Item)});
-        Prefetch(items[i + kAhead].record.bytes());
+        // Other cores wrote these two.
+        Prefetch<sizeof(Item)>(&items[i + 2 * kAhead]);
+        const Item& later = items[i + kAhead];
+        later.record.PrefetchOutline();
+        Prefetch<1>(later.record.bytes().data(), 3 * kCacheLine);
+        if (later.route.process != items[i + kAhead - 1].route.process) {
+          Shard::Expect(*later.route.process, *later.route.graph);
+        }
       }
       item_ = &items[i];
       shard.Take(item_->record, item_->route);
@@ -245,7 +241,7 @@ void ShardRunner::KeepAlive(std::shared_ptr<const void> thing) {
   wants_attention_ = true;
 }
 
-void ShardRunner::Retain(Record& record) {
+inline void ShardRunner::Retain(Record& record) {
   Batch& batch = *filling_;
   const Bytes bytes = record.bytes();
   batch.bytes += bytes.size();
@@ -260,7 +256,7 @@ void ShardRunner::Retain(Record& record) {
   const MutableBytes copy(&batch.copies[batch.copied], bytes.size());
   std::ranges::copy(bytes, copy.begin());
   batch.copied += copy.size();
-  record = *Record::Parse(copy);
+  record = record.At(copy.data());
 }
 
 void ShardRunner::Enqueue(size_t shard, const Record& record, const Route& route) {

@@ -58,6 +58,15 @@ Gpu Completed(const TraceFacts& trace, const Gpu& gpu) {
   return known != trace.gpus.end() ? *known : gpu;
 }
 
+bool IsUvmTools(const Call& call) {
+  return call.body.call.device.is_uvm() && call.request_name().starts_with("UVM_TOOLS_");
+}
+
+bool IsMigSubscription(const Call& call) {
+  return call.object_class != nullptr &&
+         call.object_class->resource.ends_with("InstanceSubscription");
+}
+
 // The trace lacks some of what it did, which may have been the end of any context of its own.
 void Blind(Process& process) {
   process.blind = true;
@@ -86,8 +95,8 @@ void Interpreter::Post(Process& process, Event&& event) {
   event.trace = &seen_->trace;
   event.stand_in = seen_->trace.stand_in || record.Has(kStandIn);
   event.gaps = seen_->gaps;
-  event.sequence = record.header().sequence;
-  event.time_ns = record.Has(kNoTime) ? 0 : record.header().time_ns;
+  event.sequence = record.sequence();
+  event.time_ns = record.Has(kNoTime) ? 0 : record.time_ns();
   event.clock_ns = seen_->clock_ns;
   if (event.kind == kHeld) {
     process.held_gpu = process.blind = true;
@@ -233,9 +242,31 @@ void Interpreter::MatchStoredOperation(const Observation& seen, const Record& op
 
 void Interpreter::OnRecord(const Observation& seen) {
   seen_ = &seen;
-  const Record& record = seen.record;
   if (seen.clock_ns != 0) inputs_ |= kNeedsClock;
-  Process& process = StateOf(seen.process);
+  if (seen.call == nullptr) return TakeOtherRecord(seen, StateOf(seen.process));
+  // If a call ever returns, another record follows.
+  if (seen.record.Has(kInFlight) || seen.process.is_crowd) return;
+  if (policy_->custom_rules.empty() && IsRoutine(*seen.call)) {
+    inputs_ |= kNeedsPayloads;
+    return;
+  }
+  TakeCall(seen, StateOf(seen.process));
+}
+
+// Whether TakeCall would find nothing in it. For a call that went well, that depends only on its
+// kind.
+inline bool Interpreter::IsRoutine(const Call& call) {
+  if ((call.marks & ~(kUnknownName | kOpaque)) != 0 || call.shape == nullptr || call.args.in.empty() || call.body.call.ret < 0 || call.status.value_or(0) != 0 || !call.has_result()) {
+    return false;
+  }
+  return routine_.Find(call, [&call] {
+    return PrivilegeOf(call).empty() && DisguiseOf(call).empty() && !IsUvmTools(call) &&
+           !IsMigSubscription(call);
+  });
+}
+
+[[gnu::noinline]] void Interpreter::TakeOtherRecord(const Observation& seen, Process& process) {
+  const Record& record = seen.record;
   switch (record.type()) {
     case RecordType::kStart:
       return TakeStart(record);
@@ -253,10 +284,8 @@ void Interpreter::OnRecord(const Observation& seen) {
     default:
       break;
   }
-  // If a call ever returns, another record follows.
   if (!record.is_call() || record.type() == RecordType::kClose || record.Has(kInFlight)) return;
   if (seen.process.is_crowd) return;
-  if (seen.call != nullptr) return TakeCall(seen, process);
   if (record.type() == RecordType::kOpen && record.Has(kFound)) {
     if (record.body<CallBody>().device.node == Node::kUvm) {
       Post(process, {kHeld});
@@ -384,10 +413,8 @@ void Interpreter::TakeCall(const Observation& seen, Process& caller) {
   if (!readable || !call.has_result()) return;
   post(kPrivilegedCall, PrivilegeOf(call));
   if (failed) return;
-  if (call.object_class != nullptr) TakeMigSubscription(call, caller);
-  if (call.body.call.device.is_uvm() && call.request_name().starts_with("UVM_TOOLS_")) {
-    TakeUvmTools(seen, caller);
-  }
+  if (IsMigSubscription(call)) TakeMigSubscription(call, caller);
+  if (IsUvmTools(call)) TakeUvmTools(seen, caller);
 }
 
 // The driver asks only that the caller has the target's UVM file (uvm_tools.c).
@@ -402,7 +429,6 @@ void Interpreter::TakeUvmTools(const Observation& seen, Process& caller) {
 }
 
 void Interpreter::TakeMigSubscription(const Call& call, Process& caller) {
-  if (!call.object_class->resource.ends_with("InstanceSubscription")) return;
   const NamedFields args(slots_, call.args);
   const NamedFields params(slots_, call.params);
   if (const std::optional<uint64_t> instance = params.Number("swizzId")) {

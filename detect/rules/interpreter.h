@@ -33,8 +33,10 @@ class Interpreter : public Observer {
 
   const Policy& policy() const { return *policy_; }
   Process& StateOf(graph::Process& process) {
-    Process& state = process.attachments.Get<Process>();
-    if (state.group->policy_version != policy_version_) ApplyPolicy(*state.group);
+    Process& state = *process.attachments.Find<Process>();
+    if (policy_version_ != 0 && state.group->policy_version != policy_version_) {
+      ApplyPolicy(*state.group);
+    }
     return state;
   }
 
@@ -50,6 +52,8 @@ class Interpreter : public Observer {
   void TakeFact(const Observation& seen, const Fact& fact, Process& process);
   void TakeUvmEvents(const Observation& seen, Process& process);
   void TakeQueueEvents(const Observation& seen, Process& process);
+  bool IsRoutine(const Call& call);
+  void TakeOtherRecord(const Observation& seen, Process& process);
   void TakeCall(const Observation& seen, Process& caller);
   void TakeUvmTools(const Observation& seen, Process& caller);
   void TakeMigSubscription(const Call& call, Process& caller);
@@ -64,6 +68,7 @@ class Interpreter : public Observer {
   std::shared_ptr<const Policy> policy_;
   uint64_t policy_version_ = 0;
   uint32_t inputs_ = 0;
+  KindMemo<bool> routine_;
   SlotCache slots_;
   UvmLines uvm_lines_;
   QueueLines queue_lines_;

@@ -29,7 +29,7 @@ std::string_view WhyNotAct(const RuleInput& c, const Finding& finding) {
   if (LacksNames(*process.home())) return "nvtap could not tell which container it is";
   const uint64_t cgroup_id = record.header().cgroup_id;
   const bool has_moved =
-      record.header().pid == process.pid && cgroup_id != 0 && cgroup_id != process.cgroup_id;
+      record.pid() == process.pid && cgroup_id != 0 && cgroup_id != process.cgroup_id;
   if (has_moved || record.Has(kInferred) || record.type() == RecordType::kClose) {
     return "it is in doubt who made the call";
   }

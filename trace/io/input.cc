@@ -6,8 +6,8 @@ namespace nvtap {
 namespace {
 
 // Small enough that what has been read is still in the core's own cache when it is used.
-constexpr size_t kBufferSize = 192 << 10;
-constexpr size_t kLeastRead = 64 << 10;
+constexpr size_t kBufferSize = (128 << 10) + 4096;
+constexpr size_t kLeastRead = 32 << 10;
 
 }  // namespace
 

@@ -1,6 +1,6 @@
 #include "trace/pcapng/reader.h"
 
-#include "base/ring.h"
+#include "base/prefetch.h"
 #include "trace/damage.h"
 #include "trace/io/borrowing_sink.h"
 #include "trace/pcapng/format.h"
@@ -26,7 +26,7 @@ static_assert(sizeof(PduWords) == kPduHeader.size());
 
 // The bytes of the record, if `bytes` start with a whole packet as nvtap writes nearly all: little-
 // endian, of interface 0 and with no options. Otherwise nothing.
-Bytes RecordOfPlainPacket(Bytes bytes) {
+inline Bytes RecordOfPlainPacket(Bytes bytes) {
   if (bytes.size() < kAroundRecord) return {};
   const auto head = Load<PacketHead>(bytes.data());
   const bool is_plain =
@@ -71,8 +71,8 @@ class PcapngReader {
   bool IsForeign(uint32_t interface) const {
     return interface < exports_pdus_.size() && !exports_pdus_[interface];
   }
-  bool ReadFoundPacket();
-  bool ReadPlainPacket();
+  bool ReadFoundPackets();
+  bool ReadPlainPackets(bool only_one);
   Bytes PeekBlock();
   bool IsCutHere();
   bool IsOwnPacketHead(Bytes start) const;
@@ -80,6 +80,7 @@ class PcapngReader {
   void ReadBlock(Bytes block);
   void ReadPacket(uint32_t interface, Bytes data, uint32_t original_size);
   void Deliver(const Record& record);
+  void DeliverWithDriver(const Record& record);
   void PassOver(std::string_view cause);
   absl::Status Verdict() const;
 
@@ -98,7 +99,10 @@ class PcapngReader {
 
 absl::Status PcapngReader::Read() {
   while (!sink_.failed() && !input_.Peek(1).empty()) {
-    if (ReadFoundPacket() || ReadPlainPacket()) continue;
+    if (!swapped_ && !IsForeign(0) &&
+        (ReadFoundPackets() || ReadPlainPackets(!input_.found().empty()))) {
+      continue;
+    }
     if (const Bytes block = PeekBlock(); !block.empty()) {
       ReadBlock(block);
       input_.Skip(block.size());
@@ -116,44 +120,43 @@ absl::Status PcapngReader::Read() {
   return Verdict();
 }
 
-// Returns whether the next packet is one that a reading thread has checked already.
-bool PcapngReader::ReadFoundPacket() {
-  std::span<const Record>& found = input_.found();
-  const uint8_t* const next = input_.Peek(0).data();
+// Returns whether the next packets are some that a reading thread has checked already.
+bool PcapngReader::ReadFoundPackets() {
+  std::span<const Record> found = input_.found();
+  const uint8_t* const start = input_.Peek(0).data();
+  const uint8_t* next = start;
   const auto packet_of = [](const Record& record) { return record.bytes().data() - kBeforeRecord; };
   while (!found.empty() && packet_of(found.front()) < next) found = found.subspan(1);
-  if (found.empty() || packet_of(found.front()) != next || swapped_ || IsForeign(0)) return false;
-
-  // Another core wrote them, and any sink reads the body and the start of the first buffer.
-  constexpr size_t kPrefetchDistance = 8;
-  if (found.size() > 2 * kPrefetchDistance) {
-    __builtin_prefetch(&found[2 * kPrefetchDistance]);
-    __builtin_prefetch(found[2 * kPrefetchDistance].header().driver);
-    const uint8_t* const body = found[kPrefetchDistance].bytes().data() + sizeof(RecordHeader);
-    __builtin_prefetch(body);
-    __builtin_prefetch(body + 64);
-    __builtin_prefetch(body + 96);
+  while (!found.empty() && packet_of(found.front()) == next) {
+    // Another core wrote them.
+    constexpr size_t kAhead = 8;
+    if (found.size() > 2 * kAhead) {
+      Prefetch<1>(&found[2 * kAhead]);
+      found[kAhead].PrefetchOutline();
+    }
+    ++packets_;
+    Deliver(found.front());
+    next += kAroundRecord + found.front().bytes().size();
+    found = found.subspan(1);
+    if (sink_.failed()) break;
   }
-  const Record& record = found.front();
-  found = found.subspan(1);
-  ++packets_;
-  Deliver(record);
-  input_.Skip(kAroundRecord + record.bytes().size());
-  return true;
+  input_.found() = found;
+  input_.Skip(next - start);
+  return next != start;
 }
 
-bool PcapngReader::ReadPlainPacket() {
-  if (swapped_ || IsForeign(0)) return false;
-  const Bytes rest = input_.Peek(0);
-  const std::optional<Record> record = Record::Parse(RecordOfPlainPacket(rest));
-  if (!record) return false;
-  // The processor cannot guess where the next one starts.
-  const Bytes next = Slice(rest, kAroundRecord + record->bytes().size(), kUsualPacketSize);
-  for (size_t at = 0; at < next.size(); at += kCacheLine) __builtin_prefetch(&next[at]);
-  ++packets_;
-  Deliver(*record);
-  input_.Skip(kAroundRecord + record->bytes().size());
-  return true;
+bool PcapngReader::ReadPlainPackets(bool only_one) {
+  const Bytes all = input_.Peek(0);
+  Bytes rest = all;
+  while (const std::optional<Record> record = Record::Parse(RecordOfPlainPacket(rest))) {
+    rest = rest.subspan(kAroundRecord + record->bytes().size());
+    Prefetch<kUsualPacketSize>(rest.data());  // The processor cannot guess where the next starts.
+    ++packets_;
+    Deliver(*record);
+    if (only_one || sink_.failed()) break;
+  }
+  input_.Skip(all.size() - rest.size());
+  return rest.size() != all.size();
 }
 
 // Empty unless a whole block comes next.
@@ -248,12 +251,19 @@ void PcapngReader::ReadPacket(uint32_t interface, Bytes data, uint32_t original_
                : "it is no well-formed record");
 }
 
-void PcapngReader::Deliver(const Record& record) {
+inline void PcapngReader::Deliver(const Record& record) {
   ++records_;
-  last_ = record.header();
-  if (options_.driver.empty()) return sink_.Write(record);
-  SetText(last_.driver, options_.driver);
-  builder_.Start(last_, record.bytes().subspan(sizeof last_, last_.body_size));
+  last_.flags = record.Has(kNoTime) ? uint32_t{kNoTime} : 0;
+  last_.trace_id = record.trace_id();
+  last_.sequence = record.sequence();
+  last_.time_ns = record.time_ns();
+  options_.driver.empty() ? sink_.Write(record) : DeliverWithDriver(record);
+}
+
+void PcapngReader::DeliverWithDriver(const Record& record) {
+  RecordHeader header = record.header();
+  SetText(header.driver, options_.driver);
+  builder_.Start(header, record.bytes().subspan(sizeof header, header.body_size));
   builder_.AddEncodedBuffers(record.buffers());
   sink_.Write(builder_.Finish());
 }
@@ -262,7 +272,7 @@ void PcapngReader::Deliver(const Record& record) {
 void PcapngReader::PassOver(std::string_view cause) {
   damage_.Add(packets_, cause);
   builder_.Start({.type = RecordType::kLoss,
-                  .flags = last_.flags & kNoTime,
+                  .flags = last_.flags,
                   .trace_id = last_.trace_id,
                   .sequence = ++last_.sequence,
                   .time_ns = last_.time_ns},

@@ -114,11 +114,13 @@ ObjectSpec SpecOfClass(const Step& step, const Class* object_class) {
     const ObjectKind kind = KindOfNumber(step.call.id.value_or(0));
     return {.kind = kind == kOther ? kUnknownClass : kind};
   }
-  return {.kind = KindOf(*object_class), .class_name = object_class->name};
+  const auto find = [object_class] { return KindOf(*object_class); };
+  return {.kind = object_class == step.call.object_class ? step.object_kinds.Find(step.call, find) : find(),
+          .class_name = object_class->name};
 }
 
 void AddObject(const Step& step, std::optional<uint32_t> client_handle,
-               std::optional<uint32_t> parent, std::optional<uint32_t> handle, ObjectSpec spec) {
+               std::optional<uint32_t> parent, std::optional<uint32_t> handle, ObjectSpec&& spec) {
   Client* client = step.UseClient(client_handle);
   if (client == nullptr || !handle) return step.GiveUp(client);
   spec.handle = *handle;
@@ -146,21 +148,21 @@ void PrepareCpuMapping(const Step& step, std::optional<uint32_t> client,
   source.earlier_call = step.shared.reporter.sequence();
   source.partial |= step.shared.reporter.doubtful();
   if (File* file = step.files.FindLinked(step.caller, step.call.body, step.args.Number("fd"))) {
-    file->armed = source;
+    file->armed = std::make_unique<MappingSource>(source);
   }
 }
 
 void Alloc(const Step& step) {
   const NamedFields& args = step.args;
   ObjectSpec spec = SpecOfClass(step, step.call.object_class);
-  const std::optional<uint32_t> handle = args.Handle("hObjectNew");
+  const std::optional<uint32_t> handle = step.changed();
   if (spec.kind == kClient) {
     if (!handle) return step.GiveUp();
     return step.objects.AddClient(step.caller, Files::KeyOf(step.call.body.call, step.caller),
                                   *handle, spec.class_name);
   }
   ReadClassParams(*step.call.abi, step.params, spec);
-  AddObject(step, args.Handle("hRoot"), args.Handle("hObjectParent"), handle, std::move(spec));
+  AddObject(step, step.client(), args.Handle("hObjectParent"), handle, std::move(spec));
 }
 
 void AllocMemory(const Step& step) {
@@ -172,7 +174,7 @@ void AllocMemory(const Step& step) {
   if (spec.kind == kClient) return step.GiveUp();
   spec.size = SizeFromLimit(args.Number("limit"));
   if (spec.kind == kPinnedMemory) spec.address = args.Number("pMemory");
-  AddObject(step, client, args.Handle("hObjectParent"), handle, spec);
+  AddObject(step, client, args.Handle("hObjectParent"), handle, ObjectSpec(spec));
 
   // The conditions of unix/src/escape.c.
   const std::optional<uint64_t> flags = args.Number("flags");
@@ -192,7 +194,7 @@ void AllocContextDma(const Step& step) {
   ObjectSpec spec{.kind = kOther, .class_name = object_class != nullptr ? object_class->name : ""};
   AddNeed(spec, memory_handle);
   AddObject(step, client_handle,
-            memory != nullptr && memory->spec.parent != 0 ? std::optional(memory->spec.parent)
+            memory != nullptr && memory->parent() != nullptr ? std::optional(memory->parent()->handle)
                                                           : std::nullopt,
             step.args.Handle("hObjectNew"), std::move(spec));
 }
@@ -248,7 +250,7 @@ void VidHeapControl(const Step& step) {
 }
 
 void Free(const Step& step) {
-  FreeObject(step, step.args.Handle("hRoot"), step.args.Handle("hObjectOld"));
+  FreeObject(step, step.client(), step.changed());
 }
 
 void Duplicate(const Step& step) {

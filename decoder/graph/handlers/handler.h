@@ -22,12 +22,15 @@ struct Step {
   Shared& shared;
   RmObjects& objects;
   Files& files;
+  KindMemo<ObjectKind>& object_kinds;
   bool trace_has_mmaps = false;
 
-  Client* UseClient(std::optional<uint32_t> handle) const {
-    const FileKey key = Files::KeyOf(call.body.call, caller);
-    const bool own_file = call.body.call.device.node == Node::kControl;
-    return objects.UseClient(caller, own_file ? &key : nullptr, handle);
+  // These two are what most calls name, so they need no search.
+  [[gnu::always_inline]] std::optional<uint32_t> client() const { return args.Handle(call.shape->client); }
+  [[gnu::always_inline]] std::optional<uint32_t> changed() const { return args.Handle(call.shape->changed); }
+
+  [[gnu::always_inline]] Client* UseClient(std::optional<uint32_t> handle) const {
+    return handle ? objects.UseClient(caller, call.body.call, *handle) : nullptr;
   }
   // The call changed something, but its record does not say what.
   void GiveUp(Client* client = nullptr) const {

@@ -188,7 +188,7 @@ bool SnapshotReader::AddFile(FieldReader& in, Process& owner) {
   in.Field("seen_opened", file.seen_opened);
   in.Field("unreadable_calls", file.has_unreadable_calls);
   file.gaps = GapsOf(in, owner);
-  if (in.Get<bool>("armed")) SourceFields(in, file.armed.emplace());
+  if (in.Get<bool>("armed")) SourceFields(in, *(file.armed = std::make_unique<MappingSource>()));
   return true;
 }
 
@@ -256,9 +256,11 @@ bool SnapshotReader::AddObject(FieldReader& in) {
   Object& object = graph_->objects_.Link(*client, spec);
   in.Field("call", object.sequence);
   in.Field("copy", object.is_copy);
-  in.Field("target_pid", object.target_pid);
+  if (const auto pid = in.Get<std::optional<uint32_t>>("target_pid")) {
+    object.ChangeDetails().target_pid = pid;
+  }
   object.gpu = GpuOf(in, "gpu", client->owner.gpus.gpus_);
-  object.peer = GpuOf(in, "peer", client->owner.gpus.gpus_);
+  if (Gpu* peer = GpuOf(in, "peer", client->owner.gpus.gpus_)) object.ChangeDetails().peer = peer;
   object.memory = MemoryOf(in);
   return true;
 }
@@ -266,10 +268,10 @@ bool SnapshotReader::AddObject(FieldReader& in) {
 bool SnapshotReader::AddContext(FieldReader& in) {
   Client* client = graph_->objects_.FindClient(in.Get<uint32_t>("client"));
   Object* object = client != nullptr ? client->Find(in.Get<uint32_t>("handle")) : nullptr;
-  if (object == nullptr || object->context) return false;
-  object->context = {in.Get<uint64_t>("context"), Charge(client->owner, object->gpu),
+  if (object == nullptr || object->details().context) return false;
+  object->ChangeDetails().context = {in.Get<uint64_t>("context"), Charge(client->owner, object->gpu),
                      GapsOf(in, client->owner)};
-  object->context->charge.AddContext();
+  object->details().context->charge.AddContext();
   return true;
 }
 

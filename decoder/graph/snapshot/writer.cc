@@ -184,8 +184,8 @@ class SnapshotWriter {
     Field("seen_opened", file.seen_opened);
     Field("unreadable_calls", file.has_unreadable_calls);
     Stale(file.gaps, file.reservation);
-    Field("armed", file.armed.has_value());
-    if (file.armed) SourceFields(*this, *file.armed);
+    Field("armed", file.armed != nullptr);
+    if (file.armed != nullptr) SourceFields(*this, *file.armed);
     Send();
     for (const auto& [index, exported] : file.exports) {
       const std::optional<uint64_t> memory = Declare(exported.object.memory);
@@ -231,7 +231,8 @@ class SnapshotWriter {
 
   // `holder` is a file's id for "uvm", and a client for "rm".
   void WriteMappings(const MappingTable& table, std::string_view name, uint64_t holder) {
-    for (const auto& [key, mapping] : table.mappings_) {
+    for (const auto& [key, extent] : table.mappings_) {
+      const MappingTable::Mapping& mapping = *extent.mapping;
       const std::optional<uint64_t> memory = Declare(mapping.spec.held);
       Start("snapshot.mapping", &mapping.reservation.owner());
       Field("table", name);
@@ -251,7 +252,7 @@ class SnapshotWriter {
     Start("snapshot.client", &client.owner);
     FileId(client.file.first);
     Field("client", client.handle);
-    Field("class", root.spec.class_name);
+    Field("class", root.class_name);
     Field("seen_made", client.seen_made);
     Field("needs_unknown", client.needs_unknown);
     Call("call", root.sequence);
@@ -270,9 +271,9 @@ class SnapshotWriter {
       while (!path.empty()) {
         const Object& object = *client.Find(path.back());
         const auto* const need = std::ranges::find_if(
-            object.spec.needs, [&](uint32_t other) { return !written.contains(other); });
-        if (need != object.spec.needs.end()) {
-          path.push_back(*need);
+            object.needs, [&](const Object* other) { return !written.contains(other->handle); });
+        if (need != object.needs.end()) {
+          path.push_back((*need)->handle);
           continue;
         }
         WriteObject(client, object);
@@ -288,28 +289,27 @@ class SnapshotWriter {
     const std::optional<uint64_t> memory = Declare(object.memory);
     Start("snapshot.object", &owner);
     Field("client", client.handle);
-    ObjectFields(*this, object.spec);
-    // The last is its parent.
-    for (size_t i = 0; i + 1 < object.spec.needs.size(); ++i) {
-      Field(Cat("need_", i), object.spec.needs[i]);
-    }
+    const ObjectSpec spec = object.Spec();
+    const Object::Details& details = object.details();
+    ObjectFields(*this, spec);
+    for (size_t i = 0; i < spec.needs.size(); ++i) Field(Cat("need_", i), spec.needs[i]);
     Field("copy", object.is_copy);
     GpuIndex("gpu", owner, object.gpu);
-    GpuIndex("peer", owner, object.peer);
-    Field("target_pid", object.target_pid);
+    GpuIndex("peer", owner, details.peer);
+    Field("target_pid", details.target_pid);
     Field("memory", memory);
     Call("call", object.sequence);
     Send();
-    if (!object.context) return;
+    if (!details.context) return;
 
     Start("snapshot.context", &owner);
     Field("client", client.handle);
-    Field("handle", object.spec.handle);
-    Field("context", object.context->number);
+    Field("handle", object.handle);
+    Field("context", details.context->number);
     Field("gpu_uuid", NameOf(object.gpu).uuid);
     Field("gpu_pci", NameOf(object.gpu).pci);
     Field("stale",
-          object.context->gaps != GapsOf(object.reservation.owner()) ||
+          details.context->gaps != GapsOf(object.reservation.owner()) ||
               (restart_ != nullptr && restart_->changed_pids.contains(owner.pid.value_or(0))));
     Send();
   }

@@ -1,0 +1,23 @@
+#ifndef NVTAP_BASE_PREFETCH_H_
+#define NVTAP_BASE_PREFETCH_H_
+
+#include <cstddef>
+#include <cstdint>
+
+namespace nvtap {
+
+inline constexpr size_t kCacheLine = 64;
+
+// Asks for `kSize` bytes from `offset` beyond `start`, which need not exist.
+template <size_t kSize>
+[[gnu::always_inline]] inline void Prefetch(const void* start, size_t offset = 0) {
+#pragma GCC unroll 16
+  for (size_t at = 0; at < kSize; at += kCacheLine) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its object.
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(start) + offset + at));
+  }
+}
+
+}  // namespace nvtap
+
+#endif  // NVTAP_BASE_PREFETCH_H_
