@@ -1,15 +1,14 @@
 #include "base/recycling.h"
 
-#include <sys/mman.h>
-
 #include <mutex>
 #include <utility>
 #include <vector>
 
+#include "base/huge_pages.h"
+
 namespace nvtap::recycling {
 namespace {
 
-constexpr size_t kHugePage = 2 << 20;
 constexpr size_t kSlabBytes = 16 << 10;    // What an empty shelf is given of new memory.
 constexpr size_t kShelfBytes = 128 << 10;  // What a shelf holds at most.
 
@@ -44,7 +43,7 @@ class Depot {
     if (unused_ == 0) {
       page_ = static_cast<std::byte*>(::operator new (kHugePage, std::align_val_t{kHugePage}));
       // A quiet node never fills the first.
-      if (std::exchange(has_page_, true)) madvise(page_, kHugePage, MADV_HUGEPAGE);
+      if (std::exchange(has_page_, true)) PreferHugePages(page_, kHugePage);
       unused_ = kHugePage;
     }
     std::byte* const slab = page_ + (unused_ -= kSlabBytes);

@@ -30,6 +30,7 @@ observe() {
   case $1 in
     bare) "$STORM" $CALLS ;;
     empty-hooks) build/bench/nvtap-empty-hooks "$STORM" $CALLS ;;
+    copying-hooks) build/bench/nvtap-empty-hooks --copy "$STORM" $CALLS ;;
     nvtap) record $CALLS ;;
     nvtap-near) record $CALLS /dev/zero near ;;
     nvtap-other-device) record $CALLS /dev/full ;;
@@ -45,7 +46,7 @@ observe() {
   esac
 }
 
-OBSERVERS=(bare empty-hooks nvtap-other-device nvtap-near nvtap bpftrace strace)
+OBSERVERS=(bare empty-hooks nvtap-other-device copying-hooks nvtap-near nvtap bpftrace strace)
 OTHERS=(getppid-bare getppid-empty-hooks getppid-nvtap)
 for ((round = 0; round < ROUNDS; ++round)); do
   for observer in "${OBSERVERS[@]}" "${OTHERS[@]}"; do
@@ -79,13 +80,13 @@ echo "Targets: nvtap 4.2 x floor and 0.35 x bpftrace, or 0.33 when near; another
 # PLOT=docs/performance.svg also draws the first rows, with gnuplot. strace would dwarf the rest.
 [[ -n ${PLOT:-} ]] || exit 0
 bare=bare
-for observer in "${OBSERVERS[@]:1:5}"; do echo "$observer $(added "$observer")"; done >"$scratch/bars"
+for observer in "${OBSERVERS[@]:1:6}"; do echo "$observer $(added "$observer")"; done >"$scratch/bars"
 gnuplot <<END
-set terminal svg size 640,260 font "sans,13" background "white"
+set terminal svg size 640,290 font "sans,13" background "white"
 set output "$PLOT"
 set style fill solid noborder
 set border 1; set tics nomirror scale 0; unset key
-set xlabel "ns added to one ioctl"; set xrange [0:*]; set yrange [4.6:-0.6]; set offsets 0,300
+set xlabel "ns added to one ioctl"; set xrange [0:*]; set yrange [5.6:-0.6]; set offsets 0,300
 plot "$scratch/bars" using (\$2/2):0:(\$2/2):(0.3):ytic(1) with boxxyerror linecolor "#3b6ea5", \
   "" using 2:0:2 with labels left offset 0.5,0
 END

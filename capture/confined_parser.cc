@@ -13,6 +13,8 @@ namespace {
 
 using Input = Sandbox::Input;
 
+constexpr size_t kDigestDigits = 64;
+
 struct Place {
   uint64_t offset = 0;
   uint64_t size = 0;
@@ -38,7 +40,7 @@ absl::Status ConfinedParser::Start() {
 
 absl::StatusOr<GpuImage> ConfinedParser::Describe(std::string_view bytes) {
   const auto job = [](const Input& input) {
-    return EncodeAnswer(DescribeImage(AsBytes(input.request)));
+    return EncodeAnswer(DescribeLoadedImage(AsBytes(input.request)));
   };
   return DecodeAnswer<GpuImage>(sandbox_.Run(job, bytes));
 }
@@ -50,7 +52,7 @@ absl::StatusOr<GpuImage> ConfinedParser::DescribeAt(int file, uint64_t offset, u
     setpriority(PRIO_PROCESS, 0, kNiceness);
     const Place place = PlaceIn(input);
     const absl::StatusOr<std::string> bytes = ReadImageAt(input.file, place.offset, place.size);
-    return EncodeAnswer(bytes.ok() ? DescribeImage(AsBytes(*bytes)) : Unread(bytes.status()));
+    return EncodeAnswer(bytes.ok() ? DescribeLoadedImage(AsBytes(*bytes)) : Unread(bytes.status()));
   };
   return DecodeAnswer<GpuImage>(sandbox_.Run(job, AsRequest({offset, limit}), file));
 }
@@ -91,6 +93,31 @@ absl::Status ConfinedParser::Find(int file, uint64_t size, const Sandbox::Progre
                                            job, AsRequest({.size = size}), file, advance)));
   found = std::move(search.found);
   return search.error.empty() ? absl::OkStatus() : Error(Printable(search.error));
+}
+
+absl::StatusOr<std::vector<FoundImage>> ConfinedParser::FindPacked(int file, uint64_t size) {
+  const auto job = [](const Input& input) {
+    ImageSearch search;
+    search.error = Message(FindPackedCubins(input.file, PlaceIn(input).size, search.found));
+    return EncodeAnswer(std::move(search));
+  };
+  ASSIGN_OR_RETURN(ImageSearch search,
+                   DecodeAnswer<ImageSearch>(sandbox_.Run(job, AsRequest({.size = size}), file)));
+  if (!search.error.empty()) return Error(Printable(search.error));
+  return std::move(search.found);
+}
+
+absl::StatusOr<std::string> ConfinedParser::HashPacked(int file, const FoundImage& found) {
+  const auto job = [](const Input& input) -> std::string {
+    const Place place = PlaceIn(input);
+    std::string frame;
+    if (!ReadAt(input.file, place.offset, place.size, frame).ok()) return "";
+    const absl::StatusOr<std::string> cubin = Unpack(AsBytes(frame));
+    return cubin.ok() ? Sha256Hex(AsBytes(*cubin)) : "";
+  };
+  ASSIGN_OR_RETURN(const std::string digest,
+                   sandbox_.Run(job, AsRequest({found.offset, found.extent.size}), file));
+  return digest.substr(0, kDigestDigits);
 }
 
 absl::StatusOr<std::vector<Export>> ConfinedParser::CudaExports(int file) {

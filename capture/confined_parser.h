@@ -31,7 +31,7 @@ class ConfinedParser {
   explicit ConfinedParser(uint32_t cpu_seconds = kCpuSeconds) : sandbox_(cpu_seconds) {}
   void SetTimeout(uint32_t seconds) { sandbox_.SetTimeout(seconds); }
 
-  // DescribeImage.
+  // DescribeLoadedImage.
   absl::StatusOr<GpuImage> Describe(std::string_view bytes);
   // Of what ReadImageAt gives. If that fails, the size is 0.
   absl::StatusOr<GpuImage> DescribeAt(int file, uint64_t offset, uint64_t limit);
@@ -42,6 +42,10 @@ class ConfinedParser {
   // FindImages, whose errors it passes on.
   absl::Status Find(int file, uint64_t size, const Sandbox::Progress& advance,
                     std::vector<FoundImage>& found);
+  // FindPackedCubins.
+  absl::StatusOr<std::vector<FoundImage>> FindPacked(int file, uint64_t size);
+  // The SHA-256 of what one of those unpacks to. Empty if it is damaged.
+  absl::StatusOr<std::string> HashPacked(int file, const FoundImage& found);
 
   // ForEachExport, for the functions that FindCudaFunction knows.
   absl::StatusOr<std::vector<Export>> CudaExports(int file);

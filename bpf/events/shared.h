@@ -194,9 +194,20 @@ struct Flood {
   __u64 calls;
 };
 
+// The layout for which the programs have a short path.
+struct PlainControl {
+  __u64 handles;
+  __u32 command;
+  __u32 flags;
+  __u64 params;
+  __u32 params_size;
+  __u32 status;
+};
+
 // The part of the settings that follows the loaded driver.
 struct DriverPlan {
-  __u32 uvm_major;  // 0: not loaded.
+  __u32 uvm_major;      // 0: not loaded.
+  __u32 plain_control;  // The request that takes a PlainControl and is always wanted, or 0.
   __u32 xfer_number;
   __u32 xfer_size;
   struct PlanField xfer_command;

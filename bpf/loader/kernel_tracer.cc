@@ -312,6 +312,7 @@ void KernelTracer::Detach() {
 }
 
 void KernelTracer::LeaveOutSearches(tracer_bpf& programs) {
+  programs.rodata->may_join = 0;
   bpf_program__set_autoload(programs.progs.nvtap_find_files, false);
   bpf_program__set_autoload(programs.progs.nvtap_find_maps, false);
 }

@@ -55,6 +55,18 @@ SparsePlan PlanSparse(const Layout& layout) {
   return {};
 }
 
+bool IsPlainControl(const ShapePlan& shape) {
+  const auto is_at = [](PlanField field, size_t offset, size_t size) {
+    return field.offset == offset && field.size == size;
+  };
+  return shape.link == kLinkControl && shape.struct_plan == 0 &&
+         shape.size == sizeof(PlainControl) &&
+         is_at(shape.id, offsetof(PlainControl, command), sizeof PlainControl::command) &&
+         is_at(shape.pointer, offsetof(PlainControl, params), sizeof PlainControl::params) &&
+         is_at(shape.params_size, offsetof(PlainControl, params_size),
+               sizeof PlainControl::params_size);
+}
+
 class Planner {
  public:
   Planner(const Resolution& tables, const CommandFilter& filter,
@@ -157,6 +169,10 @@ class Planner {
       plan.sparse = PlanSparse(*request.shapes[0].layout);
     }
     plan.unwanted = !WantsRequest(request.name, plan.shapes[0].link != kLinkNone);
+    if (request.space == RequestSpace::kEscape && IsPlainControl(plan.shapes[0]) &&
+        plan.unwanted == 0 && plans_.driver.only_wanted_names == 0) {
+      plans_.driver.plain_control = EscapeRequest(request.number, sizeof(PlainControl));
+    }
     if (request.name == "NV_ESC_IOCTL_XFER_CMD" && !request.shapes.empty()) {
       const Layout& wrapper = *request.shapes[0].layout;
       plans_.driver.xfer_number = request.number;

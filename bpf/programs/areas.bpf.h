@@ -15,46 +15,23 @@ enum { kAreasBusy = -16 };
 
 #else
 
-#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-struct rb_node___area {
-  struct rb_node___area *rb_right, *rb_left;
-};
-struct rb_root___area {
-  struct rb_node___area* rb_node;
-};
-struct rw_semaphore___area {
-  atomic64_t count;
-};
-struct mm_struct___area {
-  struct rb_root___area mm_rb;
-  struct rw_semaphore___area mmap_lock;
-};
-struct task_struct___area {
-  struct mm_struct___area* mm;
-};
-struct vm_area_struct___area {
-  struct rb_node___area vm_rb;
-};
-#pragma clang attribute pop
-
-static __always_inline struct mm_struct___area* CurrentMemory(void) {
-  return BPF_CORE_READ((struct task_struct___area*)bpf_get_current_task(), mm);
+static __always_inline struct mm_struct* CurrentMemory(void) {
+  return BPF_CORE_READ((struct task_struct*)bpf_get_current_task(), mm);
 }
 
 static __always_inline bool AreasAreChanging(void) {
   enum { kWriterLocked = 1 };
-  struct mm_struct___area* memory = CurrentMemory();
+  struct mm_struct* memory = CurrentMemory();
   return BPF_CORE_READ(memory, mmap_lock.count.counter) & kWriterLocked;
 }
 
 __noinline __u64 AreaAround(__u64 address) {
   enum { kMaxDepth = 48 };
-  struct mm_struct___area* memory = CurrentMemory();
+  struct mm_struct* memory = CurrentMemory();
   if (!bpf_core_field_exists(memory->mm_rb)) return 0;
-  struct rb_node___area* node = BPF_CORE_READ(memory, mm_rb.rb_node);
+  struct rb_node* node = BPF_CORE_READ(memory, mm_rb.rb_node);
   for (int depth = 0; depth < kMaxDepth && node; ++depth) {
-    struct vm_area_struct* area =
-        (void*)node - bpf_core_field_offset(struct vm_area_struct___area, vm_rb);
+    struct vm_area_struct* area = (void*)node - bpf_core_field_offset(struct vm_area_struct, vm_rb);
     if (address >= BPF_CORE_READ(area, vm_end)) {
       node = BPF_CORE_READ(node, rb_right);
     } else if (address < BPF_CORE_READ(area, vm_start)) {

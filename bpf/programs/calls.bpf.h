@@ -3,8 +3,8 @@
 
 // What each syscall adds to the rings at its entry and its exit.
 
+#include "bpf/programs/controls.bpf.h"
 #include "bpf/programs/overload.bpf.h"
-#include "bpf/programs/payload.bpf.h"
 #include "bpf/programs/processes.bpf.h"
 #include "bpf/programs/sites.bpf.h"
 #include "bpf/programs/stacks/stacks.bpf.h"
@@ -13,6 +13,8 @@
 enum { kMapFixed = 0x10, kMapAnonymous = 0x20 };
 enum { kMaxPathSize = 256 };
 
+// Without it, the verifier is spared a second copy of all that an entry does.
+const volatile __u32 may_join = 1;
 // Set while calls that began before the hooks may still return.
 __u32 joining = 0;
 
@@ -119,7 +121,7 @@ static __always_inline void StartIoctl(const struct Call* call, __u32 writer, __
   event->ioctl.flooded_calls = FloodedCallsOfThread(thread);
   const __u64 stack = call->regs->sp;
   if (event->ioctl.argument - stack < kStackWindow) ReadStack(scratch, stack);
-  if (!CopyIoctl(scratch, thread, event->ioctl.request, event->ioctl.argument)) return;
+  if (!CopyPayload(scratch, thread, event->ioctl.request, event->ioctl.argument)) return;
   thread->params_on_stack = scratch->params_on_stack;
   if (UNLIKELY(scratch->descriptor != kNoDescriptor)) LinkDescriptor(scratch);
   if (writer == kWriterEntry) {
@@ -287,7 +289,7 @@ static __always_inline void ExitCall(const struct Call* call, __s64 ret) {
   const bool is_ioctl = call->syscall.kind == kEventIoctl;
   struct Thread* thread = KnownThread(call->task);
   if (!thread) {
-    if (UNLIKELY(joining) && is_ioctl) StartIoctl(call, kWriterExit, ret);
+    if (may_join && UNLIKELY(joining) && is_ioctl) StartIoctl(call, kWriterExit, ret);
     return;
   }
   struct Scratch* scratch = thread->began_ns != 0 ? StartEvent(kWriterExit) : NULL;
@@ -302,7 +304,7 @@ static __always_inline void ExitCall(const struct Call* call, __s64 ret) {
   thread->began_ns = 0;
   if (is_ioctl) {
     if (thread->params_on_stack) ReadStack(scratch, call->regs->sp);
-    CopyIoctl(scratch, thread, ARGUMENT(call, 1), ARGUMENT(call, 2));
+    CopyPayload(scratch, thread, ARGUMENT(call, 1), ARGUMENT(call, 2));
   }
   thread->exit_size = sizeof *head + scratch->used;
   if (takes_stacks && WantsStack(call, thread, ret)) TakeStack(thread, call->regs, head->began_ns);

@@ -7,25 +7,6 @@
 #include "bpf/programs/seen_files.bpf.h"
 #include "bpf/programs/tasks.bpf.h"
 
-#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-struct user_namespace___held {
-  int level;
-};
-struct cred___held {
-  struct {
-    __u64 bits;
-  } cap_effective;
-  struct user_namespace___held* user_ns;
-};
-struct task_struct___held {
-  struct cred___held* cred;
-};
-struct proc_inode___held {
-  struct pid* pid;
-  struct inode vfs_inode;
-};
-#pragma clang attribute pop
-
 static __always_inline bool IsNamedCriu(const struct task_struct* task) {
   return ((const __u64*)task->comm)[0] << 24 == __builtin_bswap64(0x0000006372697500);  // "criu"
 }
@@ -34,9 +15,8 @@ static __always_inline bool IsNamedCriu(const struct task_struct* task) {
 // name, but not its capabilities.
 __noinline __u32 ThreadHeldByCriu(__u64 file) {
   enum { kProcMagic = 0x9fa0, kSysAdmin = 21, kCheckpointRestore = 40 };
-  const struct cred___held* cred =
-      BPF_CORE_READ((struct task_struct___held*)bpf_get_current_task(), cred);
-  const struct inode___seen* inode = BPF_CORE_READ((struct file___seen*)file, f_inode);
+  const struct cred* cred = BPF_CORE_READ((struct task_struct*)bpf_get_current_task(), cred);
+  const struct inode* inode = BPF_CORE_READ((struct file*)file, f_inode);
   __u64 capabilities = 0;
   bpf_probe_read_kernel(&capabilities, sizeof capabilities, &cred->cap_effective);
   if (!(capabilities & (1ULL << kSysAdmin | 1ULL << kCheckpointRestore)) ||
@@ -45,8 +25,8 @@ __noinline __u32 ThreadHeldByCriu(__u64 file) {
       NamePart(file, false) != 0x7374617475730000) {  // "status"
     return 0;
   }
-  const struct proc_inode___held* entry =
-      (void*)inode - bpf_core_field_offset(struct proc_inode___held, vfs_inode);
+  const struct proc_inode* entry =
+      (void*)inode - bpf_core_field_offset(struct proc_inode, vfs_inode);
   struct pid* pid = BPF_CORE_READ(entry, pid);
   if (BPF_CORE_READ(pid, level) < pid_level) return 0;
   const struct upid number = ReadUpid(pid, pid_level);

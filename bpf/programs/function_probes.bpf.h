@@ -6,13 +6,6 @@
 #include "bpf/programs/cpu_guard.bpf.h"
 #include "bpf/programs/dispatch.bpf.h"
 
-struct llist_head___returns {
-  void* first;
-} __attribute__((preserve_access_index));
-struct task_struct___returns {
-  struct llist_head___returns rethooks, kretprobe_instances;
-} __attribute__((preserve_access_index));
-
 // An fentry program belongs to one function. So that the large ones are verified only once, the
 // loader puts a copy of a small one on each function, which passes on to them.
 struct Passage {
@@ -74,7 +67,7 @@ int nvtap_handle_32(__u64* arguments) { return ExitOpenByHandle(arguments); }
 
 // A kretprobe has room for only so many calls at once, and passes over the rest in silence. It is
 // attached last, and so has had its turn by the time that the entry's program runs.
-static __always_inline bool ReturnIsProbed(const struct task_struct___returns* task) {
+static __always_inline bool ReturnIsProbed(const struct task_struct* task) {
   if (bpf_core_field_exists(task->rethooks)) return task->rethooks.first;
   return !bpf_core_field_exists(task->kretprobe_instances) || task->kretprobe_instances.first;
 }
@@ -88,7 +81,7 @@ int nvtap_kprobe(struct pt_regs* unused) {
   if (!takes_entries) return 0;
   const struct Call call = CurrentCall(UserRegisters());
   EnterSyscall(&call);
-  if (LIKELY(ReturnIsProbed((void*)call.task)) || tracepoint_takes_returns) return 0;
+  if (LIKELY(ReturnIsProbed(call.task)) || tracepoint_takes_returns) return 0;
   return_was_unprobed = 1;
   struct Thread* thread = bpf_task_storage_get(&threads, call.task, 0, 0);
   if (thread && thread->began_ns != 0) {

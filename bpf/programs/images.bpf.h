@@ -188,7 +188,7 @@ static long ReadArea(struct task_struct* task, struct vm_area_struct* found, str
   area->end = BPF_CORE_READ(found, vm_end);
   area->page = BPF_CORE_READ(found, vm_pgoff);
   area->file = (__u64)BPF_CORE_READ(found, vm_file);
-  area->private_pages = (__u64)BPF_CORE_READ((struct vm_area_struct___seen*)found, anon_vma);
+  area->private_pages = (__u64)BPF_CORE_READ(found, anon_vma);
   return 0;
 }
 

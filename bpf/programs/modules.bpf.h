@@ -139,7 +139,7 @@ SEC("?tp_btf/sched_process_exec")
 int nvtap_new_root(__u64* arguments) {
   struct task_struct* task = bpf_get_current_task_btf();
   if (!IsSelected(task, ProcessId(task))) return 0;
-  const struct task_struct___seen* seen = (void*)bpf_get_current_task();
+  const struct task_struct* seen = (void*)bpf_get_current_task();
   const struct RootKey key = {CgroupId(task), (__u64)BPF_CORE_READ(seen, fs, root.mnt),
                               (__u64)BPF_CORE_READ(seen, fs, root.dentry)};
   const bool present = true;
@@ -167,7 +167,7 @@ static __always_inline bool ReportCall(struct pt_regs* regs, __u32 cookie) {
   call->function = (__u16)cookie;
   call->ioctls = thread->ioctls;
   call->stack_pointer = regs->sp;
-  const struct task_struct___seen* seen = (void*)bpf_get_current_task();
+  const struct task_struct* seen = (void*)bpf_get_current_task();
   call->process_start_ns = BPF_CORE_READ(seen, group_leader, start_time);
   call->head.ret = (int)ReturnValue(regs);
   call->values[0] = returns ? 0 : FunctionArgument(regs, 0);

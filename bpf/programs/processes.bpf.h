@@ -8,95 +8,7 @@
 #include "bpf/programs/tasks.bpf.h"
 #include "bpf/programs/toolkit/hook_threads.bpf.h"
 
-// libbpf ignores what follows "___". These are only ever probed.
-#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-struct number___who {
-  __u32 val;
-};
-struct cred___who {
-  struct number___who uid, gid, euid;
-};
-struct ns_common___who {
-  unsigned int inum;
-};
-struct mnt_namespace___who {
-  struct ns_common___who ns;
-};
-struct pid_namespace___who {
-  struct ns_common___who ns;
-  struct task_struct___who* child_reaper;
-};
-struct nsproxy___who {
-  struct mnt_namespace___who* mnt_ns;
-};
-struct kernfs_node___who {
-  const char* name;
-};
-struct cgroup___who {
-  int level;
-  struct kernfs_node___who* kn;
-};
-struct qstr___who {
-  const unsigned char* name;
-};
-struct dentry___who {
-  struct dentry___who* d_parent;
-  struct qstr___who d_name;
-};
-struct super_block___who {
-  unsigned long s_flags, s_magic;
-};
-struct vfsmount___who {
-  struct dentry___who* mnt_root;
-  struct super_block___who* mnt_sb;
-  int mnt_flags;
-};
-struct mount___who {
-  struct mount___who* mnt_parent;
-  struct dentry___who* mnt_mountpoint;
-  struct vfsmount___who mnt;
-};
-struct path___who {
-  struct vfsmount___who* mnt;
-  struct dentry___who* dentry;
-};
-struct timespec64___who {
-  __s64 tv_sec;
-  long tv_nsec;
-};
-struct inode___who {
-  unsigned int i_nlink;
-  struct timespec64___who i_ctime;    // Before Linux 6.6.
-  struct timespec64___who __i_ctime;  // Before Linux 6.11.
-  __s64 i_ctime_sec;
-  __u32 i_ctime_nsec;
-};
-struct file___who {
-  struct path___who f_path;
-  struct inode___who* f_inode;
-};
-struct fs_struct___who {
-  struct path___who root;
-};
-struct mm_struct___who {
-  unsigned long arg_start, arg_end;
-  struct file___who* exe_file;
-};
-struct task_struct___who {
-  int tgid;
-  char comm[16];
-  __u64 start_boottime, self_exec_id;
-  struct task_struct___who *group_leader, *real_parent;
-  struct pid* thread_pid;
-  struct cred___who* real_cred;
-  struct nsproxy___who* nsproxy;
-  struct css_set* cgroups;
-  struct fs_struct___who* fs;
-  struct mm_struct___who* mm;
-};
-#pragma clang attribute pop
-
-typedef struct task_struct___who* ProbedTask;
+typedef struct task_struct* ProbedTask;
 
 enum { kMaxCgroupNames = 16, kMaxPidLevels = 4, kMaxExeSteps = 128 };
 
@@ -129,9 +41,9 @@ struct NameWalk {
   struct ProcessEvent* event;
   __u32 limit;
   void* at;  // A dentry or a cgroup.
-  struct mount___who* mount;
-  struct dentry___who* root;
-  struct mount___who* root_mount;
+  struct mount* mount;
+  struct dentry* root;
+  struct mount* root_mount;
 };
 
 static __always_inline bool AddName(struct NameWalk* walk, const void* name) {
@@ -145,10 +57,10 @@ static __always_inline bool AddName(struct NameWalk* walk, const void* name) {
 }
 
 LOOP_STEP(AddPathName, struct NameWalk* walk) {
-  struct dentry___who* dentry = walk->at;
-  struct mount___who* mount = walk->mount;
-  struct dentry___who* parent = BPF_CORE_READ(dentry, d_parent);
-  struct mount___who* outer = BPF_CORE_READ(mount, mnt_parent);
+  struct dentry* dentry = walk->at;
+  struct mount* mount = walk->mount;
+  struct dentry* parent = BPF_CORE_READ(dentry, d_parent);
+  struct mount* outer = BPF_CORE_READ(mount, mnt_parent);
   bool ended = dentry == walk->root && mount == walk->root_mount;
   if (!ended && dentry == BPF_CORE_READ(mount, mnt.mnt_root)) {
     walk->at = BPF_CORE_READ(mount, mnt_mountpoint);
@@ -163,11 +75,7 @@ LOOP_STEP(AddPathName, struct NameWalk* walk) {
   return ended;
 }
 
-static __always_inline struct mount___who* MountAround(struct vfsmount___who* inner) {
-  return (void*)inner - bpf_core_field_offset(struct mount___who, mnt);
-}
-
-static __always_inline __u64 ChangeTime(struct inode___who* inode) {
+static __always_inline __u64 ChangeTime(struct inode* inode) {
   enum { kSecond = 1000000000, kNanosecondBits = (1U << 30) - 1 };
   if (bpf_core_field_exists(inode->i_ctime_sec)) {
     return BPF_CORE_READ(inode, i_ctime_sec) * kSecond +
@@ -183,10 +91,10 @@ static __always_inline __u64 ChangeTime(struct inode___who* inode) {
 __noinline int DescribeExecutable(struct ProcessEvent* event, __u64 task_address) {
   enum { kOverlayMagic = 0x794c7630, kMountReadOnly = 0x40, kMountInternal = 0x4000 };
   ProbedTask task = (ProbedTask)task_address;
-  struct file___who* file = BPF_CORE_READ(task, mm, exe_file);
+  struct file* file = BPF_CORE_READ(task, mm, exe_file);
   if (!event || !file) return 0;
-  struct vfsmount___who* mount = BPF_CORE_READ(file, f_path.mnt);
-  struct inode___who* inode = BPF_CORE_READ(file, f_inode);
+  struct vfsmount* mount = BPF_CORE_READ(file, f_path.mnt);
+  struct inode* inode = BPF_CORE_READ(file, f_inode);
   struct NameWalk walk = {event,
                           kProcessTextSize,
                           BPF_CORE_READ(file, f_path.dentry),
@@ -203,8 +111,7 @@ __noinline int DescribeExecutable(struct ProcessEvent* event, __u64 task_address
   if (BPF_CORE_READ(mount, mnt_sb, s_magic) == kOverlayMagic) {
     // In ovl_inode, __upperdentry follows the inode. A module's types cannot be relied on to load.
     __u64 upper = 0;
-    bpf_probe_read_kernel(&upper, sizeof upper,
-                          (void*)inode + bpf_core_type_size(struct inode___who));
+    bpf_probe_read_kernel(&upper, sizeof upper, (void*)inode + bpf_core_type_size(struct inode));
     event->exe_flags |= upper != 0 ? kExeOnOverlay | kExeInUpperLayer : kExeOnOverlay;
   }
   event->exe_change_ns = ChangeTime(inode);
@@ -220,11 +127,11 @@ LOOP_STEP(ClimbCgroup, struct NameWalk* walk) {
 
 // From the root down, so that no depth of nesting pushes a container's own name out.
 __noinline int AddCgroupName(struct ProcessEvent* event, __u64 cgroup, __u32 level, __u32 limit) {
-  const __u32 depth = BPF_CORE_READ((struct cgroup___who*)cgroup, level);
+  const __u32 depth = BPF_CORE_READ((struct cgroup*)cgroup, level);
   if (!event || level > depth) return 0;
   struct NameWalk walk = {event, limit, (void*)cgroup};
   if (LOOP(depth - level, ClimbCgroup, &walk) < 0) return 0;
-  struct cgroup___who* ancestor = walk.at;
+  struct cgroup* ancestor = walk.at;
   return AddName(&walk, BPF_CORE_READ(ancestor, kn, name));
 }
 
@@ -259,7 +166,7 @@ __noinline __u32 ProbedProcessId(__u64 task_address) {
 static __always_inline ProbedTask FindContainerInit(struct pid* pid, __u32 first_level) {
   const __u32 depth = BPF_CORE_READ(pid, level);
   for (__u32 i = 0; i < kMaxPidLevels && first_level + i <= depth; ++i) {
-    struct pid_namespace___who* space = ReadUpid(pid, first_level + i).ns;
+    struct pid_namespace* space = ReadUpid(pid, first_level + i).ns;
     ProbedTask init = BPF_CORE_READ(space, child_reaper);
     ProbedTask parent = BPF_CORE_READ(init, real_parent);
     if (BPF_CORE_READ(init, cgroups) != BPF_CORE_READ(parent, cgroups) &&
@@ -304,7 +211,7 @@ __noinline int DescribeProcess(struct ProcessEvent* event, __u64 task_address) {
   event->uid = BPF_CORE_READ(task, real_cred, uid.val);
   event->gid = BPF_CORE_READ(task, real_cred, gid.val);
   event->euid = BPF_CORE_READ(task, real_cred, euid.val);
-  struct pid_namespace___who* space = own.ns;
+  struct pid_namespace* space = own.ns;
   event->pid_namespace = BPF_CORE_READ(space, ns.inum);
   event->mount_namespace = BPF_CORE_READ(task, nsproxy, mnt_ns, ns.inum);
   DescribeExecutable(event, task_address);

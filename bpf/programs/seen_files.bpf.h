@@ -6,72 +6,6 @@
 #include "bpf/events/module_events.h"
 #include "bpf/programs/loops.bpf.h"
 
-#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-
-struct timespec64___seen {
-  __s64 tv_sec;
-  long tv_nsec;
-};
-struct super_block___seen {
-  __u32 s_dev;
-  unsigned long s_magic;
-};
-struct inode___seen {
-  unsigned short i_mode;
-  unsigned long i_ino;
-  __s64 i_size;
-  unsigned int i_nlink;
-  __u32 i_generation;
-  atomic_t i_writecount;
-  struct super_block___seen* i_sb;
-  struct timespec64___seen i_ctime;    // Before Linux 6.6.
-  struct timespec64___seen __i_ctime;  // Before Linux 6.11.
-  __s64 i_ctime_sec;
-  __u32 i_ctime_nsec;
-};
-struct qstr___seen {
-  __u32 len;
-  const char* name;
-};
-struct dentry___seen {
-  struct dentry___seen* d_parent;
-  struct qstr___seen d_name;
-};
-struct vfsmount___seen {
-  struct dentry___seen* mnt_root;
-  struct super_block___seen* mnt_sb;
-};
-struct mount___seen {
-  struct mount___seen* mnt_parent;
-  struct dentry___seen* mnt_mountpoint;
-  struct vfsmount___seen mnt;
-  void* mnt_ns;
-};
-struct path___seen {
-  struct vfsmount___seen* mnt;
-  struct dentry___seen* dentry;
-};
-struct file___seen {
-  struct inode___seen* f_inode;
-  struct path___seen f_path;
-};
-struct backing_file___seen {
-  struct path___seen user_path;  // From Linux 6.7.
-};
-struct fs_struct___seen {
-  struct path___seen root;
-};
-struct task_struct___seen {
-  struct fs_struct___seen* fs;
-  struct task_struct___seen* group_leader;
-  __u64 start_time;
-};
-struct vm_area_struct___seen {
-  void* anon_vma;
-};
-
-#pragma clang attribute pop
-
 enum { kOverlayMagic = 0x794c7630, kMaxPathSteps = 64 };
 
 // Not tmpfs, where a write through a mapping can leave the times alone, nor FUSE or a network's.
@@ -91,7 +25,7 @@ static __always_inline bool KeepsTimes(__u32 magic) {
 
 // Returns whether it is a regular file.
 static __noinline bool ReadFileState(__u64 file, struct FileState* state) {
-  const struct inode___seen* inode = BPF_CORE_READ((struct file___seen*)file, f_inode);
+  const struct inode* inode = BPF_CORE_READ((struct file*)file, f_inode);
   struct FileIdentity* identity = &state->identity;
   identity->inode = BPF_CORE_READ(inode, i_ino);
   identity->size = BPF_CORE_READ(inode, i_size);
@@ -115,31 +49,27 @@ static __noinline bool ReadFileState(__u64 file, struct FileState* state) {
   return (BPF_CORE_READ(inode, i_mode) & 0170000) == 0100000;
 }
 
-static __always_inline struct mount___seen* MountOf(const struct vfsmount___seen* mount) {
-  return (void*)mount - bpf_core_field_offset(struct mount___seen, mnt);
-}
-
 struct PathWalk {
   struct SeenFile* out;
-  struct vfsmount___seen* mount;
-  struct dentry___seen* dentry;
-  struct vfsmount___seen* root_mount;
-  struct dentry___seen* root;
+  struct vfsmount* mount;
+  struct dentry* dentry;
+  struct vfsmount* root_mount;
+  struct dentry* root;
 };
 
 LOOP_STEP(WalkUp, struct PathWalk* walk) {
   struct SeenFile* out = walk->out;
-  const struct dentry___seen* dentry = walk->dentry;
-  const struct vfsmount___seen* mount = walk->mount;
+  const struct dentry* dentry = walk->dentry;
+  const struct vfsmount* mount = walk->mount;
   if (dentry == walk->root && mount == walk->root_mount) {
     out->path_is_whole = true;
     return 1;
   }
   if (dentry == BPF_CORE_READ(mount, mnt_root)) {
-    const struct mount___seen* child = MountOf(mount);
-    const struct mount___seen* parent = BPF_CORE_READ(child, mnt_parent);
+    const struct mount* child = MountAround(mount);
+    const struct mount* parent = BPF_CORE_READ(child, mnt_parent);
     walk->dentry = BPF_CORE_READ(child, mnt_mountpoint);
-    walk->mount = (void*)parent + bpf_core_field_offset(struct mount___seen, mnt);
+    walk->mount = (void*)parent + bpf_core_field_offset(struct mount, mnt);
     return parent == child;
   }
   const __u64 used = out->path_size;
@@ -153,13 +83,13 @@ LOOP_STEP(WalkUp, struct PathWalk* walk) {
 }
 
 static __noinline void ReadPath(__u64 address, struct SeenFile* out) {
-  const struct task_struct___seen* task = (void*)bpf_get_current_task();
-  const struct file___seen* file = (void*)address;
+  const struct task_struct* task = (void*)bpf_get_current_task();
+  const struct file* file = (void*)address;
   struct PathWalk walk = {out, BPF_CORE_READ(file, f_path.mnt), BPF_CORE_READ(file, f_path.dentry),
                           BPF_CORE_READ(task, fs, root.mnt), BPF_CORE_READ(task, fs, root.dentry)};
   // A mapping through overlayfs has the layer's file, on a mount that is in no namespace.
-  const struct backing_file___seen* backing = (void*)address;
-  const struct mount___seen* mount = MountOf(walk.mount);
+  const struct backing_file* backing = (void*)address;
+  const struct mount* mount = MountAround(walk.mount);
   if (bpf_core_field_exists(backing->user_path) && (long)BPF_CORE_READ(mount, mnt_ns) == -22 &&
       !out->state.unlinked &&
       BPF_CORE_READ(backing, user_path.mnt, mnt_sb, s_magic) == kOverlayMagic) {
@@ -173,7 +103,7 @@ static __noinline void ReadPath(__u64 address, struct SeenFile* out) {
 
 // The first eight bytes of the file's name, or its last eight; the name is padded with NULs.
 static __always_inline __u64 NamePart(__u64 address, bool last) {
-  const struct dentry___seen* dentry = BPF_CORE_READ((struct file___seen*)address, f_path.dentry);
+  const struct dentry* dentry = BPF_CORE_READ((struct file*)address, f_path.dentry);
   const char* name = BPF_CORE_READ(dentry, d_name.name);
   const __u64 length = BPF_CORE_READ(dentry, d_name.len);
   const __u64 size = AtMost(length, 8);

@@ -10,23 +10,6 @@
 #include "bpf/programs/registers.bpf.h"
 #include "bpf/programs/seen_files.bpf.h"
 
-#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-
-struct task_struct___site {
-  __u64 start_time;
-  __u64 self_exec_id;
-};
-struct vm_area_struct___site {
-  void* vm_ops;
-};
-struct inode___site {
-  struct {
-    __u32 val;
-  } i_uid;
-};
-
-#pragma clang attribute pop
-
 const volatile __u32 find_sites = 0;
 __u32 last_site = 0;
 
@@ -62,9 +45,8 @@ static __always_inline struct SiteEvent* SiteScratch(void) {
 
 static __always_inline struct SiteKey KeyOfSite(__u64 syscall, __u64 caller) {
   struct task_struct* task = bpf_get_current_task_btf();
-  return (struct SiteKey){((struct task_struct___site*)Untrusted(task)->group_leader)->start_time,
-                          task->tgid, ((struct task_struct___site*)task)->self_exec_id, syscall,
-                          caller};
+  return (struct SiteKey){Untrusted(task)->group_leader->start_time, task->tgid, task->self_exec_id,
+                          syscall, caller};
 }
 
 struct PlaceSearch {
@@ -81,14 +63,14 @@ static long ReadPlaceArea(struct task_struct* task, struct vm_area_struct* area,
   place->area_start = BPF_CORE_READ(area, vm_start);
   place->area_end = BPF_CORE_READ(area, vm_end);
   place->offset = BPF_CORE_READ(area, vm_pgoff) * page_size + place->address - place->area_start;
-  const bool is_special = file == 0 && BPF_CORE_READ((struct vm_area_struct___site*)area, vm_ops);
+  const bool is_special = file == 0 && BPF_CORE_READ(area, vm_ops);
   place->memory = is_special ? kMemoryKernel : kMemoryAnonymous;
   if (file == 0 || !ReadFileState(file, &place->file.state)) return 0;
   place->memory = kMemoryFile;
   const struct inode* inode = BPF_CORE_READ((struct file*)file, f_inode);
-  place->root_owned = BPF_CORE_READ((struct inode___site*)inode, i_uid.val) == 0 &&
-                      !(BPF_CORE_READ(inode, i_mode) & kOthersMayWrite);
-  const struct dentry___seen* dentry = BPF_CORE_READ((struct file___seen*)file, f_path.dentry);
+  place->root_owned =
+      BPF_CORE_READ(inode, i_uid.val) == 0 && !(BPF_CORE_READ(inode, i_mode) & kOthersMayWrite);
+  const struct dentry* dentry = BPF_CORE_READ((struct file*)file, f_path.dentry);
   place->has_no_folder = place->file.state.unlinked && BPF_CORE_READ(dentry, d_parent) == dentry;
   ReadPath(file, &place->file);
   return 0;

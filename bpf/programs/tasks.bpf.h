@@ -5,10 +5,6 @@
 
 #include "bpf/programs/floods.bpf.h"
 
-struct task_struct___storage {
-  unsigned long* bpf_storage;
-} __attribute__((preserve_access_index));
-
 enum { kMaxCgroupDepth = 32 };
 
 // Both describe nvtap's own PID namespace.
@@ -87,7 +83,7 @@ static __always_inline struct upid ReadUpid(struct pid* pid, __u32 level) {
   return number;
 }
 
-static __noinline __u32 ThreadId(struct task_struct* task) {
+static __noinline __u32 IdOfUntrusted(struct task_struct* task) {
   if (pid_level == 0) return task->pid;
   struct pid* pid = BPF_CORE_READ(task, thread_pid);
   if (BPF_CORE_READ(pid, level) >= pid_level) {
@@ -95,6 +91,11 @@ static __noinline __u32 ThreadId(struct task_struct* task) {
     if ((__u64)number.ns == pid_namespace) return number.nr;
   }
   return task->pid | NVTAP_HOST_ID;
+}
+
+// A verifier that sees one kind of pointer at all calls of a function can follow it just once.
+static __always_inline __u32 ThreadId(struct task_struct* task) {
+  return IdOfUntrusted(Untrusted(task));
 }
 
 static __always_inline __u32 ProcessId(struct task_struct* task) {
@@ -151,7 +152,7 @@ static __noinline bool IsSelected(struct task_struct* task, __u32 pid) {
 
 // Null unless the thread has met a GPU. Few have, and the first test spares the rest a call.
 static __always_inline struct Thread* KnownThread(struct task_struct* task) {
-  if (!((struct task_struct___storage*)task)->bpf_storage) return NULL;
+  if (!task->bpf_storage) return NULL;
   return bpf_task_storage_get(&threads, task, 0, 0);
 }
 

@@ -18,7 +18,7 @@ constexpr size_t kChecksumDigits = 64;
 
 DigestStore::DigestStore(std::string folder, size_t max_bytes)
     : folder_(std::move(folder)),
-      prefix_(Cat(folder_, "/", BootId(), "-", kAnswersVersion, "-")),
+      prefix_(keeps() ? Cat(folder_, "/", BootId(), "-", kAnswersVersion, "-") : ""),
       files_(max_bytes, [](const std::string& path, std::monostate) { unlink(path.c_str()); }) {}
 
 void DigestStore::FindEarlierFiles() {
@@ -40,7 +40,7 @@ std::string DigestStore::PathOf(std::string_view key) const {
 
 // A file is the digest of the answer, and then the answer.
 absl::StatusOr<std::string> DigestStore::Read(std::string_view key) {
-  if (folder_.empty()) return Error("nothing is kept");
+  if (!keeps()) return Error("nothing is kept");
   std::call_once(has_listed_, [this] { FindEarlierFiles(); });
   const std::string path = PathOf(key);
   if (const std::lock_guard lock(mutex_); files_.Find(path) == nullptr) return Error("not kept");

@@ -21,6 +21,7 @@ class DigestStore {
   // With an empty `folder`, nothing is kept. Its parent must be private and exist by the first use.
   explicit DigestStore(std::string folder, size_t max_bytes = kMaxBytes);
 
+  bool keeps() const { return !folder_.empty(); }
   template <typename Answer>
   std::optional<Answer> Find(std::string_view key) {
     absl::StatusOr<Answer> answer = DecodeAnswer<Answer>(Read(key));
@@ -29,7 +30,7 @@ class DigestStore {
   // The cgroup that has stored the most makes the room.
   template <typename Answer>
   void Keep(std::string_view key, Answer answer, uint64_t cgroup_id) {
-    if (!folder_.empty()) Write(key, EncodeAnswer(std::move(answer)), cgroup_id);
+    if (keeps()) Write(key, EncodeAnswer(std::move(answer)), cgroup_id);
   }
 
  private:

@@ -4,6 +4,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
+#include "base/huge_pages.h"
 #include "base/thread.h"
 #include "bpf/events/module_events.h"
 
@@ -30,7 +31,7 @@ void HeldImages::Add(Bytes chunk) {
   Copy* copy = head.offset == 0 ? Put(head.image, {.size = head.image_size, .pid = head.pid})
                                 : copies_.Find(head.image);
   if (copy == nullptr || copy->bytes.size() != head.offset) return;
-  copy->bytes.reserve(copy->size);
+  ReserveToFill(copy->bytes, copy->size);
   copy->bytes += AsText(Slice(chunk, sizeof head, head.size));
   copy->abandoned_at = now + kAbandonAfter;
 }

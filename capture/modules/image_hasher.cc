@@ -229,7 +229,9 @@ class ImageHasher::Shared {
       for (FatbinEntry& entry : image->entries)
         entry = {{.format = entry.format, .archs = entry.archs}};
     }
-    HashedImage result = Summarize(image, "file");
+    std::optional<GpuImage> to_keep;
+    if (image.ok() && request.may_cache && store_.keeps()) to_keep = *image;
+    HashedImage result = Summarize(std::move(image), "file");
     if (result.code == nullptr) return result;
     const uint64_t size = result.code->size;
     if (size == 0) return {.reason = "bad-image"};
@@ -243,7 +245,7 @@ class ImageHasher::Shared {
     if (saves) Save(bytes, result);
     if (!request.may_cache) return result;
     Cache(request, file, result);
-    store_.Keep(StoreKey(request, file), *std::move(image), request.cgroup_id);
+    if (to_keep) store_.Keep(StoreKey(request, file), *std::move(to_keep), request.cgroup_id);
     return result;
   }
 

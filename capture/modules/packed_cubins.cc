@@ -17,29 +17,44 @@ struct Cubin {
 };
 using CubinsBySize = std::multimap<uint64_t, Cubin>;
 
-std::optional<std::vector<FoundImage>> SearchForPacked(int file, uint64_t size) {
-  std::vector<FoundImage> images;
-  const auto no_progress = [](uint64_t) {};
-  const bool is_whole = ConfinedParser().Find(file, size, no_progress, images).ok();
-  if (!is_whole && images.empty()) return std::nullopt;
-  std::erase_if(images, [](const FoundImage& image) { return !image.is_packed(); });
-  images.resize(std::min(images.size(), kMaxCubins));
-  return images;
-}
-
 CubinsBySize BySize(std::vector<FoundImage> images) {
   CubinsBySize cubins;
   for (FoundImage& image : images) {
     const uint64_t unpacked = image.extent.largest_expansion;
+    if (cubins.size() == kMaxCubins) break;
     if (cubins.count(unpacked) < kMaxOfOneSize) cubins.emplace(unpacked, Cubin{std::move(image)});
   }
   return cubins;
 }
 
-std::optional<std::string> DigestOf(int file, const FoundImage& found) {
-  const absl::StatusOr<GpuImage> image = ConfinedParser().DescribeFound(file, found, true);
-  return image.ok() ? std::optional(image->sha256) : std::nullopt;
-}
+// Asks the store about one library, and a parser about what the store lacks.
+class LibraryReader {
+ public:
+  LibraryReader(const ProcessFile& library, const Uprobes& uprobes, DigestStore& store,
+                uint64_t cgroup_id)
+      : library_(library), uprobes_(uprobes), store_(store), cgroup_id_(cgroup_id) {}
+
+  // Nothing if the file has gone or changed. If the parser fails the answer is empty, and is not
+  // stored.
+  template <typename Answer, typename Parse>
+  std::optional<Answer> Ask(const std::string& question, const Parse& parse) {
+    const std::string key = Cat(question, " ", KeyOf(library_.state.identity));
+    if (std::optional<Answer> stored = store_.Find<Answer>(key)) return stored;
+    if (!file_.valid()) file_ = library_.Open(uprobes_);
+    if (!file_.valid()) return std::nullopt;
+    const absl::StatusOr<Answer> answer = parse(file_.get());
+    if (!library_.IsStill(file_.get(), uprobes_)) return std::nullopt;
+    if (answer.ok()) store_.Keep(key, *answer, cgroup_id_);
+    return answer.value_or(Answer());
+  }
+
+ private:
+  const ProcessFile& library_;
+  const Uprobes& uprobes_;
+  DigestStore& store_;
+  const uint64_t cgroup_id_;
+  UniqueFd file_;
+};
 
 }  // namespace
 
@@ -66,31 +81,20 @@ std::optional<uint64_t> PackedCubins::Find(const ProcessFile& library, const Gpu
                                            uint64_t cgroup_id) {
   const std::shared_ptr<Library> known = Known(library);
   const std::lock_guard lock(known->mutex);
-  UniqueFd file;
-  // From the store, or else from the file. Nothing if that has gone or changed. A parser that has
-  // failed gives an empty answer, which lasts only for this run.
-  const auto learn = [&]<typename Answer>(const std::string& what, const Answer& empty,
-                                          const auto& parse) -> std::optional<Answer> {
-    const std::string key = Cat(what, " ", KeyOf(library.state.identity));
-    if (std::optional<Answer> stored = store_.Find<Answer>(key)) return stored;
-    if (!file.valid()) file = library.Open(uprobes_);
-    if (!file.valid()) return std::nullopt;
-    const std::optional<Answer> answer = parse();
-    if (!library.IsStill(file.get(), uprobes_)) return std::nullopt;
-    if (answer) store_.Keep(key, *answer, cgroup_id);
-    return answer.value_or(empty);
-  };
+  LibraryReader reader(library, uprobes_, store_, cgroup_id);
   if (!known->cubins) {
-    auto images = learn("packed cubins", std::vector<FoundImage>(),
-                        [&] { return SearchForPacked(file.get(), library.state.identity.size); });
+    auto images = reader.Ask<std::vector<FoundImage>>("packed cubins", [&](int file) {
+      return ConfinedParser().FindPacked(file, library.state.identity.size);
+    });
     if (!images) return std::nullopt;
     known->cubins = BySize(*std::move(images));
   }
   for (auto [next, end] = known->cubins->equal_range(cubin.size); next != end; ++next) {
     Cubin& packed = next->second;
     if (!packed.sha256) {
-      packed.sha256 = learn(Cat("packed cubin ", packed.found.offset), std::string(),
-                            [&] { return DigestOf(file.get(), packed.found); });
+      packed.sha256 = reader.Ask<std::string>(
+          Cat("packed cubin ", packed.found.offset),
+          [&](int file) { return ConfinedParser().HashPacked(file, packed.found); });
       if (!packed.sha256) return std::nullopt;
     }
     if (packed.sha256 == cubin.sha256) return packed.found.offset;

@@ -17,7 +17,7 @@ namespace nvtap {
 // library is searched once. For any thread; it may block.
 class PackedCubins {
  public:
-  // Searching reads the whole file, so it is only for libraries named like NVIDIA's own.
+  // Searching reads much of the file, so it is only for libraries named like NVIDIA's own.
   static bool MayHoldAny(const ProcessFile& library);
 
   PackedCubins(const Uprobes& uprobes, DigestStore& store) : uprobes_(uprobes), store_(store) {}

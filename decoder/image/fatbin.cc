@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "base/huge_pages.h"
 #include "base/range.h"
 #include "decoder/image/formats.h"
 #include "decoder/image/sha256.h"
@@ -106,6 +107,7 @@ class Expander {
     if (size > capacity_) {
       buffer_.reset();
       buffer_ = std::make_unique_for_overwrite<char[]>(size);
+      PreferHugePages(buffer_.get(), size);
       capacity_ = size;
     }
     const std::string_view input = AsText(stored);
@@ -166,7 +168,7 @@ class EntryReader {
       return absl::OkStatus();
     }
     if (FormatOf(bytes) != out.format) return Error("it holds no ", NameOf(out.format));
-    return DescribeCode(out.format, bytes, reading_, out);
+    return DescribeCode(out.format, bytes, reading_, out, reading_.hashes_entry_bytes);
   }
 
  private:

@@ -20,6 +20,7 @@ struct ImageExtent {
 struct ImageReading {
   // Without it, only formats, sizes and architectures are wanted.
   bool hash = true;
+  bool hashes_entry_bytes = true;
   size_t name_bytes_left = kMaxKernelNameBytes;
 
   void AddKernel(std::string_view name, GpuCode& code);
@@ -28,7 +29,8 @@ struct ImageReading {
 // Reads only headers, but for PTX.
 absl::StatusOr<ImageExtent> Measure(ImageFormat format, ImageSource& source);
 // For a cubin, PTX or Tile IR: fills in all of `code` but its format and error.
-absl::Status DescribeCode(ImageFormat format, Bytes bytes, ImageReading& reading, GpuCode& code);
+absl::Status DescribeCode(ImageFormat format, Bytes bytes, ImageReading& reading, GpuCode& code,
+                          bool hashes_bytes);
 void SortDistinct(std::vector<std::string>& names);
 
 // The Describe functions take exactly the bytes that were measured, and add the architectures, the

@@ -24,7 +24,7 @@ GpuImage Read(Bytes bytes, ImageReading reading) {
   image.format = FormatOf(bytes);
   image.error = Message(image.format == ImageFormat::kFatbin
                             ? ReadFatbin(bytes, reading, image)
-                            : DescribeCode(image.format, bytes, reading, image));
+                            : DescribeCode(image.format, bytes, reading, image, true));
   return image;
 }
 
@@ -74,12 +74,13 @@ absl::StatusOr<ImageExtent> Measure(ImageFormat format, ImageSource& source) {
   return ImageExtent{size};
 }
 
-absl::Status DescribeCode(ImageFormat format, Bytes bytes, ImageReading& reading, GpuCode& code) {
+absl::Status DescribeCode(ImageFormat format, Bytes bytes, ImageReading& reading, GpuCode& code,
+                          bool hashes_bytes) {
   ImageSource source(bytes);
   ASSIGN_OR_RETURN(const ImageExtent extent, Measure(format, source));
   bytes = bytes.first(extent.size);
   code.size = extent.size;
-  if (reading.hash) code.sha256 = Sha256Hex(bytes);
+  if (reading.hash && hashes_bytes) code.sha256 = Sha256Hex(bytes);
   absl::Status status = format == ImageFormat::kCubin ? DescribeCubin(bytes, reading, code)
                         : format == ImageFormat::kPtx ? DescribePtx(bytes, reading, code)
                                                       : DescribeTileIr(bytes, reading, code);
@@ -88,6 +89,8 @@ absl::Status DescribeCode(ImageFormat format, Bytes bytes, ImageReading& reading
 }
 
 GpuImage DescribeImage(Bytes bytes) { return Read(bytes, {.hash = true}); }
+
+GpuImage DescribeLoadedImage(Bytes bytes) { return Read(bytes, {.hashes_entry_bytes = false}); }
 
 GpuImage ListImage(Bytes bytes) { return Read(bytes, {.hash = false}); }
 

@@ -63,6 +63,8 @@ ImageFormat FormatOf(Bytes start);
 // Of the image with which `bytes` begins; whatever follows it is ignored. PTX ends at a NUL or at
 // the end of `bytes`. Allocates at most kMaxEntrySize, and the names.
 GpuImage DescribeImage(Bytes bytes);
+// The same in half the time, since a fatbin's cubins and PTX get no `sha256` of their own.
+GpuImage DescribeLoadedImage(Bytes bytes);
 // Only what the headers say: nothing is decompressed or hashed, and there are no kernel names.
 GpuImage ListImage(Bytes bytes);
 

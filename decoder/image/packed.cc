@@ -4,6 +4,8 @@
 
 #include <memory>
 
+#include "base/huge_pages.h"
+
 namespace nvtap {
 namespace {
 
@@ -44,6 +46,10 @@ absl::StatusOr<uint64_t> MeasureFrame(uint8_t descriptor, uint64_t content_size,
   return Error("its zstd frame has too many blocks");
 }
 
+size_t UnpackedSize(Bytes frame) {
+  return std::min<uint64_t>(ZSTD_getFrameContentSize(frame.data(), frame.size()), kMaxEntrySize);
+}
+
 }  // namespace
 
 bool IsZstdFrame(Bytes start) {
@@ -79,17 +85,26 @@ absl::StatusOr<ImageExtent> MeasurePackedCubin(ImageSource& source) {
   return ImageExtent{size, content_size};
 }
 
+absl::StatusOr<std::string> Unpack(Bytes frame) {
+  const size_t room = UnpackedSize(frame);
+  std::string cubin;
+  ReserveToFill(cubin, room);
+  cubin.resize(room);
+  const size_t size = ZSTD_decompress(cubin.data(), room, frame.data(), frame.size());
+  if (ZSTD_isError(size) != 0) return Error("the zstd data is damaged: ", ZSTD_getErrorName(size));
+  cubin.resize(size);
+  return cubin;
+}
+
 GpuImage DescribeFoundImage(Bytes bytes, bool hash) {
   if (!IsZstdFrame(bytes)) return hash ? DescribeImage(bytes) : ListImage(bytes);
   GpuImage image;
   image.format = ImageFormat::kCubin;
-  image.size =
-      std::min<uint64_t>(ZSTD_getFrameContentSize(bytes.data(), bytes.size()), kMaxEntrySize);
+  image.size = UnpackedSize(bytes);
   if (!hash) return image;
-  const auto cubin = std::make_unique_for_overwrite<uint8_t[]>(image.size);
-  const size_t size = ZSTD_decompress(cubin.get(), image.size, bytes.data(), bytes.size());
-  if (ZSTD_isError(size) == 0) return DescribeImage({cubin.get(), size});
-  image.error = Cat("the zstd data is damaged: ", ZSTD_getErrorName(size));
+  const absl::StatusOr<std::string> cubin = Unpack(bytes);
+  if (cubin.ok()) return DescribeImage(AsBytes(*cubin));
+  image.error = Message(cubin.status());
   return image;
 }
 

@@ -18,6 +18,7 @@ absl::StatusOr<ImageExtent> MeasurePackedCubin(ImageSource& source);
 // For the bytes of an image that FindImages found: DescribeImage, or without `hash` ListImage, but
 // a packed cubin is described as it is once unpacked.
 GpuImage DescribeFoundImage(Bytes bytes, bool hash);
+absl::StatusOr<std::string> Unpack(Bytes frame);
 
 }  // namespace nvtap
 

@@ -4,10 +4,13 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/ascii.h"
+#include "base/range.h"
 #include "decoder/image/packed.h"
 
 namespace nvtap {
@@ -151,9 +154,10 @@ class Search {
   size_t other_frames_ = 0;
 };
 
-void NameSections(int fd, std::vector<FoundImage>& found) {
+void ForEachSection(int fd,
+                    absl::FunctionRef<void(const GElf_Shdr&, std::string_view name)> visit) {
   static const bool ready = elf_version(EV_CURRENT) != EV_NONE;
-  if (!ready || found.empty() || found[0].offset == 0) return;
+  if (!ready) return;
   const std::unique_ptr<Elf, decltype(&elf_end)> elf(elf_begin(fd, ELF_C_READ, nullptr), elf_end);
   size_t names_index = 0;
   GElf_Shdr names;
@@ -166,15 +170,43 @@ void NameSections(int fd, std::vector<FoundImage>& found) {
   for (Elf_Scn* next = nullptr; (next = elf_nextscn(elf.get(), next)) != nullptr;) {
     GElf_Shdr section;
     if (gelf_getshdr(next, &section) == nullptr || section.sh_type == SHT_NOBITS) continue;
+    visit(section, UpToNul(AsText(table.UpTo(section.sh_name, kMaxSectionName).value_or(Bytes()))));
+  }
+}
+
+void NameSections(int fd, std::vector<FoundImage>& found) {
+  if (found.empty() || found[0].offset == 0) return;
+  ForEachSection(fd, [&](const GElf_Shdr& section, std::string_view name) {
     auto image = std::ranges::lower_bound(found, section.sh_offset, {}, &FoundImage::offset);
-    const std::string name(
-        UpToNul(AsText(table.UpTo(section.sh_name, kMaxSectionName).value_or(Bytes()))));
     for (; image != found.end() && image->offset - section.sh_offset < section.sh_size &&
            image->section.empty() && !name.empty();
          ++image) {
       image->section = name;
     }
+  });
+}
+
+// Adds the frames that begin from `start` to `end`, and returns where the search may go on.
+absl::StatusOr<uint64_t> FindFrames(int fd, uint64_t start, uint64_t end, uint64_t file_size,
+                                    std::vector<FoundImage>& found) {
+  constexpr size_t kAfterFrame = 4096;  // The next one mostly follows at once.
+  std::string chunk;
+  for (size_t size = kChunkSize; start < end && found.size() < kMaxImages;) {
+    RETURN_IF_ERROR(ReadAt(fd, start, std::min<uint64_t>(size + 3, file_size - start), chunk));
+    uint64_t next = start + std::exchange(size, kChunkSize);
+    for (size_t at = 0; (at = NextCandidate(AsBytes(chunk), at)) < chunk.size(); ++at) {
+      if (!IsZstdFrame(Slice(AsBytes(chunk), at))) continue;
+      ImageSource source(fd, start + at, file_size - (start + at));
+      const absl::StatusOr<ImageExtent> extent = MeasurePackedCubin(source);
+      if (!extent.ok() || extent->largest_expansion == 0) continue;
+      found.push_back({start + at, ImageFormat::kCubin, *extent});
+      next = start + at + extent->size;
+      size = kAfterFrame;
+      break;
+    }
+    start = next;
   }
+  return start;
 }
 
 }  // namespace
@@ -184,6 +216,21 @@ absl::Status FindImages(int fd, uint64_t file_size, const std::function<void(uin
   absl::Status status = Search(fd, file_size, found).Run(advance);
   NameSections(fd, found);
   return status;
+}
+
+absl::Status FindPackedCubins(int fd, uint64_t file_size, std::vector<FoundImage>& found) {
+  std::map<uint64_t, uint64_t> passed_over = {{file_size, file_size}};  // From start to end.
+  ForEachSection(fd, [&](const GElf_Shdr& section, std::string_view name) {
+    const bool is_data = section.sh_type == SHT_PROGBITS && (section.sh_flags & SHF_EXECINSTR) == 0;
+    if ((is_data && name != ".nv_fatbin") || section.sh_offset >= file_size) return;
+    passed_over[section.sh_offset] = EndOf(section.sh_offset, section.sh_size);
+  });
+  uint64_t searched = 0;
+  for (const auto& [start, end] : passed_over) {
+    ASSIGN_OR_RETURN(searched, FindFrames(fd, searched, start, file_size, found));
+    searched = std::max(searched, end);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace nvtap

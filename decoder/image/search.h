@@ -25,6 +25,9 @@ struct FoundImage {
 // of each further run of bytes searched.
 absl::Status FindImages(int fd, uint64_t file_size, const std::function<void(uint64_t)>& advance,
                         std::vector<FoundImage>& found);
+// Finds the zstd frames that may be packed cubins, in a fraction of the time: it unpacks nothing,
+// and passes over a library's machine code and its section of fatbins.
+absl::Status FindPackedCubins(int fd, uint64_t file_size, std::vector<FoundImage>& found);
 
 }  // namespace nvtap
 

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/huge_pages.h"
 #include "base/range.h"
 #include "decoder/image/gpu_image.h"
 
@@ -29,6 +30,7 @@ absl::StatusOr<Bytes> ImageSource::UpTo(uint64_t offset, uint64_t size) {
 }
 
 absl::Status ReadAt(int fd, uint64_t offset, size_t size, std::string& out) {
+  ReserveToFill(out, size);
   out.resize(size);
   for (size_t done = 0; done < size;) {
     const ssize_t got = pread(fd, out.data() + done, size - done, offset + done);

@@ -14,6 +14,7 @@
 #include <csignal>
 #include <optional>
 
+#include "base/huge_pages.h"
 #include "host/proc/privileges.h"
 
 namespace nvtap {
@@ -151,7 +152,9 @@ void Serve(int socket) {
   Request request;
   for (UniqueFd file; Envelope(&request, sizeof request).Receive(socket, file);) {
     try {
-      std::string bytes(request.size, '\0');
+      std::string bytes;
+      ReserveToFill(bytes, request.size);
+      bytes.resize(request.size);
       if (!ReceiveAll(socket, bytes.data(), bytes.size())) return;
       const std::string answer = request.job({bytes, file.get(), [&](uint64_t done) {
                                                 reply({Reply::kProgress, done});

@@ -10,34 +10,6 @@
 #include "bpf/programs/payload.bpf.h"
 #include "bpf/programs/processes.bpf.h"
 
-#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-struct return_instance___stack {
-  unsigned long stack, orig_ret_vaddr;
-  struct return_instance___stack* next;
-};
-
-struct uprobe_task___stack {
-  struct return_instance___stack* return_instances;
-};
-
-struct thread_struct___stack {
-  unsigned long fsbase;  // On x86.
-  struct {
-    unsigned long tp_value;
-  } uw;  // On arm64.
-};
-
-struct task_struct___stack {
-  struct thread_struct___stack thread;
-  struct uprobe_task___stack* utask;
-};
-
-struct bpf_iter__task {
-  struct bpf_iter_meta* meta;
-  struct task_struct* task;
-};
-#pragma clang attribute pop
-
 const volatile __u32 takes_stacks = 0;
 
 // The loader gives both their sizes.
@@ -61,7 +33,7 @@ static inline __u64 ReadPythonWord(const struct PythonWalk* walk, __u64 address)
   return word;
 }
 
-static __always_inline void ReadThreadState(struct task_struct___stack* task, const void* registers,
+static __always_inline void ReadThreadState(struct task_struct* task, const void* registers,
                                             struct ThreadState* out) {
 #ifdef __TARGET_ARCH_arm64
   bpf_probe_read_kernel(out->registers, sizeof out->registers, registers);
@@ -73,7 +45,7 @@ static __always_inline void ReadThreadState(struct task_struct___stack* task, co
 #endif
   __builtin_memset(out->returns, 0, sizeof out->returns);
   if (!bpf_core_field_exists(task->utask)) return;
-  struct return_instance___stack* probed = BPF_CORE_READ(task, utask, return_instances);
+  struct return_instance* probed = BPF_CORE_READ(task, utask, return_instances);
 #pragma unroll
   for (int i = 0; i < kMaxProbedReturns; ++i) {
     out->returns[i].stack_pointer = BPF_CORE_READ(probed, stack);

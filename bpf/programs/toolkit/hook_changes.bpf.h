@@ -17,11 +17,9 @@ __noinline int ReportChange(__u32 change, __u32 flags, int folder, __u64 path) {
   const struct ResolvedPaths* note = TakeResolved(event);
   if (note) event->file = flags & kHookIsSource ? note->source : note->file;
   if (event->file.file_system == 0) {
-    const struct fs_struct___hook* folders =
-        (void*)BPF_CORE_READ((ProbedTask)bpf_get_current_task(), fs);
-    const struct file___who* file =
-        (void*)PlainFileOfDescriptor(bpf_get_current_task_btf(), folder);
-    const struct path___who* start = folder == kAtWorkingFolder ? &folders->pwd : &file->f_path;
+    const struct fs_struct* folders = (void*)BPF_CORE_READ((ProbedTask)bpf_get_current_task(), fs);
+    const struct file* file = (void*)PlainFileOfDescriptor(bpf_get_current_task_btf(), folder);
+    const struct path* start = folder == kAtWorkingFolder ? &folders->pwd : &file->f_path;
     DescribeHookFile(&event->names, &event->folder, (__u64)MountAround(BPF_CORE_READ(start, mnt)),
                      (__u64)BPF_CORE_READ(start, dentry));
     event->asked_path = AddUserText(&event->names, path);

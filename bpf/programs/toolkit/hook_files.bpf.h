@@ -6,47 +6,6 @@
 #include "bpf/events/hook_event.h"
 #include "bpf/programs/processes.bpf.h"
 
-#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-struct file_system_type___hook {
-  const char* name;
-};
-struct super_block___hook {
-  __u32 s_dev;
-  struct file_system_type___hook* s_type;
-};
-struct dentry___hook {
-  struct inode* d_inode;
-  struct super_block___hook* d_sb;
-};
-struct rb_node___hook {
-  struct rb_node___hook* rb_right;
-};
-struct rb_root___hook {
-  struct rb_node___hook* rb_node;
-};
-struct list_head___hook {
-  struct list_head___hook *next, *prev;
-};
-struct mount___hook {
-  struct list_head___hook mnt_list;
-  struct rb_node___hook mnt_node;
-  __u64 mnt_id_unique;
-};
-struct mnt_namespace___hook {
-  struct list_head___hook list;  // Before Linux 6.8.
-  struct rb_root___hook mounts;
-};
-struct mm_struct___hook {
-  unsigned long env_start, env_end;
-};
-struct fs_struct___hook {
-  struct path___who pwd;
-};
-struct linux_binprm___hook {
-  const char* filename;
-};
-#pragma clang attribute pop
-
 enum { kMaxTreeDepth = 40, kMaxVariables = 1 << 18 };
 
 // Without a mount, it ends at the top of the file system.
@@ -63,11 +22,11 @@ __noinline int DescribeHookFile(struct ProcessEvent* names, struct HookFile* fil
                                 __u64 dentry) {
   enum { kMountInternal = 0x4000 };
   if (!names || !file || dentry == 0) return 0;
-  struct super_block___hook* system = BPF_CORE_READ((struct dentry___hook*)dentry, d_sb);
-  struct inode* inode = BPF_CORE_READ((struct dentry___hook*)dentry, d_inode);
+  struct super_block* system = BPF_CORE_READ((struct dentry*)dentry, d_sb);
+  struct inode* inode = BPF_CORE_READ((struct dentry*)dentry, d_inode);
   file->file_system = BPF_CORE_READ(system, s_dev);
   file->mode = BPF_CORE_READ(inode, i_mode);
-  file->in_memory = BPF_CORE_READ((struct mount___who*)mount, mnt.mnt_flags) & kMountInternal;
+  file->in_memory = BPF_CORE_READ((struct mount*)mount, mnt.mnt_flags) & kMountInternal;
   file->inner = AddPath(names, 0, dentry);
   if (mount != 0) file->path = AddPath(names, mount, dentry);
   struct NameWalk walk = {names, kAllProcessTextsSize};
@@ -78,14 +37,14 @@ __noinline int DescribeHookFile(struct ProcessEvent* names, struct HookFile* fil
 }
 
 static __always_inline void DescribeOpenFile(struct HookEvent* event, __u64 address) {
-  struct file___who* file = (void*)address;
+  struct file* file = (void*)address;
   DescribeHookFile(&event->names, &event->file, (__u64)MountAround(BPF_CORE_READ(file, f_path.mnt)),
                    (__u64)BPF_CORE_READ(file, f_path.dentry));
 }
 
 static __always_inline void DescribeMount(struct ProcessEvent* names, struct HookFile* source,
                                           struct HookFile* mounted_on, __u64 address) {
-  struct mount___who* mount = (void*)address;
+  struct mount* mount = (void*)address;
   DescribeHookFile(names, source, 0, (__u64)BPF_CORE_READ(mount, mnt.mnt_root));
   DescribeHookFile(names, mounted_on, (__u64)BPF_CORE_READ(mount, mnt_parent),
                    (__u64)BPF_CORE_READ(mount, mnt_mountpoint));
@@ -132,7 +91,7 @@ LOOP_STEP(AddLoaderVariable, struct VariableWalk* walk) {
 
 static __always_inline struct HookText AddLoaderVariables(struct ProcessEvent* names,
                                                           ProbedTask task) {
-  struct mm_struct___hook* memory = (void*)BPF_CORE_READ(task, mm);
+  struct mm_struct* memory = BPF_CORE_READ(task, mm);
   struct VariableWalk walk = {names, BPF_CORE_READ(memory, env_start),
                               BPF_CORE_READ(memory, env_end)};
   const __u32 start = names->used;
@@ -143,38 +102,37 @@ static __always_inline struct HookText AddLoaderVariables(struct ProcessEvent* n
 // The two functions below read the table that mountinfo is printed from. /proc would be too late:
 // a hook's namespace may last for a millisecond.
 
-static __always_inline struct mnt_namespace___hook* CurrentMounts(void) {
+static __always_inline struct mnt_namespace* CurrentMounts(void) {
   return (void*)BPF_CORE_READ((ProbedTask)bpf_get_current_task(), nsproxy, mnt_ns);
 }
 
 __noinline __u64 NewestMount(void) {
-  struct mnt_namespace___hook* space = CurrentMounts();
+  struct mnt_namespace* space = CurrentMounts();
   if (bpf_core_field_exists(space->list)) {
-    return (__u64)BPF_CORE_READ(space, list.prev) -
-           bpf_core_field_offset(struct mount___hook, mnt_list);
+    return (__u64)BPF_CORE_READ(space, list.prev) - bpf_core_field_offset(struct mount, mnt_list);
   }
-  struct rb_node___hook* node = BPF_CORE_READ(space, mounts.rb_node);
+  struct rb_node* node = BPF_CORE_READ(space, mounts.rb_node);
   for (int depth = 0; depth < kMaxTreeDepth; ++depth) {
-    struct rb_node___hook* right = BPF_CORE_READ(node, rb_right);
+    struct rb_node* right = BPF_CORE_READ(node, rb_right);
     if (!right) break;
     node = right;
   }
-  return (__u64)node - bpf_core_field_offset(struct mount___hook, mnt_node);
+  return (__u64)node - bpf_core_field_offset(struct mount, mnt_node);
 }
 
 // The top of what has been mounted since `before` was the newest, or 0.
 __noinline __u64 MountAfter(__u64 before) {
   __u64 mount = NewestMount();
   if (mount == before) return 0;
-  if (bpf_core_field_exists(struct mnt_namespace___hook, list)) {
-    return (__u64)BPF_CORE_READ((struct mount___hook*)before, mnt_list.next) -
-           bpf_core_field_offset(struct mount___hook, mnt_list);
+  if (bpf_core_field_exists(struct mnt_namespace, list)) {
+    return (__u64)BPF_CORE_READ((struct mount*)before, mnt_list.next) -
+           bpf_core_field_offset(struct mount, mnt_list);
   }
-  const __u64 last_id = BPF_CORE_READ((struct mount___hook*)before, mnt_id_unique);
-  if (BPF_CORE_READ((struct mount___hook*)mount, mnt_id_unique) <= last_id) return 0;
+  const __u64 last_id = BPF_CORE_READ((struct mount*)before, mnt_id_unique);
+  if (BPF_CORE_READ((struct mount*)mount, mnt_id_unique) <= last_id) return 0;
   for (int depth = 0; depth < kMaxTreeDepth; ++depth) {
-    const __u64 outer = (__u64)BPF_CORE_READ((struct mount___who*)mount, mnt_parent);
-    if (BPF_CORE_READ((struct mount___hook*)outer, mnt_id_unique) <= last_id) break;
+    const __u64 outer = (__u64)BPF_CORE_READ((struct mount*)mount, mnt_parent);
+    if (BPF_CORE_READ((struct mount*)outer, mnt_id_unique) <= last_id) break;
     mount = outer;
   }
   return mount;

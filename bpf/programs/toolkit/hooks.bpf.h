@@ -100,7 +100,7 @@ static __always_inline __u32 ToolOfExec(ProbedTask task, __u64 binprm) {
       *(__u64*)bpf_get_current_task_btf()->comm != *(const __u64*)kToolNames[0]) {
     return tool;
   }
-  const char* path = BPF_CORE_READ((struct linux_binprm___hook*)binprm, filename);
+  const char* path = BPF_CORE_READ((struct linux_binprm*)binprm, filename);
   struct NameSearch search = {path, path};
   LOOP(kPageSize, PassFolder, &search);
   return ToolNamed((__u64)search.name);
@@ -112,7 +112,7 @@ __noinline int ReportHookStart(void) {
   struct HookEvent* event = StartHookEvent(kEventHookExec, 0);
   if (!event) return 0;
   ProbedTask parent = BPF_CORE_READ(task, real_parent);
-  struct fs_struct___hook* folders = (void*)BPF_CORE_READ(task, fs);
+  struct fs_struct* folders = BPF_CORE_READ(task, fs);
   __u64 comm = 0;
   bpf_core_read(&comm, sizeof comm, &parent->comm);
   event->flags = kHookBegins;

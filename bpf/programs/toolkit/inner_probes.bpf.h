@@ -28,7 +28,7 @@ static __always_inline __u64 PlainArgument(const __u64* argument) {
 
 // `child` may be 0. The last note of a call counts.
 static __always_inline int NoteFile(__u64 path_address, __u64 child) {
-  const struct path___who* path = (void*)path_address;
+  const struct path* path = (void*)path_address;
   struct ResolvedPaths* note = AddResolved();
   if (!note) return 0;
   note->names.used = 0;
@@ -39,7 +39,7 @@ static __always_inline int NoteFile(__u64 path_address, __u64 child) {
 static __always_inline void NoteRefusedOpen(__u64 path) {
   if (KindOfCurrentCall() != kEventOpen) return;
   if (InHook()) NoteFile(path, 0);
-  const struct dentry___hook* dentry = (void*)BPF_CORE_READ((struct path___who*)path, dentry);
+  const struct dentry* dentry = (void*)BPF_CORE_READ((struct path*)path, dentry);
   const struct inode* inode = BPF_CORE_READ(dentry, d_inode);
   struct EventDevice device = {};
   if ((BPF_CORE_READ(inode, i_mode) & kFileTypeMask) != kCharacterDevice ||
@@ -91,7 +91,7 @@ static __always_inline int NoteChange(__u64 path_address, __u64 child, __u64 sou
   if (!InHook() || KindOfCurrentCall() != kEventHookChange) return 0;
   NoteFile(path_address, child);
   struct ResolvedPaths* note = FindResolved();
-  const struct path___who* path = (void*)path_address;
+  const struct path* path = (void*)path_address;
   if (note)
     DescribeHookFile(&note->names, &note->source, (__u64)MountAround(BPF_CORE_READ(path, mnt)),
                      source);
