@@ -18,13 +18,20 @@
 
 namespace nvtap {
 
+// In a large file the compiler calls std::string for each character, which doubles what JSON costs.
+template <typename... Parts>
+[[gnu::flatten]] std::string& AppendParts(std::string& out, Parts... parts) {
+  ((out += parts), ...);
+  return out;
+}
+
 // The place for exactly one value: after a key, in a list, or at the end of a string.
 class JsonValue {
  public:
   JsonValue(std::string& out) : out_(out) {}  // NOLINT(google-explicit-constructor)
 
-  void Null() { out_ += "null"; }
-  void Bool(bool value) { out_ += value ? "true" : "false"; }
+  void Null() { AppendParts(out_, std::string_view("null")); }
+  void Bool(bool value) { AppendParts(out_, std::string_view(value ? "true" : "false")); }
   void Number(uint64_t value) { AppendDecimal(out_, value); }
   void Signed(int64_t value) { AppendSigned(out_, value); }
   // In hexadecimal and quoted, since readers keep only 53 bits of a number.
@@ -32,18 +39,16 @@ class JsonValue {
     Quoted([value](std::string& out) { AppendHex(out, value); });
   }
   // From nvtap or its tables, so it needs no escaping.
-  void Name(std::string_view name) {
-    Quoted([name](std::string& out) { out += name; });
-  }
+  void Name(std::string_view name) { AppendParts(out_, '"', name, '"'); }
   void Text(std::string_view text) { AppendJsonString(out_, text); }
   template <typename Range>
   void Texts(const Range& texts);
   // What `append` adds must need no escaping.
   template <typename Append>
   void Quoted(const Append& append) {
-    out_ += '"';
+    AppendParts(out_, '"');
     append(out_);
-    out_ += '"';
+    AppendParts(out_, '"');
   }
   // For a value that is JSON already.
   std::string& raw() { return out_; }
@@ -59,16 +64,13 @@ class JsonMembers {
   explicit JsonMembers(std::string& out) : out_(out) {}
 
   // `key` needs no escaping.
-  JsonValue Key(std::string_view key) {
+  [[gnu::flatten]] JsonValue Key(std::string_view key) {
     Separate();
-    out_ += '"';
-    out_ += key;
-    return out_ += "\":";
+    return AppendParts(out_, '"', key, '"', ':');
   }
   JsonValue Key(std::string_view prefix, std::string_view key) {
     Separate();
-    ((out_ += '"') += prefix) += key;
-    return out_ += "\":";
+    return AppendParts(out_, '"', prefix, key, '"', ':');
   }
   JsonValue EscapedKey(std::string_view key) {
     Separate();

@@ -10,10 +10,10 @@ namespace {
 
 constexpr std::string_view kHexDigits = "0123456789abcdef";
 
-template <typename T>
-void AppendInteger(std::string& out, T value, int base) {
+template <int kBase, typename T>
+[[gnu::flatten]] void AppendInteger(std::string& out, T value) {
   char digits[24];
-  out.append(digits, std::to_chars(digits, digits + sizeof digits, value, base).ptr - digits);
+  out.append(digits, std::to_chars(digits, digits + sizeof digits, value, kBase).ptr - digits);
 }
 
 constexpr auto kIsPlainInJson = [](uint8_t byte) {
@@ -80,12 +80,12 @@ std::vector<std::string_view> Split(std::string_view text, char separator) {
   return pieces;
 }
 
-void AppendDecimal(std::string& out, uint64_t value) { AppendInteger(out, value, 10); }
-void AppendSigned(std::string& out, int64_t value) { AppendInteger(out, value, 10); }
+void AppendDecimal(std::string& out, uint64_t value) { AppendInteger<10>(out, value); }
+void AppendSigned(std::string& out, int64_t value) { AppendInteger<10>(out, value); }
 
 void AppendHex(std::string& out, uint64_t value) {
   out += "0x";
-  AppendInteger(out, value, 16);
+  AppendInteger<16>(out, value);
 }
 
 std::string Hex(uint64_t value) {
@@ -142,7 +142,7 @@ std::string Printable(std::string_view text) {
   return out;
 }
 
-void AppendJsonString(std::string& out, std::string_view text) {
+[[gnu::flatten]] void AppendJsonString(std::string& out, std::string_view text) {
   out += '"';
   while (true) {
     const size_t plain = std::ranges::find_if_not(text, kIsPlainInJson) - text.begin();

@@ -3,6 +3,9 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+# shellcheck source=bench/common/report.sh
+source bench/common/report.sh
+
 ROUNDS=${ROUNDS:-7}
 CALLS=1000000
 STORM=$PWD/build/bench/nvtap-storm
@@ -58,7 +61,7 @@ for ((round = 0; round < ROUNDS; ++round)); do
   done
 done
 
-median() { cut -d ' ' -f 2 "$scratch/$1" | sort -n | sed -n "$(((ROUNDS + 1) / 2))p"; }
+median() { median_of "$scratch/$1" 2; }
 added() { echo $(($(median "$1") - $(median "$bare"))); }
 ratio() { awk "BEGIN { printf \"%.2f\", $(added "$1") / $(added "$2") }"; }
 row() { printf '%-20s %8s %9s %8s %11s\n' "$@"; }

@@ -10,6 +10,7 @@ NODES=${NODES:-1000}
 ROUNDS=${ROUNDS:-3}
 BATCH=20
 NVTAP=build/bin/nvtap
+PEER=${PEER:-$NVTAP} # Whose `read --json` the export is compared with.
 SQL=tools/deploy/sql
 ((NODES >= 40)) || { echo "NODES must be 40 at least." >&2 && exit 2; }
 scripts/query-engine.sh duckdb
@@ -28,9 +29,8 @@ add_nodes() {
 }
 # NAME COMMAND...: notes its wall and CPU time.
 timed() { /usr/bin/time -a -o "$scratch/$1.times" -f '%e %U %S' "${@:2}"; }
-median() { sort -n | awk '{ all[NR] = $1 } END { print all[int((NR + 1) / 2)] }'; }
-wall() { cut -d' ' -f1 "$scratch/$1.times" | median; }
-cpu() { awk '{ print $2 + $3 }' "$scratch/$1.times" | median; }
+wall() { median_of "$scratch/$1.times"; }
+cpu() { awk '{ print $2 + $3 }' "$scratch/$1.times" | median_of -; }
 
 find_planted() {
   for ((round = 0; round < ROUNDS; ++round)); do
@@ -50,10 +50,16 @@ add_nodes $((NODES / 10)) "$NODES"
 find_planted all
 bytes=$(find "$scratch/tables" -name '*.zst' -printf '%s\n' | awk '{ sum += $1 } END { print sum }')
 
-day 0 20 >"$scratch/trace"
+day 0 20 >"$scratch/day"
+build/bench/nvtap-mix "$scratch/mix" 100 1000 &>/dev/null
+mkdir "$scratch/pieces"
+editcap -c 100000 "$scratch/mix" "$scratch/pieces/piece.pcapng"
 for ((round = 0; round < ROUNDS; ++round)); do
-  timed json "$NVTAP" read --json "$scratch/trace" >/dev/null
-  timed export "$NVTAP" export --format tables -o "$scratch/exported" "$scratch/trace"
+  for trace in mix day; do
+    timed json-$trace "$PEER" read --json "$scratch/$trace" >/dev/null
+    timed export-$trace "$NVTAP" export --format tables -o "$scratch/exported" "$scratch/$trace"
+  done
+  for trace in mix pieces; do timed detect-$trace "$NVTAP" detect "$scratch/$trace" &>/dev/null; done
 done
 
 echo "A day of $NODES nodes; medians of $ROUNDS rounds"
@@ -62,8 +68,11 @@ verdict "DuckDB finds the planted module, s" "$(wall all)" "<" 5
 figure "  CPU time, s" "$(cpu all)"
 verdict "  against a tenth of the nodes" "$(calc "$(wall all) / $(wall tenth)")" "<=" 12
 figure "  the same in CPU time" "$(calc "$(cpu all) / $(cpu tenth)")"
-verdict "Time of export --format tables against read --json" \
-  "$(calc "$(wall export) / $(wall json)")" "<=" 1
-figure "  the same in CPU time" "$(calc "$(cpu export) / $(cpu json)")"
+verdict "Export of the mix's calls against read --json" \
+  "$(calc "$(wall export-mix) / $(wall json-mix)")" "<=" 1
+figure "  the same in CPU time" "$(calc "$(cpu export-mix) / $(cpu json-mix)")"
+figure "  the same for a day with few calls" "$(calc "$(wall export-day) / $(wall json-day)")"
+figure "detect on a folder of pieces against one file" \
+  "$(calc "$(wall detect-pieces) / $(wall detect-mix)")"
 figure "Tables of one node and day, KiB" "$(calc "$bytes / $NODES / 1024" 0)"
 figure "  of 100,000 nodes, GiB" "$(calc "$bytes / $NODES * 100000 / 2^30" 1)"

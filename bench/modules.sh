@@ -23,6 +23,8 @@ fi
 library=$(realpath -e "$library")
 # shellcheck source=scripts/packages.sh
 source "$root/scripts/packages.sh"
+# shellcheck source=bench/common/report.sh
+source "$root/bench/common/report.sh"
 install_packages jq procps time
 
 scratch=$(mktemp -d)
@@ -49,11 +51,10 @@ measure_with_sandboxes() {
   now=$(peak_mib "$1")
   sed -i "s/[0-9]*\$/$((now > most ? now : most))/" "$1"
 }
-median() { cut -d ' ' -f "$2" "$1" | sort -n | awk '{ at[NR] = $1 } END { print at[int((NR + 1) / 2)] }'; }
-wall_ms() { median "$1" 1; }
-peak_mib() { median "$1" 3; }
+wall_ms() { median_of "$1" 1; }
+peak_mib() { median_of "$1" 3; }
 report() {
-  printf '%-32s %6s ms wall %6s ms CPU %6s MiB\n' "$2" "$(wall_ms "$1")" "$(median "$1" 2)" "$(peak_mib "$1")"
+  printf '%-32s %6s ms wall %6s ms CPU %6s MiB\n' "$2" "$(wall_ms "$1")" "$(median_of "$1" 2)" "$(peak_mib "$1")"
 }
 
 cat "$library" >/dev/null

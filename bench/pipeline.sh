@@ -32,7 +32,7 @@ timed() {
   calc "($EPOCHREALTIME - $start) * 1e9" 0 >>"$scratch/$1.ns"
   echo >>"$scratch/$1.ns"
 }
-median() { sort -n "$scratch/$1.ns" | awk '{ all[NR] = $1 } END { print all[int((NR + 1) / 2)] }'; }
+median() { median_of "$scratch/$1.ns"; }
 # NAME MIX [START]: without the time to start, which is that for one container.
 per_call() { calc "($(median "$1") - $(median "${3:-start}")) / (${calls[$2]} - ${calls[start]})" 0; }
 

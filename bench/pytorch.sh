@@ -36,7 +36,7 @@ measure() {
     "$(calc "$(seconds all task-clock) - $(seconds job task-clock)")" >>"$scratch/$1"
 }
 record() { measure "$1" "$BIN/nvtap" record --xids off -w "$scratch/trace.pcapng.zst" "${@:2}" --; }
-median() { cut -d ' ' -f "$2" "$scratch/$1" | sort -n | sed -n "$(((ROUNDS + 1) / 2))p"; }
+median() { median_of "$scratch/$1" "$2"; }
 
 record warm-up --state "$scratch/state"
 for ((round = 0; round < ROUNDS; ++round)); do

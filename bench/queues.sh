@@ -6,6 +6,8 @@ set -euo pipefail
 launches=${1:-200000}
 rounds=${2:-5}
 cd "$(dirname "$0")/.."
+# shellcheck source=bench/common/report.sh
+source bench/common/report.sh
 bin=${NVTAP_BIN:-build/bin}
 scripts/nvidia-libs.sh test >/dev/null
 scripts/llama-cpp.sh
@@ -31,13 +33,14 @@ await() {
   sleep 0.5
 }
 
-# Adds a line to the file NAME: the loop's time and CPU time, nvtap's CPU time, and the launches read.
+# NAME STEP [OPTION]: adds a line to the file NAME.STEP, with the time and CPU time of the step,
+# nvtap's CPU time, and the launches that it read.
 measure() {
   local name=$1 tracer=() before after seen=0
-  [[ $name == alone ]] || tracer=("$bin/nvtap" record --xids off -w "$scratch/trace.pcapng" "${@:2}" --)
+  [[ $name == alone ]] || tracer=("$bin/nvtap" record --xids off -w "$scratch/trace.pcapng" "${@:3}" --)
   rm -f "$scratch"/{go,stop,out}
   LD_LIBRARY_PATH=build/nvidia/$driver "$bin/nvtap-standin" run --driver "$driver" -- "${tracer[@]}" \
-    "$bin/nvtap-workload" context loop:1 "wait:$scratch/go" "loop:$launches" "wait:$scratch/stop" \
+    "$bin/nvtap-workload" context loop:1 "wait:$scratch/go" "$2:$launches" "wait:$scratch/stop" \
     >"$scratch/out" 2>"$scratch/err" &
   job=$!
   await /go
@@ -50,27 +53,32 @@ measure() {
   if [[ $name == queues ]]; then
     seen=$("$bin/nvtap" read "$scratch/trace.pcapng" --summary --json | jq '.processes[0].queues.launches - 1')
   fi
-  echo "$(jq -r 'select(.type == "loop") | "\(.wall_ns) \(.cpu_ns)"' "$scratch/out" | tail -n 1)" \
-    $((after - before)) "$seen" >>"$scratch/$name"
+  echo "$(jq -r 'select(.wall_ns) | "\(.wall_ns) \(.cpu_ns)"' "$scratch/out" | tail -n 1)" \
+    $((after - before)) "$seen" >>"$scratch/$name.$2"
 }
 
-median() { cut -d ' ' -f "$2" "$scratch/$1" | sort -n | sed -n "$((rounds / 2 + 1))p"; }
+median() { median_of "$scratch/$1.$step" "$2"; }
 
 for ((round = 0; round < rounds; ++round)); do
-  measure alone
-  measure record
-  measure queues --queues
-  measure api-launches --api-launches
+  for step in loop bursts; do
+    measure alone $step
+    measure record $step
+    measure queues $step --queues
+    measure api-launches $step --api-launches
+  done
 done
 
-echo "A loop of $launches launches, as the median of $rounds rounds, in ns for each launch:"
-printf '  %-14s %10s %10s %10s %12s\n' "" time "its CPU" slowdown "nvtap's CPU"
-for name in alone record queues api-launches; do
-  echo "$name $(median "$name" 1) $(median "$name" 2) $(median alone 1) $(median "$name" 3)"
-done | awk -v n="$launches" \
-  '{ printf "  %-14s %10.0f %10.0f %9.1f%% %12.0f\n", $1, $2 / n, $3 / n, ($2 / $4 - 1) * 100, $5 / n }'
-missed=$(awk -v n="$launches" '{ sum += n - $4 } END { print sum }' "$scratch/queues")
-echo "  --queues missed $missed of $((launches * rounds)) launches"
+echo "$launches launches, as the median of $rounds rounds, in ns for each. The loop runs at the pace of"
+echo "the stand-in, which makes syscalls for each launch; the bursts time only the job's own calls."
+for step in loop bursts; do
+  printf '  %-14s %10s %10s %10s %12s\n' $step time "its CPU" slowdown "nvtap's CPU"
+  for name in alone record queues api-launches; do
+    echo "$name $(median "$name" 1) $(median "$name" 2) $(median alone 1) $(median "$name" 3)"
+  done | awk -v n="$launches" \
+    '{ printf "  %-14s %10.0f %10.0f %9.1f%% %12.0f\n", $1, $2 / n, $3 / n, ($2 / $4 - 1) * 100, $5 / n }'
+done
+missed=$(awk -v n="$launches" '{ sum += n - $4 } END { print sum }' "$scratch"/queues.*)
+echo "  --queues missed $missed of $((2 * launches * rounds)) launches"
 
 echo "Known work on six GPU models, and llama.cpp against --api-launches:"
 "$bin/../tests/queues_test" --gtest_brief=1 --gtest_filter='All/GpuModelTest.*'

@@ -29,7 +29,7 @@ constexpr uint64_t kDozeMs = 500;
 constexpr uint64_t kTickNs = 20'000'000;
 constexpr uint64_t kChoresNs = 100'000'000;
 // A sweep takes up to 2 ms, as much as all else that an idle capture does in three seconds.
-constexpr uint64_t kDozingSweepNs = 15'000'000'000;
+constexpr uint64_t kQuietSweepNs = 15'000'000'000;
 // For the processes that a command leaves behind when it is told to stop.
 constexpr uint64_t kGraceNs = 2'000'000'000;
 // For what is under way in the kernel to finish.
@@ -325,7 +325,7 @@ class Capture::State {
   }
 
   absl::Status DoChores(uint64_t now_ns) {
-    if (!tracer_->dozes() || now_ns >= swept_ns_ + kDozingSweepNs) {
+    if (now_ns < last_event_ns_ + kQuietNs || now_ns >= swept_ns_ + kQuietSweepNs) {
       tracer_->SweepFiles();
       swept_ns_ = now_ns;
     }

@@ -11,20 +11,15 @@ uint64_t EventRecords::NextSequence(RecordType type) {
 void EventRecords::Start(RecordHeader header, RecordType type, uint64_t time_ns, Bytes body) {
   header.type = type;
   header.trace_id = options_.trace_id;
-  if (!holds()) header.sequence = NextSequence(type);
+  header.sequence = holds() ? 0 : NextSequence(type);
   header.time_ns = time_ns + options_.epoch_offset_ns;
   builder_.Start(header, body);
 }
 
 void EventRecords::Finish() {
   const Record record = builder_.Finish();
-  if (!holds()) return Emit(record);
+  if (!holds()) return sink_.Write(record);
   Hold({.record = {record.bytes().begin(), record.bytes().end()}});
-}
-
-void EventRecords::Emit(const Record& record) {
-  sink_.Write(record);
-  if (tap_) tap_(record);
 }
 
 void EventRecords::Hold(Held held) {
@@ -43,7 +38,7 @@ void EventRecords::ReleaseHeld() {
       auto header = Load<RecordHeader>(next.record.data());
       header.sequence = NextSequence(header.type);
       std::memcpy(next.record.data(), &header, sizeof header);
-      if (const std::optional<Record> record = Record::Parse(next.record)) Emit(*record);
+      if (const std::optional<Record> record = Record::Parse(next.record)) sink_.Write(*record);
     }
     held_bytes_ -= next.size();
   }
@@ -127,6 +122,7 @@ void EventRecords::Write(const Event& event, Bytes buffers, const CallEnd& end) 
   }
   AddCopies(buffers);
   AddCopies(end.buffers);
+  if (tap_) tap_(builder_.Finish());
   Finish();
 }
 

@@ -38,7 +38,8 @@ class EventRecords {
   EventRecords(const Options& options, RecordSink& sink) : options_(options), sink_(sink) {}
 
   void SetDriver(std::string_view version) { SetText(header_.driver, version); }
-  // `tap` sees each record after the sink, and must write none.
+  // `tap` sees each call, exit and exec at once, even while its record is held and has no number
+  // yet. It must write no record.
   void Tap(std::function<void(const Record&)> tap) { tap_ = std::move(tap); }
   uint64_t KernelTimeOf(const Record& record) const {
     return record.header().time_ns - options_.epoch_offset_ns;
@@ -93,7 +94,6 @@ class EventRecords {
   bool holds() const { return !held_.empty() && !releasing_; }
   uint64_t NextSequence(RecordType type);
   void Finish();
-  void Emit(const Record& record);
   void Hold(Held held);
   void ReleaseHeld();
   RecordHeader HeaderOf(const EventTask& task, uint32_t tid, uint32_t flags) const;

@@ -41,7 +41,8 @@ absl::StatusOr<Waiter> Waiter::Create(bool wants_hangup, bool has_command) {
   waiter.signals_.Reset(signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK));
   waiter.epoll_.Reset(epoll_create1(EPOLL_CLOEXEC));
   epoll_event event{EPOLLIN};
-  if (epoll_ctl(waiter.epoll_.get(), EPOLL_CTL_ADD, waiter.signals_.get(), &event) != 0) {
+  if (!waiter.signals_.valid() || !waiter.epoll_.valid() ||
+      epoll_ctl(waiter.epoll_.get(), EPOLL_CTL_ADD, waiter.signals_.get(), &event) != 0) {
     return SystemError("cannot wait for signals");
   }
   return waiter;

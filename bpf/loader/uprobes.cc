@@ -87,10 +87,9 @@ Closings& TheClosings() {
 UniqueFd Duplicate(int fd) { return UniqueFd(fcntl(fd, F_DUPFD_CLOEXEC, 0)); }
 
 // Made from anywhere but the kernel's trampoline, the syscall raises SIGILL, unless it is filtered.
-[[maybe_unused]] bool ReturnSyscallPassesSeccomp() {
-  constexpr int kUretprobe = 335;
+[[maybe_unused]] bool PassesSeccomp(uint32_t call) {
   sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-                         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, kUretprobe, 0, 1),
+                         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
                          BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
                          BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
   const sock_fprog filter{std::size(rules), rules};
@@ -99,7 +98,7 @@ UniqueFd Duplicate(int fd) { return UniqueFd(fcntl(fd, F_DUPFD_CLOEXEC, 0)); }
     signal(SIGILL, [](int) { _exit(0); });
     const bool filters = prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
                          prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0;
-    _exit(filters && (syscall(kUretprobe) != -1 || errno != ENOSYS) ? 0 : 1);
+    _exit(filters && (syscall(call) != -1 || errno != ENOSYS) ? 0 : 1);
   }
   int status = -1;
   return child > 0 && TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) == child && status == 0;
@@ -120,9 +119,9 @@ UprobeSupport UprobeSupport::OfThisKernel() {
 }
 
 // Under a filter, a kernel without the syscall answers as a faulty one does. Its types tell which.
-bool ReturnProbesAreSafe() {
+bool ReturnProbesAreSafe([[maybe_unused]] uint32_t return_syscall) {
 #ifdef __x86_64__
-  return ReturnSyscallPassesSeccomp() ||
+  return PassesSeccomp(return_syscall) ||
          ReadFile("/sys/kernel/btf/vmlinux").value_or("").find("sys_uretprobe") ==
              std::string::npos;
 #else

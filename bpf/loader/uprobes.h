@@ -35,7 +35,8 @@ struct UprobeSupport {
 
 // Some kernels return from a probed function through a syscall of their own, and let a seccomp
 // filter kill the process for it. This tries that syscall in a child.
-bool ReturnProbesAreSafe();
+inline constexpr uint32_t kUretprobeSyscall = 335;
+bool ReturnProbesAreSafe(uint32_t return_syscall = kUretprobeSyscall);
 
 struct ProbeSite {
   uint64_t offset = 0;  // In the file.

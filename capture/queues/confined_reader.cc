@@ -25,6 +25,12 @@ struct alignas(64) Order {
 };
 constexpr size_t kSharedSize = sizeof(Order) + ProcessMemory::kMaxRead + ProcessMemory::kMaxGuard;
 
+// The start of an answer.
+struct Pace {
+  uint32_t wants_poll = 0;
+  uint32_t least_lap_pushes = 0;
+};
+
 uint8_t* MapShared(int file) {
   void* pages = mmap(nullptr, kSharedSize, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   return pages == MAP_FAILED ? nullptr : static_cast<uint8_t*>(pages);
@@ -88,7 +94,7 @@ class Inmate final : public ProcessMemory {
     if (!Get(request, poll) || !Get(request, semaphores)) return "";
     if (std::vector<Span> regions; Get(request, regions)) reader_.SetRegions(std::move(regions));
     const Reader::News& news = reader_.Take(poll, semaphores);
-    std::string answer(1, news.wants_poll ? 1 : 0);
+    std::string answer(AsText(BytesOf(Pace{news.wants_poll ? 1U : 0U, news.least_lap_pushes})));
     Put(answer, news.semaphores);
     Put(answer, news.channels);
     Put(answer, news.sightings);
@@ -102,11 +108,12 @@ class Inmate final : public ProcessMemory {
 };
 
 bool Decode(std::string_view answer, Reader::News& news) {
-  uint8_t wants_poll = 0;
-  if (!Get(answer, wants_poll) || !Get(answer, news.semaphores) || !Get(answer, news.channels) ||
+  Pace pace;
+  if (!Get(answer, pace) || !Get(answer, news.semaphores) || !Get(answer, news.channels) ||
       !Get(answer, news.sightings))
     return false;
-  news.wants_poll = wants_poll != 0;
+  news.wants_poll = pace.wants_poll != 0;
+  news.least_lap_pushes = pace.least_lap_pushes;
   for (news.codes.clear(); !answer.empty();) {
     queue::Code& code = news.codes.emplace_back();
     if (!Get(answer, code.id) || !Get(answer, code.prints)) return false;

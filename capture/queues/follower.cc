@@ -14,9 +14,12 @@ using std::chrono::steady_clock;
 
 constexpr uint64_t kMillisecond = 1'000'000;
 constexpr uint64_t kSecond = 1000 * kMillisecond;
-// libcuda can come back to a push after a thousand others, which takes it 20 ms.
-constexpr std::chrono::milliseconds kBusyPause(4);
-constexpr std::chrono::milliseconds kIdlePause(10);
+// libcuda overwrites a push only after it has begun its slice again and filled it up to there. So
+// the further on that the reading is, the longer the pause can be.
+constexpr std::chrono::microseconds kFastestPush(4);
+constexpr std::chrono::microseconds kBusyPause(4'000);
+constexpr std::chrono::microseconds kIdlePause(10'000);
+constexpr uint64_t kRecentNs = 20 * kMillisecond;
 constexpr uint64_t kProbeNs = 500 * kMillisecond;
 constexpr uint64_t kFirstSearchNs = 10 * kMillisecond;
 constexpr uint64_t kLastSearchNs = 10 * kSecond;
@@ -44,11 +47,15 @@ class QueueFollower::Loop {
 
   void Run() {
     absl::Status status = reader_.Start();
+    bool ended_busy = false;
     for (bool is_last = false; status.ok() && !is_last;) {
       queue::Reader::Poll poll = AwaitTurn();
       const bool has_moved = reader_.Peek();
       // Its number may soon be another process's.
-      is_last = poll.is_last |= reader_.error() == ESRCH;
+      const bool has_gone = reader_.error() == ESRCH;
+      is_last = poll.is_last |= has_gone;
+      ended_busy = has_gone && channels_ != 0 && seen_ns_ < moved_ns_ + kRecentNs;
+      if (!has_gone) seen_ns_ = poll.now_ns;
       if (has_moved) moved_ns_ = poll.now_ns;
       poll.only_counts |= IsOverBudget(poll.now_ns);
       if (has_moved || wants_poll_ || poll.probes || poll.searches || is_last) status = Poll(poll);
@@ -57,12 +64,14 @@ class QueueFollower::Loop {
     const std::lock_guard lock(state_.mutex);
     state_.news.failure = Message(status);
     state_.news.is_last = true;
+    state_.news.ended_busy = ended_busy;
   }
 
  private:
   queue::Reader::Poll AwaitTurn() {
     std::unique_lock lock(state_.mutex);
-    state_.wake.wait_for(lock, is_busy_ ? kBusyPause : kIdlePause, [this] { return state_.stops; });
+    state_.wake.wait_for(lock, is_busy_ ? busy_pause_ : kIdlePause,
+                         [this] { return state_.stops; });
     queue::Reader::Poll poll{
         .now_ns = std::chrono::nanoseconds(steady_clock::now().time_since_epoch()).count() +
                   options_.clock_offset_ns,
@@ -110,6 +119,7 @@ class QueueFollower::Loop {
   absl::Status Poll(const queue::Reader::Poll& poll) {
     ASSIGN_OR_RETURN(const queue::Reader::News* read, reader_.Poll(poll));
     wants_poll_ = read->wants_poll;
+    busy_pause_ = std::clamp(kFastestPush * read->least_lap_pushes, kBusyPause, kIdlePause);
     sightings_ += read->sightings.size();
     channels_ = read->channels.size() - std::ranges::count(read->channels, 0);
     const std::lock_guard lock(state_.mutex);
@@ -132,6 +142,8 @@ class QueueFollower::Loop {
   bool wants_poll_ = false;
   bool is_busy_ = false;
   bool is_over_ = false;
+  std::chrono::microseconds busy_pause_ = kBusyPause;
+  uint64_t seen_ns_ = 0;
   uint64_t moved_ns_ = 0;
   uint64_t probed_ns_ = 0;
   uint64_t searched_ns_ = 0;
@@ -175,7 +187,8 @@ QueueFollower::News QueueFollower::TakeNews() {
           news.found_any,
           news.read_error,
           news.failure,
-          news.is_last};
+          news.is_last,
+          news.ended_busy};
 }
 
 }  // namespace nvtap

@@ -38,6 +38,7 @@ class QueueFollower {
     int read_error = 0;
     std::string failure;
     bool is_last = false;
+    bool ended_busy = false;  // Its memory went just after its semaphores had moved.
   };
 
   explicit QueueFollower(Options options);

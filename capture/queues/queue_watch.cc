@@ -59,9 +59,7 @@ class QueueWatch final : public Extension, private Observer {
     calls_.emplace(context.catalog);
     calls_->FollowObjects();
     calls_->ObserveAll(*this);
-    context.records.Tap([this](const Record& record) {
-      if (record.type() != RecordType::kQueues) calls_->Write(record);
-    });
+    context.records.Tap([this](const Record& record) { calls_->Write(record); });
     return absl::OkStatus();
   }
 
@@ -69,16 +67,17 @@ class QueueWatch final : public Extension, private Observer {
   void Take(const EventHead& head, Bytes event) override {
     if (head.kind != kEventExit && head.kind != kEventExec) return;
     const uint32_t pid = Load<Event>(event.data()).task.pid;
-    context_->records.InOrder([this, pid](bool is_last) {
-      const auto process = processes_.find(pid);
-      if (process != processes_.end()) {
-        const bool is_done = End(process->second, true);
-        if (!is_done && !is_last) return false;
-        if (!is_done) ended_.push_back(std::move(process->second));
-        processes_.erase(process);
-      }
-      names_->Forget(pid);
-      return true;
+    // Its number is free at once, for another process or the next program.
+    std::shared_ptr<Process> process;
+    if (auto known = processes_.extract(pid)) {
+      process = std::make_shared<Process>(std::move(known.mapped()));
+    }
+    names_->Forget(pid);
+    if (process == nullptr) return;
+    context_->records.InOrder([this, process](bool is_last) {
+      const bool is_done = End(*process, true);
+      if (!is_done && is_last) ended_.push_back(std::move(*process));
+      return is_done || is_last;
     });
   }
 
@@ -239,6 +238,9 @@ class QueueWatch final : public Extension, private Observer {
                : "its command queues are not seen: none was found in system memory, as with "
                  "confidential computing, a client other than libcuda, or a process that ended at "
                  "once");
+    }
+    if (news.ended_busy) {
+      Tell(process, "unfinished", "it ended while it was busy, so its last pushes may be missing");
     }
     process.writer->Add(news);
     return news.is_last;

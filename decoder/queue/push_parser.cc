@@ -49,7 +49,7 @@ enum Role : uint8_t {
 };
 
 struct Format {
-  Format();
+  [[gnu::noinline]] Format();
 
   const Section host{"host"}, copy{"copy"}, compute{"compute"};
 
@@ -331,7 +331,8 @@ bool Command::IsMetBy(uint32_t value) const {
   return static_cast<int32_t>(value - payload) >= 0;
 }
 
-ParsedPush ParsePush(Words words, uint64_t semaphore, std::vector<Command>& commands) {
+[[gnu::flatten]] ParsedPush ParsePush(Words words, uint64_t semaphore,
+                                      std::vector<Command>& commands) {
   static const Format format;
   return Parser(format, semaphore, commands).Parse(words);
 }

@@ -113,7 +113,11 @@ void Reader::ListChannels() {
   constexpr uint64_t kBlock = 256;
   news_.semaphores.clear();
   news_.channels.assign(kMaxChannels + 1, 0);
+  news_.least_lap_pushes = UINT32_MAX;
   for (Channel& channel : channels_) {
+    if (poll_.now_ns - channel.worked_ns < kStallNs) {
+      news_.least_lap_pushes = std::min(news_.least_lap_pushes, channel.slice.lap_pushes());
+    }
     const Span block{channel.slice.semaphore / kBlock * kBlock, kBlock};
     const size_t index = std::ranges::find(news_.semaphores, block) - news_.semaphores.begin();
     if (index == news_.semaphores.size()) news_.semaphores.push_back(block);
@@ -126,6 +130,7 @@ void Reader::Advance(Channel& channel, uint32_t completed) {
   const bool moved = completed != 0 && Slice::IsAfter(completed, channel.completed);
   if (moved) {
     channel.completed = completed;
+    channel.worked_ns = poll_.now_ns;
     if (std::exchange(channel.is_stalled, false)) {
       Add(channel, kResume).event.duration_ns = poll_.now_ns - channel.moved_ns;
     }

@@ -50,6 +50,8 @@ class Reader {
     std::vector<Span> semaphores;    // To be read before the next poll.
     std::vector<uint64_t> channels;  // Where each number's slice is, or 0.
     bool wants_poll = false;         // Even if they have not changed.
+    // Of the channels that are at work, the fewest pushes that lie before one's cursor.
+    uint32_t least_lap_pushes = 0;
   };
 
   explicit Reader(ProcessMemory& memory) : memory_(memory) {}
@@ -79,6 +81,7 @@ class Reader {
     uint32_t completed = 0;
     uint32_t accounted = 0;  // All pushes up to it are reported, or counted.
     uint64_t moved_ns = 0;
+    uint64_t worked_ns = 0;  // When it last finished a push.
     bool is_stalled = false;
     uint64_t counted = 0;
     uint64_t counted_since_ns = 0;

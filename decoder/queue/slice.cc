@@ -65,7 +65,7 @@ void Slice::Follow(ProcessMemory& memory, uint32_t completed, bool is_thorough, 
     if (!is_new_ && *first != last_ + 1) ReadOn(memory, *first - 1, on_push);
     is_new_ = false;
     cursor_ = 0;
-    last_ = *first - 1;
+    before_lap_ = last_ = *first - 1;
     is_thorough = false;
     ReadOn(memory, completed, on_push);
   }

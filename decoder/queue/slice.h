@@ -33,6 +33,9 @@ class Slice {
   // The writer had passed the cursor again when it was last read.
   bool was_overtaken() const { return was_overtaken_; }
 
+  // How many lie before the cursor.
+  uint32_t lap_pushes() const { return last_ - before_lap_; }
+
   static bool IsAfter(uint32_t number, uint32_t other) {
     return static_cast<int32_t>(number - other) > 0;
   }
@@ -54,7 +57,8 @@ class Slice {
   std::optional<uint32_t> FirstNumber(ProcessMemory& memory);
 
   uint64_t cursor_ = 0;
-  uint32_t last_ = 0;     // The number of the push that ends at the cursor.
+  uint32_t last_ = 0;  // The number of the push that ends at the cursor.
+  uint32_t before_lap_ = 0;
   uint32_t written_ = 0;  // The highest that was whole before the next read.
   bool is_new_ = true;
   bool pads_ = false;

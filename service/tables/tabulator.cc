@@ -1,6 +1,7 @@
 #include "service/tables/tabulator.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "base/stable_hash.h"
 #include "decoder/queue/lines.h"
@@ -15,6 +16,8 @@ constexpr uint64_t kFirstSampleNs = 5 * kSecondNs;
 constexpr uint64_t kSampleNs = 60 * kSecondNs;
 // A sample that says nothing new still shows that the node was watched.
 constexpr uint64_t kRepeatSampleNs = 3600 * kSecondNs;
+constexpr size_t kMaxDrivers = 256;
+constexpr size_t kBlockBytes = 64 << 10;
 
 template <typename... Parts>
 uint64_t SightOf(const Parts&... parts) {
@@ -38,9 +41,9 @@ class Tabulator::Printer final : public Observer {
     const Record& record = seen.record;
     if (record.is_call()) {
       if (!tabulator_.options_.everything || IsRestated(record) || record.Has(kFound)) return;
-      Rows rows = RowsOf(Table::kCalls, seen);
+      Rows& rows = Draft(Table::kCalls, seen);
       AppendCall(rows.text, HeadOf(seen), Who(seen.maker), record, seen.call);
-      return Send(std::move(rows));
+      return Send(rows);
     }
     if (record.type() == RecordType::kQueues && tabulator_.options_.everything) {
       return TakeQueueEvents(seen);
@@ -60,19 +63,19 @@ class Tabulator::Printer final : public Observer {
     if (kind == "module.kernels") return TakeKernels(seen, *fact, 0);
     if (record.type() == RecordType::kOperation &&
         (tabulator_.options_.everything || IsDriverReport(kind))) {
-      Rows rows = RowsOf(Table::kOperations, seen);
+      Rows& rows = Draft(Table::kOperations, seen);
       AppendOperation(rows.text, HeadOf(seen), Who(seen.maker), *fact);
-      Send(std::move(rows));
+      Send(rows);
     }
   }
 
   void OnOperation(const Observation& seen, const Operation& operation,
                    graph::Process& owner) override {
     if (!tabulator_.options_.everything && !IsRare(operation.kind)) return;
-    Rows rows = RowsOf(Table::kOperations, seen);
+    Rows& rows = Draft(Table::kOperations, seen);
     const ProcessFacts& doer = operation.who != nullptr ? *operation.who : *owner.identity;
     AppendOperation(rows.text, HeadOf(seen), Who(doer), operation);
-    Send(std::move(rows));
+    Send(rows);
   }
 
   void OnChange(const Observation& seen, Change change) override {
@@ -82,6 +85,14 @@ class Tabulator::Printer final : public Observer {
   }
 
  private:
+  struct Sent {
+    Table table{};
+    uint64_t trace_id = 0;
+    uint64_t sequence = 0;
+    uint64_t time_ns = 0;
+    size_t size = 0;
+  };
+
   static uint64_t TimeOf(const SeenRecord& seen) {
     return seen.record.Has(kNoTime) ? 0 : seen.record.header().time_ns;
   }
@@ -93,10 +104,7 @@ class Tabulator::Printer final : public Observer {
     return head;
   }
   static Rows RowsOf(Table table, const SeenRecord& seen) {
-    constexpr size_t kUsualRowSize = 1000;
-    Rows rows{table, seen.trace.id, seen.record.header().sequence, TimeOf(seen)};
-    rows.text.reserve(kUsualRowSize);
-    return rows;
+    return {table, seen.trace.id, seen.record.header().sequence, TimeOf(seen)};
   }
   // Records come in runs from one process.
   std::string_view Who(const ProcessFacts& process) {
@@ -106,18 +114,44 @@ class Tabulator::Printer final : public Observer {
     }
     return last_columns_;
   }
-  void Send(Rows rows) {
-    output_.InOrder([&tabulator = tabulator_, rows = std::move(rows)] { tabulator.Add(rows); });
+  // The frequent rows are written here, and then go to Send.
+  Rows& Draft(Table table, const SeenRecord& seen) {
+    return Renew(draft_, {table, seen.trace.id, seen.record.header().sequence, TimeOf(seen)});
+  }
+  // Keeps the text's memory.
+  static Rows& Renew(Rows& rows, const Sent& head) {
+    std::tie(rows.table, rows.trace_id, rows.sequence, rows.time_ns) =
+        std::tie(head.table, head.trace_id, head.sequence, head.time_ns);
+    rows.text.clear();
+    return rows;
+  }
+  // They cross to the pipeline's thread back to back in blocks. With memory of their own, they
+  // would cost more than a second core gains.
+  void Send(const Rows& rows) {
+    const Sent sent{rows.table, rows.trace_id, rows.sequence, rows.time_ns, rows.text.size()};
+    const size_t size = sizeof sent + sent.size;
+    if (block_->size() + size > block_->capacity()) {
+      output_.InOrder(
+          [kept_until_here = std::exchange(block_, std::make_shared<std::string>())] {});
+      block_->reserve(std::max(size, kBlockBytes));
+    }
+    const char* start = block_->data() + block_->size();
+    block_->append(reinterpret_cast<const char*>(&sent), sizeof sent).append(rows.text);
+    output_.InOrder([&tabulator = tabulator_, start] {
+      const auto head = Load<Sent>(reinterpret_cast<const uint8_t*>(start));
+      Renew(tabulator.received_, head).text.append(start + sizeof head, head.size);
+      tabulator.Add(tabulator.received_);
+    });
   }
 
   void TakeQueueEvents(const SeenRecord& seen) {
-    Rows rows = RowsOf(Table::kOperations, seen);
+    Rows& rows = Draft(Table::kOperations, seen);
     RowHead head = HeadOf(seen);
     queue_lines_.Expand(seen.record, [&](const QueueEvent&, const Record& line) {
       head.time_ns = line.header().time_ns;
       AppendOperation(rows.text, head, Who(seen.maker), *Fact::Of(line));
     });
-    Send(std::move(rows));
+    Send(rows);
   }
 
   void TakeTrace(const SeenRecord& seen, const Fact* gpu) {
@@ -192,6 +226,8 @@ class Tabulator::Printer final : public Observer {
   QueueLines queue_lines_;
   std::shared_ptr<const ProcessFacts> last_;
   std::string last_columns_;
+  Rows draft_;
+  std::shared_ptr<std::string> block_ = std::make_shared<std::string>();
 };
 
 Tabulator::Tabulator(Pipeline& pipeline, RowSink& sink, Options options)
@@ -210,6 +246,11 @@ RowHead Tabulator::HeadOf(const TraceFacts& trace, uint64_t sequence, uint64_t t
   return {node, trace.id, sequence, time_ns, driver, trace.stand_in};
 }
 
+std::string_view Tabulator::Trace::DriverAt(uint64_t sequence) const {
+  const auto later = drivers.upper_bound(sequence);
+  return later == drivers.begin() ? std::string_view() : std::prev(later)->second;
+}
+
 void Tabulator::Note(const Record& record) {
   const RecordHeader& header = record.header();
   if (latest_ == nullptr || latest_->facts.id != header.trace_id) {
@@ -218,9 +259,12 @@ void Tabulator::Note(const Record& record) {
     latest_->facts.id = header.trace_id;
   }
   Trace& trace = *latest_;
-  if (header.driver[0] != 0 && record.driver() != trace.driver) {
-    pipeline_.Sync();  // Earlier alerts name the earlier driver.
-    trace.driver = record.driver();
+  if (header.driver[0] != 0 && record.driver() != trace.DriverAt(UINT64_MAX)) {
+    if (trace.drivers.size() == kMaxDrivers) {
+      pipeline_.Sync();  // For the alerts that still need them.
+      trace.drivers.clear();
+    }
+    trace.drivers[header.sequence] = record.driver();
   }
   if (record.Has(kNoTime) || header.time_ns <= trace.clock_ns) return;
   if (trace.clock_ns == 0) trace.next_sample_ns = header.time_ns + kFirstSampleNs;
@@ -233,7 +277,7 @@ void Tabulator::Note(const Record& record) {
 void Tabulator::Sample(Trace& trace) {
   const std::vector<const graph::Process*> processes = pipeline_.Processes();
   const auto print = [&](uint64_t time_ns) {
-    const RowHead head = HeadOf(trace.facts, 0, time_ns, trace.driver);
+    const RowHead head = HeadOf(trace.facts, 0, time_ns, trace.DriverAt(UINT64_MAX));
     std::pair<Rows, Rows> sample = {{Table::kGpus, head.trace_id, 0, time_ns},
                                     {Table::kMemory, head.trace_id, 0, time_ns}};
     auto& [gpus, memory] = sample;
@@ -280,7 +324,8 @@ void Tabulator::Add(const Rows& rows) {
 
 void Tabulator::Add(const Alert& alert) {
   const Trace& trace = traces_[alert.trace_id];
-  RowHead head = HeadOf(trace.facts, alert.sequence, alert.time_ns, trace.driver);
+  RowHead head = HeadOf(trace.facts, alert.sequence, alert.time_ns,
+                        trace.DriverAt(alert.sequence != 0 ? alert.sequence : UINT64_MAX));
   head.stand_in = alert.stand_in;
   Rows rows{Table::kAlerts, alert.trace_id, alert.sequence, alert.time_ns};
   AppendAlert(rows.text, head, alert);

@@ -29,9 +29,11 @@ class Tabulator {
  private:
   class Printer;
   struct Trace {
+    std::string_view DriverAt(uint64_t sequence) const;
+
     TraceFacts facts;
     std::map<std::string, std::string> models;  // By PCI address.
-    std::string driver;
+    std::map<uint64_t, std::string> drivers;    // By the first record that names each.
     uint64_t clock_ns = 0;
     uint64_t next_sample_ns = 0;
     // Of the last sample that was written.
@@ -54,6 +56,7 @@ class Tabulator {
   std::map<uint64_t, Trace> traces_;  // By id.
   Trace* latest_ = nullptr;
   Partition partition_;
+  Rows received_;
 };
 
 }  // namespace nvtap::tables

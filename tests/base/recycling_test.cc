@@ -41,7 +41,6 @@ TEST(Recycling, BlocksOfEverySizeAreAlignedAndApart) {
 }
 
 TEST(Recycling, MemoryStaysBoundedWhenAnotherThreadFrees) {
-  if (recycling::kLargest == 0) GTEST_SKIP() << "Under ASan no block is recycled.";
   std::set<void*> ever_taken;
   for (int round = 0; round < 10; ++round) {
     std::vector<void*> blocks;
@@ -50,6 +49,7 @@ TEST(Recycling, MemoryStaysBoundedWhenAnotherThreadFrees) {
     GiveBlocks(blocks);
   }
   EXPECT_GE(ever_taken.size(), kBlocks);
+  if (recycling::kLargest == 0) return;  // Under ASan no block is recycled.
   EXPECT_LT(ever_taken.size(), kBlocks * 11 / 10);
 }
 

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "absl/strings/str_replace.h"
 #include "base/text.h"
 #include "tests/capture/live.h"
 #include "tests/field/environment.h"
@@ -12,6 +13,7 @@ namespace nvtap {
 namespace {
 
 using ::testing::Contains;
+using ::testing::ContainsRegex;
 using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
@@ -64,6 +66,14 @@ class Framework : public ::testing::Test {
       return is_fit ? load.Number("size") : UINT64_MAX;
     }));
     RunSecond();
+  }
+
+  std::string RecordOnATerminal() const {
+    std::string line;
+    for (const std::string& word : node_ + Nvtap({"record", "-w", "/dev/null", "--"}) + job_) {
+      line += Cat(" '", absl::StrReplaceAll(word, {{"'", R"('\'')"}}), "'");
+    }
+    return RunCommand({"script", "-qc", line, "/dev/null"}).out;
   }
 
   std::vector<Json> AlertsUnder(const std::string& policy) const {
@@ -155,6 +165,8 @@ TEST_F(Framework, EveryEagerLoadOfPyTorchIsHashed) {
   const size_t fatbins = std::ranges::count_if(
       Split(listed, '\n'), [](std::string_view line) { return line.ends_with(".sm_80.cubin"); });
   EXPECT_EQ(Where(loads_, "file", library).size(), fatbins);
+  EXPECT_THAT(RecordOnATerminal(), ContainsRegex(R"(hashing GPU code.*\[#* +\] [0-9]+ of)"));
+  RunSecond();
 }
 
 TEST_F(Framework, SteadyTrainingIsNoMiningPattern) {

@@ -136,6 +136,20 @@ TEST(Metrics, TheServerServesNothingElseAndItsPortIsItsOwn) {
   EXPECT_THAT(second.err, HasSubstr("Address already in use"));
 }
 
+TEST(Metrics, ANodeWhoseProbesCannotStartIsUnhealthyButAlive) {
+  const TestNode node;
+  // The second is for the ring of images.
+  const Command faulty = {"strace", "-Do", "/dev/null",
+                          "--inject=epoll_create1:error=EMFILE:when=2"};
+  Watcher watcher(node, {"detect", "--metrics", "0"}, WithoutLeakCheck() + faulty);
+  const auto ask = [&](const char* path) {
+    return Fetch(Cat("http://", watcher.address(), path), {"-w", "%{http_code}"}).out;
+  };
+  EXPECT_TRUE(WaitUntil([&] { return ask("/healthz").ends_with("Too many open files\n503"); }));
+  EXPECT_EQ(ask("/livez"), "ok\n200");
+  EXPECT_EQ(Sample(watcher.Scrape(), "nvtap_healthy"), 0);
+}
+
 TEST(Metrics, ARealPrometheusScrapesThemAndAnswersTheDashboard) {
   const TestNode node(Cgroups::kV2, {"--gpus", "2"});
   const ScratchDir dir;

@@ -214,6 +214,21 @@ absl::StatusOr<LoopCost> LaunchInALoop(int64_t count) {
                   Now(CLOCK_THREAD_CPUTIME_ID) - before.cpu_ns};
 }
 
+absl::StatusOr<LoopCost> LaunchInBursts(int64_t count) {
+  constexpr int64_t kBurst = 800;  // A queue holds 1,024.
+  Work work;
+  RETURN_IF_ERROR(work.Prepare());
+  LoopCost cost;
+  for (; count > 0; count -= kBurst) {
+    const LoopCost before{Now(CLOCK_MONOTONIC), Now(CLOCK_THREAD_CPUTIME_ID)};
+    RETURN_IF_ERROR(work.LaunchAlpha(std::min(count, kBurst)));
+    cost.wall_ns += Now(CLOCK_MONOTONIC) - before.wall_ns;
+    cost.cpu_ns += Now(CLOCK_THREAD_CPUTIME_ID) - before.cpu_ns;
+    RETURN_IF_ERROR(cuda::kCtxSynchronize());
+  }
+  return cost;
+}
+
 absl::StatusOr<int64_t> MeasurePushbufferReads() {
   constexpr uint64_t kSize = 16 << 20;
   ASSIGN_OR_RETURN(const std::string maps, ReadFile("/proc/self/maps"));

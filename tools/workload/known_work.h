@@ -32,6 +32,8 @@ struct LoopCost {
 };
 // Launches alpha `count` times, as fast as it can.
 absl::StatusOr<LoopCost> LaunchInALoop(int64_t count);
+// The same, but it lets the queue drain after every few hundred, and times only the launches.
+absl::StatusOr<LoopCost> LaunchInBursts(int64_t count);
 
 // How many bytes a second process_vm_readv gets from this process's pushbuffers, which a real
 // driver maps uncached.

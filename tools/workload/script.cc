@@ -49,6 +49,7 @@ constexpr Syntax kSyntax[] = {
     {Action::kStall, "stall", ":FILE", "synchronise with work that ends when FILE exists"},
     {Action::kKnown, "known", ":N", "make N launches, and a known set of copies, waits and graphs"},
     {Action::kLoop, "loop", ":N", "time N launches"},
+    {Action::kBursts, "bursts", ":N", "time N launches that never wait for room in the queue"},
     {Action::kBlock, "block", ":FILE", "keep a stream waiting on memory until FILE exists"},
     {Action::kReadSpeed, "read-speed", "", "time a read of its own pushbuffers"},
     {Action::kWait, "wait", "[:FILE]", "pause until FILE exists, or for a line of standard input"},

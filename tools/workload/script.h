@@ -45,6 +45,7 @@ enum class Action : uint8_t {
   kStall,
   kKnown,
   kLoop,
+  kBursts,
   kBlock,
   kReadSpeed,
   kWait,

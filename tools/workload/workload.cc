@@ -230,8 +230,10 @@ absl::Status Workload::RunInContext(const Step& step, Context& context) {
     case Action::kKnown:
       RETURN_IF_ERROR(DoKnownWork(number));
       return line.Print();
-    case Action::kLoop: {
-      ASSIGN_OR_RETURN(const LoopCost cost, LaunchInALoop(number));
+    case Action::kLoop:
+    case Action::kBursts: {
+      ASSIGN_OR_RETURN(const LoopCost cost, step.action == Action::kLoop ? LaunchInALoop(number)
+                                                                         : LaunchInBursts(number));
       return line.Number("wall_ns", cost.wall_ns).Number("cpu_ns", cost.cpu_ns).Print();
     }
     case Action::kReadSpeed: {

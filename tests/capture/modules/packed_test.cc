@@ -1,5 +1,8 @@
 // Cubins that a library keeps as bare zstd frames.
 
+#include <fcntl.h>
+
+#include "decoder/image/search.h"
 #include "tests/capture/modules/traced.h"
 
 namespace nvtap {
@@ -28,6 +31,27 @@ TEST(PackedCubins, AreFoundAndHashedUnpacked) {
   EXPECT_THAT(Column(found, "arch"), ElementsAre("sm_89", "sm_90a"));
   EXPECT_THAT(Column(found, "compression"), Each("zstd"));
   EXPECT_EQ(Column(RecordsOf(Scan({"--no-hash", library})), "size"), Column(found, "size"));
+}
+
+TEST(PackedCubins, TheQuickSearchLooksInALibrarysDataAlone) {
+  const ScratchDir scratch;
+  const std::string first = Packed(FixturePath("kernels.cubin"));
+  const std::string second = Packed(FixturePath("sm90a.cubin"));
+  const std::string data = scratch.Write("data", Cat("123", first, std::string(9000, 'x'), second));
+  const std::string fatbins = scratch.Write("fatbins", Packed(FixturePath("cuda12.cubin")));
+  const Outcome made =
+      RunCommand({"objcopy", "--add-section", ".nv_fatbin=" + fatbins, "--add-section",
+                  ".ours=" + data, "/bin/true", scratch.Path("a")});
+  ASSERT_EQ(made.status, 0) << made;
+  const std::string library = Contents(scratch.Path("a"));
+  const UniqueFd file(open(scratch.Path("a").c_str(), O_RDONLY | O_CLOEXEC));
+  std::vector<FoundImage> found;
+  ASSERT_TRUE(FindPackedCubins(file.get(), library.size(), found).ok());
+  std::vector<std::string> frames;
+  frames.reserve(found.size());
+  for (const FoundImage& image : found)
+    frames.push_back(library.substr(image.offset, image.extent.size));
+  EXPECT_EQ(frames, (std::vector{first, second}));
 }
 
 TEST(PackedCubins, DamageGetsACauseAndNoDigestAndTheScanGoesOn) {

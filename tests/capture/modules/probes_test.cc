@@ -1,3 +1,5 @@
+#include <sys/syscall.h>
+
 #include <filesystem>
 
 #include "bpf/loader/uprobes.h"
@@ -140,6 +142,12 @@ TEST(LibraryProbes, LooksWhereTheLoaderAndTheToolkitPutCopies) {
 
 // The kernels that the tests run on have the syscall and its fix, or neither.
 TEST(LibraryProbes, FindsReturnProbesSafe) { EXPECT_TRUE(ReturnProbesAreSafe()); }
+
+// The fault is that seccomp filters the syscall like any other, so another one can play its part.
+TEST(LibraryProbes, RefusesReturnProbesWhereSeccompFiltersTheirSyscall) {
+  const bool has_syscall = Has(Contents("/sys/kernel/btf/vmlinux"), "sys_uretprobe");
+  EXPECT_EQ(ReturnProbesAreSafe(SYS_getppid), !has_syscall);
+}
 
 std::vector<Json> ReturnedCalls(const std::vector<Json>& records) {
   return Where(Where(records, "op", "cuda.call"), "returned", "true");

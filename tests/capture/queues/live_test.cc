@@ -180,6 +180,53 @@ TEST_F(QueuesTest, OnlyCountsPushesBeyondTheBudgetAndSaysSo) {
               Contains("budget"));
 }
 
+TEST_F(QueuesTest, SaysSoIfAProcessEndsWhileItIsBusy) {
+  const auto problems = [&] {
+    return Column(Where(JsonLines(Read({"--json"})), "source", "queues"), "problem");
+  };
+  const Command launch = {"context", "module", "launch:5000"};
+  const Outcome busy =
+      RunCommand(UnderLibcuda() + Tracer() + Command{"--"} + Workload(launch + Command{"exit"}));
+  // The end may have been slow enough for two more polls.
+  if (Where(LinesOf(busy), "op", "kernel.launch").size() != 5000) {
+    EXPECT_THAT(problems(), Contains(testing::AnyOf("unfinished", "lost")));
+  }
+
+  Child idle(UnderLibcuda() + Tracer() + Command{"--"} +
+             Workload(launch + Command{"wait:" + go_, "exit"}));
+  ASSERT_TRUE(WaitUntil([&] { return Says(idle.out() + idle.err(), "\"type\":\"wait\""); }));
+  std::this_thread::sleep_for(std::chrono::seconds(1));
+  scratch_.Write("go", "");
+  idle.Wait();
+  EXPECT_THAT(problems(), Not(Contains("unfinished")));
+}
+
+// Any other way to another process's memory can crash the host, and so can video memory.
+TEST_F(QueuesTest, ReadsOnlyMappingsOfTheControlDeviceAndOnlyByProcessVmReadv) {
+  const std::string log = scratch_.Path("strace.log");
+  const Command strace =
+      WithoutLeakCheck() + Command{"strace", "-fv", "--seccomp-bpf",
+                                   "-o",     log,   "--trace=process_vm_readv,ptrace,openat",
+                                   "-s0"};
+  // The probes of modules look at libcuda's instructions through /proc.
+  Run(UnderLibcuda() + strace, {"--no-modules"}, {"known:200"}, "\"bytes\":70000");
+  const std::vector<Json> maps = Where(JsonLines(Read({"--json"})), "type", "mmap");
+  ASSERT_THAT(Where(maps, "dev", "/dev/nvidia0"), Not(IsEmpty()));
+  const std::string calls = Contents(log);
+  EXPECT_FALSE(Says(calls, "ptrace(") || Says(calls, "/mem\""));
+  EXPECT_TRUE(Says(calls, "/proc/"));
+  size_t reads = 0;
+  for (const std::string_view line : Split(calls, '\n')) {
+    for (size_t at = 0; (at = line.find("iov_base=0x", at)) != std::string_view::npos; ++reads) {
+      const uint64_t address = std::stoull(std::string(line.substr(at += 9, 18)), nullptr, 16);
+      for (const Json& map : Where(maps, "dev", "/dev/nvidia0")) {
+        EXPECT_GE(address - std::stoull(map["address"], nullptr, 16), map.Number("length")) << line;
+      }
+    }
+  }
+  EXPECT_GT(reads, 10);
+}
+
 TEST_F(QueuesTest, ReportsAnOldDriverAsNotSeen) {
   const std::vector<Json> lines =
       Run(UnderLibcuda(DebianLibcudaVersion()), {}, {"module", "launch"}, "\"type\":\"launch\"");

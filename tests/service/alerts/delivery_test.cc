@@ -503,6 +503,8 @@ TEST_F(Delivery, AStalledStandardOutputStopsNoOtherAndIsPrintedAfterARestart) {
       WaitUntil([&] { return access(dir.Path("state/alerts-stdout-json").c_str(), F_OK) == 0; }));
   kill(-nvtap.pid(), SIGKILL);
   nvtap.Wait();
+  // That was the stand-in, and nvtap may take longer to die.
+  ASSERT_EQ(RunCommand({"flock", dir.Path("state"), "true"}).status, 0);
   const Outcome next = RunCommand(UnderLibcuda() + detect + Command{"--", "true"});
   EXPECT_EQ(Where(JsonLines(next.out), "rule", "gpu-fault").size(), 2) << next;
 }
