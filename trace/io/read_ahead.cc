@@ -7,8 +7,12 @@
 namespace nvtap {
 namespace {
 
-// Beyond one for each thread, so that the threads work on while the caller is busy.
-constexpr size_t kSpareSlots = 3;
+// Beyond one for each thread, so that the threads work on while the caller is busy. More would push
+// the pieces out of the cache before they are used.
+size_t SpareSlots(size_t piece_size) {
+  constexpr size_t kSpareBytes = 3 << 19;
+  return std::max<size_t>(kSpareBytes / piece_size, 1);
+}
 
 MutableBytes SpaceIn(const SharedBuffer& buffer) {
   return buffer.bytes().subspan(ReadAhead::kHeadroom);
@@ -58,7 +62,7 @@ size_t ReadingThreads(size_t most) {
 ReadAhead::ReadAhead(std::unique_ptr<PieceSource> source, size_t threads)
     : source_(std::move(source)),
       pool_(kHeadroom + source_->max_piece_size()),
-      slots_(threads == 0 ? 0 : threads + kSpareSlots) {
+      slots_(threads == 0 ? 0 : threads + SpareSlots(source_->max_piece_size())) {
   for (Slot& slot : slots_) slot.filled.buffer = pool_.Take();
   while (lanes_.size() < std::max<size_t>(threads, 1)) lanes_.push_back(source_->MakeLane());
   threads_.reserve(threads);
