@@ -38,7 +38,7 @@ class Memo {
 
   template <typename Make>
   [[gnu::noinline]] const Value& Recall(Recent& recent, const void* scope, uint64_t key,
-                                                   Make make) {
+                                        Make make) {
     const auto found = all_.find(std::pair(scope, key));
     const bool is_new = found == all_.end();
     recent = {scope, key, is_new ? make() : found->second};

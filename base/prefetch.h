@@ -14,7 +14,8 @@ template <size_t kSize>
 #pragma GCC unroll 16
   for (size_t at = 0; at < kSize; at += kCacheLine) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its object.
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(start) + offset + at));
+    __builtin_prefetch(
+        reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(start) + offset + at));
   }
 }
 

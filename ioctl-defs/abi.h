@@ -36,9 +36,9 @@ struct ArgsShape {
   const Layout* layout = nullptr;
   Slot status;  // The driver's verdict; unbound if the struct has none.
   ParamsLink params;
-  Slot client;   // `hClient`, or else `hRoot`.
-  Slot object;   // What a control is sent to.
-  Slot changed;  // The object that the call makes, frees or duplicates to,
+  Slot client;          // `hClient`, or else `hRoot`.
+  Slot object;          // What a control is sent to.
+  Slot changed;         // The object that the call makes, frees or duplicates to,
   Slot changed_client;  // and its client.
 };
 

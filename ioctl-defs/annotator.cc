@@ -179,7 +179,8 @@ class Annotator {
     shape.client = first({"hClient", "hRoot"});
     shape.object = first({"hObject"});
     const bool duplicates = first({"hClientSrc"}).bound();
-    shape.changed = duplicates ? shape.object : first({"hObjectNew", "hObjectOld", "params.hObjectNew"});
+    shape.changed =
+        duplicates ? shape.object : first({"hObjectNew", "hObjectOld", "params.hObjectNew"});
     shape.changed_client = duplicates ? shape.client : first({"hRoot", "params.hRoot"});
   }
 

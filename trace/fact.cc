@@ -38,8 +38,8 @@ bool IsNumeric(FactType type) { return type >= FactType::kNumber && type <= Fact
 [[gnu::always_inline]] inline std::string_view SkipField(Bytes& fields) {
   if (fields.size() < sizeof(FieldHeader)) return {};
   const size_t name_size = fields[offsetof(FieldHeader, name_size)];
-  const size_t size = sizeof(FieldHeader) + name_size +
-                      Load<uint32_t>(&fields[offsetof(FieldHeader, value_size)]);
+  const size_t size =
+      sizeof(FieldHeader) + name_size + Load<uint32_t>(&fields[offsetof(FieldHeader, value_size)]);
   if (size > fields.size()) return {};
   const std::string_view name = AsText(fields.subspan(sizeof(FieldHeader), name_size));
   if (!IsName(name, false)) return {};

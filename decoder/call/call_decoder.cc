@@ -23,7 +23,9 @@ uint32_t MarksOfBuffers(uint8_t flags) {
   if ((flags & (kUnreadable | kWithheld | kTruncated)) == 0) [[likely]] {
     return 0;
   }
-  const auto mark = [flags](BufferFlag flag, uint32_t bit) { return (flags & flag) != 0 ? bit : 0; };
+  const auto mark = [flags](BufferFlag flag, uint32_t bit) {
+    return (flags & flag) != 0 ? bit : 0;
+  };
   return mark(kUnreadable, kUnreadablePayload) | mark(kWithheld, kWithheldPayload) |
          mark(kTruncated, kTruncatedPayload);
 }
@@ -159,7 +161,8 @@ const ArgsShape* CallDecoder::InferShape(const Abi& abi, const Request& request,
     if (control != nullptr) target.params = control->params;
   } else if (const Class* made = call.abi->FindClass(*call.id)) {
     // As unix/src/escape.c does before anything else.
-    if (call.request == version.alloc && std::ranges::count(version.other_root_classes, made) != 0) {
+    if (call.request == version.alloc &&
+        std::ranges::count(version.other_root_classes, made) != 0) {
       made = version.client_class;
     }
     target.object_class = made;
@@ -196,8 +199,7 @@ void CallDecoder::DecodeClass(const Target& target, Call& call) {
   if (call.params.layout != nullptr) Resize(call, call.params, size);
 }
 
-void CallDecoder::DecodeArguments(const VersionTables& version, Call& call,
-                                         DecoderMemory& memory) {
+void CallDecoder::DecodeArguments(const VersionTables& version, Call& call, DecoderMemory& memory) {
   if (call.has_result() && call.body.call.ret >= 0) {
     call.status = call.shape->status.Read(call.args.out);
     if (call.request == version.wait_for_open) TakeResultOfOpen(call);

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <iterator>
 
-#include "base/range.h"
 #include "base/prefetch.h"
+#include "base/range.h"
 
 namespace nvtap::graph {
 namespace {
@@ -48,8 +48,9 @@ void MappingTable::Map(Process& owner, uint32_t space_id, MappingSpec&& spec,
     return;
   }
   spec.source.partial |= shared_->reporter.doubtful();
-  const Mapping& mapping = Insert(space_id, {Reservation(owner), std::move(spec),
-                                             shared_->reporter.sequence(), shared_->ledger.gaps(owner)});
+  const Mapping& mapping =
+      Insert(space_id, {Reservation(owner), std::move(spec), shared_->reporter.sequence(),
+                        shared_->ledger.gaps(owner)});
   const bool managed = mapping.spec.managed;
   if (managed) Charge(owner, nullptr).AddMemory(MemoryKind::kManaged, mapping.spec.size);
   if (!mapping.spec.found) {
@@ -66,7 +67,8 @@ const MappingTable::Mapping& MappingTable::Insert(uint32_t space_id, Mapping&& m
   const std::optional<uint32_t> handle = mapping.spec.source.handle;
   if (handle && index_ == kByHandleToo) by_handle_.emplace(*handle, key);
   const uint64_t end = mapping.spec.address + mapping.spec.size;
-  const auto place = mappings_.try_emplace(key, Extent{end, std::make_unique<Mapping>(std::move(mapping))});
+  const auto place =
+      mappings_.try_emplace(key, Extent{end, std::make_unique<Mapping>(std::move(mapping))});
   return *place.first->second.mapping;
 }
 

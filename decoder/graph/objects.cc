@@ -66,15 +66,19 @@ Object* Dependant(const Client& client, const Object& needed, uint32_t handle) {
 void TidyDependants(const Client& client, Object& object) {
   auto& handles = object.dependants;
   std::ranges::sort(handles);
-  const auto has_ended = [&](uint32_t handle) { return Dependant(client, object, handle) == nullptr; };
-  handles.erase(std::remove_if(handles.begin(), std::unique(handles.begin(), handles.end()), has_ended),
-                handles.end());
+  const auto has_ended = [&](uint32_t handle) {
+    return Dependant(client, object, handle) == nullptr;
+  };
+  handles.erase(
+      std::remove_if(handles.begin(), std::unique(handles.begin(), handles.end()), has_ended),
+      handles.end());
   object.dependants_are_sorted = true;
 }
 
 void AddNeed(const Client& client, Object& object, Object& needed) {
   constexpr size_t kSlack = 8;
-  if (needed.dependants.size() > 2 * needed.live_dependants + kSlack) TidyDependants(client, needed);
+  if (needed.dependants.size() > 2 * needed.live_dependants + kSlack)
+    TidyDependants(client, needed);
   object.needs.push_back(&needed);
   needed.dependants.push_back(object.handle);
   needed.dependants_are_sorted = false;
@@ -282,7 +286,7 @@ void RmObjects::StartContext(Client& client, Object& channel) {
   std::optional<Object::Context>& context = holder.ChangeDetails().context;
   if (context) return;
   context = {++shared_.ledger.Totals().contexts_made, Charge(client.owner, holder.gpu),
-                    shared_.ledger.gaps(client.owner)};
+             shared_.ledger.gaps(client.owner)};
   context->charge.AddContext();
   Operation operation = Describe(client, holder);
   operation.calls = {holder.sequence, channel.sequence};

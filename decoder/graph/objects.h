@@ -100,7 +100,9 @@ struct Client {
   Client(Shared& shared, Process& creator)
       : owner(creator), gpu_mappings(shared, "gpu", MappingTable::kByHandleToo) {}
 
-  [[gnu::always_inline]] Object* Find(std::optional<uint32_t> object) const { return object ? Find(*object) : nullptr; }
+  [[gnu::always_inline]] Object* Find(std::optional<uint32_t> object) const {
+    return object ? Find(*object) : nullptr;
+  }
   Object* Find(uint32_t object) const {
     objects.prefetch(object);  // So that the slot does not wait for the control bytes.
     const auto found = objects.find(object);

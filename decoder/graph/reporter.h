@@ -41,7 +41,8 @@ class Reporter {
   // `who` made the record, and is null if that is unknown. Both it and `sink` stay valid until the
   // record's operations are out.
   void Begin(const Record& record, const ProcessFacts* who, OperationSink& sink) {
-    std::memcpy(static_cast<void*>(&header_), record.bytes().data(), offsetof(RecordHeader, driver));
+    std::memcpy(static_cast<void*>(&header_), record.bytes().data(),
+                offsetof(RecordHeader, driver));
     who_ = who;
     sink_ = &sink;
     doubtful_ = false;

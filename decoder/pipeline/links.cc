@@ -31,14 +31,17 @@ std::vector<uint32_t> IdsToDecode(const Abi& abi, ParamsLink::Kind kind) {
     }
   } else if (kind == ParamsLink::Kind::kClass) {
     for (const Class& made : abi.classes()) {
-      if (IsClientClass(&made) || HasAny(made.params, kOtherClientInParams)) ids.push_back(made.number);
+      if (IsClientClass(&made) || HasAny(made.params, kOtherClientInParams))
+        ids.push_back(made.number);
     }
   }
   return ids;
 }
 
 constexpr uint64_t BitOf(uint32_t id) { return uint64_t{1} << (id * 0x9e3779b1 >> 26); }
-inline bool HasWord(Bytes bytes, size_t offset) { return offset + sizeof(uint32_t) <= bytes.size(); }
+inline bool HasWord(Bytes bytes, size_t offset) {
+  return offset + sizeof(uint32_t) <= bytes.size();
+}
 
 }  // namespace
 

@@ -115,14 +115,15 @@ class ProcessTable {
     trace_ = &trace;
     ++position_;
   }
-  [[gnu::always_inline]] void Send(const ProcessEntry& process, const ProcessFacts& maker, Change change,
-            bool ends_group = false) const {
+  [[gnu::always_inline]] void Send(const ProcessEntry& process, const ProcessFacts& maker,
+                                   Change change, bool ends_group = false) const {
     const TraceEntry& trace = *process.trace;
     runner_.Send(process.shard, *record_,
-                 {process.state, process.graph, &maker, trace.facts.get(), trace.gaps, trace.clock_ns, position_,
-                  change, ends_group});
+                 {process.state, process.graph, &maker, trace.facts.get(), trace.gaps,
+                  trace.clock_ns, position_, change, ends_group});
   }
-  [[gnu::always_inline]] void Send(const ProcessEntry& process, Change change = Change::kNone) const {
+  [[gnu::always_inline]] void Send(const ProcessEntry& process,
+                                   Change change = Change::kNone) const {
     Send(process, *process.identity, change);
   }
 

@@ -43,8 +43,8 @@ void Shard::Take(const Record& record, const Route& route) {
     if (process.first_call == 0) graph.ledger().Enlist(process, record, route.position);
     // Other threads have names of their own.
     if (record.tid() == process.pid) {
-      process.comm_letters = Load<decltype(process.comm_letters)>(
-          &record.bytes()[offsetof(RecordHeader, comm)]);
+      process.comm_letters =
+          Load<decltype(process.comm_letters)>(&record.bytes()[offsetof(RecordHeader, comm)]);
     }
   }
   for (Observer* observer : observers_) observer->OnRecord(seen);

@@ -256,7 +256,9 @@ void Interpreter::OnRecord(const Observation& seen) {
 // Whether TakeCall would find nothing in it. For a call that went well, that depends only on its
 // kind.
 inline bool Interpreter::IsRoutine(const Call& call) {
-  if ((call.marks & ~(kUnknownName | kOpaque)) != 0 || call.shape == nullptr || call.args.in.empty() || call.body.call.ret < 0 || call.status.value_or(0) != 0 || !call.has_result()) {
+  if ((call.marks & ~(kUnknownName | kOpaque)) != 0 || call.shape == nullptr ||
+      call.args.in.empty() || call.body.call.ret < 0 || call.status.value_or(0) != 0 ||
+      !call.has_result()) {
     return false;
   }
   return routine_.Find(call, [&call] {

@@ -115,7 +115,8 @@ ObjectSpec SpecOfClass(const Step& step, const Class* object_class) {
     return {.kind = kind == kOther ? kUnknownClass : kind};
   }
   const auto find = [object_class] { return KindOf(*object_class); };
-  return {.kind = object_class == step.call.object_class ? step.object_kinds.Find(step.call, find) : find(),
+  return {.kind = object_class == step.call.object_class ? step.object_kinds.Find(step.call, find)
+                                                         : find(),
           .class_name = object_class->name};
 }
 
@@ -194,8 +195,9 @@ void AllocContextDma(const Step& step) {
   ObjectSpec spec{.kind = kOther, .class_name = object_class != nullptr ? object_class->name : ""};
   AddNeed(spec, memory_handle);
   AddObject(step, client_handle,
-            memory != nullptr && memory->parent() != nullptr ? std::optional(memory->parent()->handle)
-                                                          : std::nullopt,
+            memory != nullptr && memory->parent() != nullptr
+                ? std::optional(memory->parent()->handle)
+                : std::nullopt,
             step.args.Handle("hObjectNew"), std::move(spec));
 }
 
@@ -249,9 +251,7 @@ void VidHeapControl(const Step& step) {
   }
 }
 
-void Free(const Step& step) {
-  FreeObject(step, step.client(), step.changed());
-}
+void Free(const Step& step) { FreeObject(step, step.client(), step.changed()); }
 
 void Duplicate(const Step& step) {
   const NamedFields& args = step.args;

@@ -26,8 +26,12 @@ struct Step {
   bool trace_has_mmaps = false;
 
   // These two are what most calls name, so they need no search.
-  [[gnu::always_inline]] std::optional<uint32_t> client() const { return args.Handle(call.shape->client); }
-  [[gnu::always_inline]] std::optional<uint32_t> changed() const { return args.Handle(call.shape->changed); }
+  [[gnu::always_inline]] std::optional<uint32_t> client() const {
+    return args.Handle(call.shape->client);
+  }
+  [[gnu::always_inline]] std::optional<uint32_t> changed() const {
+    return args.Handle(call.shape->changed);
+  }
 
   [[gnu::always_inline]] Client* UseClient(std::optional<uint32_t> handle) const {
     return handle ? objects.UseClient(caller, call.body.call, *handle) : nullptr;

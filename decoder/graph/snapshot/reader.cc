@@ -269,8 +269,8 @@ bool SnapshotReader::AddContext(FieldReader& in) {
   Client* client = graph_->objects_.FindClient(in.Get<uint32_t>("client"));
   Object* object = client != nullptr ? client->Find(in.Get<uint32_t>("handle")) : nullptr;
   if (object == nullptr || object->details().context) return false;
-  object->ChangeDetails().context = {in.Get<uint64_t>("context"), Charge(client->owner, object->gpu),
-                     GapsOf(in, client->owner)};
+  object->ChangeDetails().context = {in.Get<uint64_t>("context"),
+                                     Charge(client->owner, object->gpu), GapsOf(in, client->owner)};
   object->details().context->charge.AddContext();
   return true;
 }
