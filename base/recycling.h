@@ -73,7 +73,9 @@ struct RecyclingAllocator {
 
   // NOLINTBEGIN(bugprone-sizeof-expression): T may be a pointer.
   T* allocate(size_t count) { return static_cast<T*>(recycling::Take(count * sizeof(T))); }
-  void deallocate(T* memory, size_t count) { recycling::Give(memory, count * sizeof(T)); }
+  void deallocate(T* memory, size_t count) {
+    recycling::Give(static_cast<void*>(memory), count * sizeof(T));
+  }
   // NOLINTEND(bugprone-sizeof-expression)
   bool operator==(const RecyclingAllocator& /*other*/) const { return true; }
 };
