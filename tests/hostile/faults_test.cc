@@ -145,8 +145,13 @@ TEST_P(FileFaults, AFullDiskEndsTheRunWithExactCounts) {
 TEST_F(Faults, AStalledReaderIsNamedHoldsUpNoWorkloadAndCostsCountedEvents) {
   WatchIntoPipe({"trace", "--json"});
   AwaitStall();
-  MakeCalls(100'000);
-  Child reader({"cat", dir_.Path("pipe")});
+  // Twice what the 64 MiB behind the rings hold, so the loss does not depend on who is faster.
+  MakeCalls(600'000);
+  // It counts the finished calls in place of passing them on.
+  constexpr const char* kCounter = R"(/^[{]"type":"ioctl"/ { calls += !/"in_flight"/; next }
+                                      { print }
+                                      END { print "{\"calls\":" calls "}" })";
+  Child reader({"mawk", "-Winteractive", kCounter, dir_.Path("pipe")});
   ASSERT_TRUE(WaitUntil([&] { return Says(reader.out(), R"("type":"loss")"); }));
   pipe_.Reset();
   const Outcome outcome = Stop(SIGINT);
@@ -155,8 +160,8 @@ TEST_F(Faults, AStalledReaderIsNamedHoldsUpNoWorkloadAndCostsCountedEvents) {
   const std::vector<Json> lines = JsonLines(reader.Wait().out);
   const uint64_t lost = NumberBefore(outcome.err, " events lost");
   EXPECT_GT(lost, 10'000);
-  EXPECT_EQ(lines.back().Number("lost"), lost);
-  EXPECT_EQ(Finished(lines).size() + lost, made_);
+  EXPECT_EQ(Where(lines, "type", "end").at(0).Number("lost"), lost);
+  EXPECT_EQ(lines.back().Number("calls") + lost, made_);
 }
 
 TEST_F(Faults, AStalledReaderCannotKeepNvtapFromStopping) {
