@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include "host/proc/processes.h"
+
 namespace nvtap {
 namespace {
 
@@ -13,8 +15,12 @@ using Opcode = uint8_t;
 constexpr Opcode kBreakpoint = 0xcc;  // int3
 #endif
 
-UniqueFd OpenMemory(uint32_t pid, int access) {
-  return UniqueFd(open(Cat("/proc/", pid, "/mem").c_str(), access | O_CLOEXEC));
+// The process may have mapped the driver's memory there by now, and /proc/PID/mem would then reach
+// code that crashes the host on some drivers.
+std::optional<Opcode> OpcodeIn(uint32_t pid, std::optional<uint64_t> address) {
+  const std::string bytes = address ? ReadProcessMemory(pid, *address, sizeof(Opcode)) : "";
+  if (bytes.size() != sizeof(Opcode)) return std::nullopt;
+  return Load<Opcode>(AsBytes(bytes).data());
 }
 
 std::optional<Opcode> OpcodeAt(int fd, uint64_t offset) {
@@ -32,13 +38,14 @@ std::optional<uint64_t> AddressOf(const ProbeSite& site, const MappedCode& code)
 
 absl::Status LiftBreakpoints(uint32_t pid, const MappedCode& code, int file,
                              std::span<const ProbeSite> sites) {
-  const UniqueFd memory = OpenMemory(pid, O_RDWR);
+  // Nothing else writes to code. The caller has made sure that CRIU holds the process still.
+  const UniqueFd memory(open(Cat("/proc/", pid, "/mem").c_str(), O_WRONLY | O_CLOEXEC));
   if (!memory.valid()) {
     return SystemError("cannot open its memory, which takes CAP_SYS_PTRACE and CAP_DAC_OVERRIDE");
   }
   for (const ProbeSite& site : sites) {
     const std::optional<uint64_t> address = AddressOf(site, code);
-    if (!address || OpcodeAt(memory.get(), *address) != kBreakpoint) continue;
+    if (OpcodeIn(pid, address) != kBreakpoint) continue;
     const std::optional<Opcode> own = OpcodeAt(file, site.offset);
     if (!own || pwrite(memory.get(), &*own, sizeof *own, *address) != sizeof *own) {
       return SystemError("cannot put back its instructions");
@@ -49,11 +56,9 @@ absl::Status LiftBreakpoints(uint32_t pid, const MappedCode& code, int file,
 
 std::vector<ProbeSite> MissingBreakpoints(uint32_t pid, const MappedCode& code, int file,
                                           std::span<const ProbeSite> sites) {
-  const UniqueFd memory = OpenMemory(pid, O_RDONLY);
   std::vector<ProbeSite> missing;
   for (const ProbeSite& site : sites) {
-    const std::optional<uint64_t> address = AddressOf(site, code);
-    const std::optional<Opcode> found = address ? OpcodeAt(memory.get(), *address) : std::nullopt;
+    const std::optional<Opcode> found = OpcodeIn(pid, AddressOf(site, code));
     if (!found || found == kBreakpoint) continue;
     if (found == OpcodeAt(file, site.offset)) missing.push_back({site.offset});
   }

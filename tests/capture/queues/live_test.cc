@@ -208,8 +208,7 @@ TEST_F(QueuesTest, ReadsOnlyMappingsOfTheControlDeviceAndOnlyByProcessVmReadv) {
       WithoutLeakCheck() + Command{"strace", "-fv", "--seccomp-bpf",
                                    "-o",     log,   "--trace=process_vm_readv,ptrace,openat",
                                    "-s0"};
-  // The probes of modules look at libcuda's instructions through /proc.
-  Run(UnderLibcuda() + strace, {"--no-modules"}, {"known:200"}, "\"bytes\":70000");
+  Run(UnderLibcuda() + strace, {}, {"known:200"}, "\"bytes\":70000");
   const std::vector<Json> maps = Where(JsonLines(Read({"--json"})), "type", "mmap");
   ASSERT_THAT(Where(maps, "dev", "/dev/nvidia0"), Not(IsEmpty()));
   const std::string calls = Contents(log);
