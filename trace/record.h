@@ -333,7 +333,7 @@ class RecordSink {
   virtual void Write(const Record& record) = 0;
   // The source has paused: pass on what is buffered, without waiting for it to land.
   virtual void Flush() {}
-  // A sink that can take no more says so here, and its source stops.
+  // A sink that can take no more says so here, and its source soon stops.
   virtual bool failed() const { return false; }
 };
 

@@ -6,7 +6,8 @@
 #include <ctime>
 
 #include "bench/node/sinks.h"
-#include "trace/read_trace.h"
+#include "trace/io/input_file.h"
+#include "trace/pcapng/reader.h"
 
 namespace nvtap::bench {
 namespace {
@@ -15,7 +16,10 @@ absl::Status Measure(const std::string& path) {
   constexpr size_t kShards = 2;
   const Catalog catalog;
   ASSIGN_OR_RETURN(const std::unique_ptr<StageSink> sink, MakeShardedDetectSink(catalog, kShards));
-  RETURN_IF_ERROR(ReadTrace(path, catalog, {}, *sink));
+  // As on a large machine, where other threads copy the file.
+  ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path, nullptr, nullptr));
+  Input input(path, file.PiecesFrom(0), kShards);
+  RETURN_IF_ERROR(ReadPcapng(input, {}, *sink));
   RETURN_IF_ERROR(sink->Finish());
   timespec used{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);

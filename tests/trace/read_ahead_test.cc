@@ -220,20 +220,21 @@ TEST_F(ReadAheadTest, BuffersAreRecycled) {
   EXPECT_LE(buffers_used(100), 4);
 }
 
-TEST_F(ReadAheadTest, ThreadsStartOnlyWithASecondCpuAndStopWithTheSink) {
+TEST_F(ReadAheadTest, ThreadsStartOnlyWithCpusToSpareAndStopWithTheSink) {
   struct Sink : Recorded {
-    bool failed() const override {
+    void Write(const Record& record) override {
+      Recorded::Write(record);
       if (bytes.size() == 10) threads = CountReadingThreads();
-      return bytes.size() >= 10;
     }
-    mutable size_t threads = 0;
+    bool failed() const override { return bytes.size() >= 10; }
+    size_t threads = 0;
   };
-  const bool has_second_cpu = RunCommand({"nproc"}).out != "1\n";
+  const int cpus = std::stoi(RunCommand({"nproc"}).out);
   for (const std::string& path : SaveEveryWay(MakeRecords(9000))) {
     Sink free;
     EXPECT_EQ(Message(ReadTrace(path, Catalog(), {}, free)), "");
-    EXPECT_EQ(free.bytes.size(), 10);
-    EXPECT_EQ(free.threads != 0, has_second_cpu) << path;
+    EXPECT_LT(free.bytes.size(), 1000);
+    EXPECT_EQ(free.threads != 0, cpus > (path.ends_with("/t") ? 2 : 1)) << path;
     EXPECT_TRUE(WaitUntil([] { return CountReadingThreads() == 0; }));
     const OneCpu cpu;
     Sink confined;

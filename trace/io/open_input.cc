@@ -97,7 +97,9 @@ absl::StatusOr<Input> Input::Open(const std::string& path, std::function<void()>
   }
 
   const bool is_plain = layers == 0;
-  const size_t threads = ReadingThreads(is_plain ? kMaxPlainThreads : 1);
+  size_t threads = ReadingThreads(is_plain ? kMaxPlainThreads : 1);
+  // Of two CPUs, the caller's has time to copy the file, and then has the records in its cache.
+  if (is_plain && threads <= 2) threads = 0;
   if (threads != 0 && input.reader_ &&
       file.size() >= (is_plain ? kLeastPlainSize : kLeastPackedSize)) {
     ByteReader reader = std::exchange(input.reader_, nullptr);

@@ -138,7 +138,6 @@ bool PcapngReader::ReadFoundPackets() {
     Deliver(found.front());
     next += kAroundRecord + found.front().bytes().size();
     found = found.subspan(1);
-    if (sink_.failed()) break;
   }
   input_.found() = found;
   input_.Skip(next - start);
@@ -153,7 +152,7 @@ bool PcapngReader::ReadPlainPackets(bool only_one) {
     Prefetch<kUsualPacketSize>(rest.data());  // The processor cannot guess where the next starts.
     ++packets_;
     Deliver(*record);
-    if (only_one || sink_.failed()) break;
+    if (only_one) break;
   }
   input_.Skip(all.size() - rest.size());
   return rest.size() != all.size();
