@@ -13,9 +13,9 @@ template <size_t kSize>
 [[gnu::always_inline]] inline void Prefetch(const void* start, size_t offset = 0) {
 #pragma GCC unroll 16
   for (size_t at = 0; at < kSize; at += kCacheLine) {
+    const uintptr_t address = reinterpret_cast<uintptr_t>(start) + offset + at;
     // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its object.
-    __builtin_prefetch(
-        reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(start) + offset + at));
+    __builtin_prefetch(reinterpret_cast<const void*>(address));
   }
 }
 

@@ -41,10 +41,10 @@ class Depot {
  private:
   Shelf Carve(size_t units) {
     if (unused_ == 0) {
-      page_ = static_cast<std::byte*>(::operator new (kHugePage, std::align_val_t{kHugePage}));
-      // A quiet node never fills the first.
-      if (std::exchange(has_page_, true)) PreferHugePages(page_, kHugePage);
-      unused_ = kHugePage;
+      // A quiet node never fills the first, small one.
+      unused_ = page_ == nullptr ? kHugePage / 4 : kHugePage;
+      page_ = static_cast<std::byte*>(::operator new (unused_, std::align_val_t{unused_}));
+      PreferHugePages(page_, unused_);
     }
     std::byte* const slab = page_ + (unused_ -= kSlabBytes);
     Shelf shelf{.room = CapacityOf(units)};
@@ -58,7 +58,6 @@ class Depot {
   std::array<std::vector<Shelf>, kSizes> spare_;
   std::byte* page_ = nullptr;
   size_t unused_ = 0;
-  bool has_page_ = false;
 };
 
 // A full shelf of each size, so that a load which hovers around one does not keep going to the

@@ -22,9 +22,11 @@ inline constexpr size_t kUnit = 16;
 #ifdef __SANITIZE_ADDRESS__
 inline constexpr size_t kLargest = 0;  // ASan must see each free.
 #else
-inline constexpr size_t kLargest = 2304;  // A hash table of 127 handles.
+inline constexpr size_t kLargest = 4608;  // A hash table of 255 handles.
 #endif
 inline constexpr size_t kSizes = kLargest / kUnit + 1;
+// A block of whole cache lines begins at one.
+inline constexpr std::align_val_t kLineAlignment{64};
 
 struct Block {
   Block* next;
@@ -42,7 +44,7 @@ void MakeRoom(size_t units);
 constexpr size_t UnitsOf(size_t size) { return (size + kUnit - 1) / kUnit; }
 
 inline void* Take(size_t size) {
-  if (size > kLargest) return ::operator new(size);
+  if (size > kLargest) return ::operator new(size, kLineAlignment);
   Shelf& shelf = shelves[UnitsOf(size)];
   if (shelf.first == nullptr) Stock(UnitsOf(size));
   Block* block = shelf.first;
@@ -53,7 +55,7 @@ inline void* Take(size_t size) {
 }
 
 inline void Give(void* memory, size_t size) {
-  if (size > kLargest) return ::operator delete(memory);
+  if (size > kLargest) return ::operator delete(memory, kLineAlignment);
   Shelf& shelf = shelves[UnitsOf(size)];
   if (shelf.room == 0) MakeRoom(UnitsOf(size));
   shelf.first = new (memory) Block{shelf.first};
@@ -79,6 +81,11 @@ struct RecyclingAllocator {
   // NOLINTEND(bugprone-sizeof-expression)
   bool operator==(const RecyclingAllocator& /*other*/) const { return true; }
 };
+
+template <typename T, typename... Arguments>
+std::shared_ptr<T> MakeRecycled(Arguments&&... arguments) {
+  return std::allocate_shared<T>(RecyclingAllocator<T>(), std::forward<Arguments>(arguments)...);
+}
 
 template <typename Key, typename Value>
 using RecyclingMap =

@@ -16,8 +16,7 @@ void EventRecords::Start(RecordHeader header, RecordType type, uint64_t time_ns,
   builder_.Start(header, body);
 }
 
-void EventRecords::Finish() {
-  const Record record = builder_.Finish();
+void EventRecords::Send(const Record& record) {
   if (!holds()) return sink_.Write(record);
   Hold({.record = {record.bytes().begin(), record.bytes().end()}});
 }
@@ -66,14 +65,14 @@ void EventRecords::WriteOwned(RecordType type, uint64_t time_ns, const EventTask
                               uint32_t flags, Bytes body, std::span<const Buffer> buffers) {
   Start(HeaderOf(task, 0, flags), type, time_ns, body);
   for (const Buffer& buffer : buffers) builder_.AddBuffer(buffer.header, buffer.data);
-  Finish();
+  Send(builder_.Finish());
 }
 
 void EventRecords::WriteFact(const FactBuilder& fact, uint64_t time_ns, const EventTask& task,
                              uint32_t tid, uint32_t flags) {
   Start(HeaderOf(task, tid, flags), fact.type(), time_ns, {});
   fact.AddTo(builder_);
-  Finish();
+  Send(builder_.Finish());
 }
 
 // A buffer with a gap is the only one of its event.
@@ -122,15 +121,16 @@ void EventRecords::Write(const Event& event, Bytes buffers, const CallEnd& end) 
   }
   AddCopies(buffers);
   AddCopies(end.buffers);
-  if (tap_) tap_(builder_.Finish());
-  Finish();
+  const Record record = builder_.Finish();
+  if (tap_) tap_(record);
+  Send(record);
 }
 
 void EventRecords::WriteNote(RecordType type, uint64_t time_ns, Bytes body, std::string_view text,
                              uint32_t flags) {
   Start(HeaderOf({}, 0, flags), type, time_ns, body);
   if (!text.empty()) builder_.AddText(text);
-  Finish();
+  Send(builder_.Finish());
 }
 
 }  // namespace nvtap

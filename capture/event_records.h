@@ -93,7 +93,7 @@ class EventRecords {
 
   bool holds() const { return !held_.empty() && !releasing_; }
   uint64_t NextSequence(RecordType type);
-  void Finish();
+  void Send(const Record& record);
   void Hold(Held held);
   void ReleaseHeld();
   RecordHeader HeaderOf(const EventTask& task, uint32_t tid, uint32_t flags) const;

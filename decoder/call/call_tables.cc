@@ -34,8 +34,13 @@ CallTables::CallTables(const Catalog& catalog, std::function<void(const std::str
 void CallTables::Switch(VersionKey key, const Record& record) {
   current_key_ = key;
   const auto found = versions_.find(key);
-  current_ = found != versions_.end() ? found->second : Resolve(record);
-  if (versions_.size() < kMaxVersions) versions_.try_emplace(key, current_);
+  if (found != versions_.end()) {
+    current_ = &found->second;
+    return;
+  }
+  unlisted_ = Resolve(record);
+  current_ = &unlisted_;
+  if (versions_.size() < kMaxVersions) versions_.emplace(key, unlisted_);
 }
 
 VersionTables CallTables::Resolve(const Record& record) {

@@ -45,7 +45,7 @@ class CallTables {
     if (key != current_key_) [[unlikely]] {
       Switch(key, record);
     }
-    return current_;
+    return *current_;
   }
 
   // For a record with no version, where a guess can at worst give a wrong name.
@@ -69,7 +69,8 @@ class CallTables {
   const Catalog& catalog_;
   std::function<void(const std::string&)> on_warning_;
   std::optional<VersionKey> current_key_;
-  VersionTables current_;
+  const VersionTables* current_ = nullptr;
+  VersionTables unlisted_;  // Once there are too many versions.
   std::optional<VersionTables> newest_;
   absl::flat_hash_map<VersionKey, VersionTables> versions_;
   BoundedMap<std::pair<const Layout*, uint32_t>, ResizedLayout> resized_{4096};

@@ -89,7 +89,10 @@ bool MappingTable::Unmap(uint32_t space_id, uint64_t address, uint64_t size, Cau
     if (const auto& handle = mapping.spec.source.handle; handle && index_ == kByHandleToo) {
       by_handle_.erase({*handle, next->first});
     }
-    mappings_.erase(next);
+    next = mappings_.erase(next);
+    // Programs undo their mappings in order, long after the cache has let go of them.
+    if (next != mappings_.end()) Prefetch<sizeof mapping>(next->second.mapping.get());
+    if (next != mappings_.begin()) Prefetch<sizeof mapping>(std::prev(next)->second.mapping.get());
     const uint64_t mapping_begin = mapping.spec.address;
     const uint64_t mapping_end = mapping_begin + mapping.spec.size;
     if (mapping_begin < address) KeepPart(space_id, mapping, mapping_begin, address);

@@ -47,6 +47,8 @@ Operation Describe(const MappingSource& source, std::string_view space);
 // part of a range reports that part and keeps the rest.
 class MappingTable {
  public:
+  NVTAP_RECYCLED
+
   enum Index : uint8_t { kByAddress, kByHandleToo };
 
   // `space` is "cpu" or "gpu".

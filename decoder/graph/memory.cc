@@ -13,8 +13,7 @@ Operation Describe(const MemorySpec& spec) {
 }
 
 MemoryRef MakeMemory(Process& owner, const MemorySpec& spec) {
-  auto memory = std::allocate_shared<Memory>(
-      RecyclingAllocator<Memory>(), Memory{Reservation(owner), spec, Charge(owner, spec.gpu)});
+  auto memory = MakeRecycled<Memory>(Memory{Reservation(owner), spec, Charge(owner, spec.gpu)});
   memory->charge.AddMemory(spec.kind, spec.size);
   return memory;
 }

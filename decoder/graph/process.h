@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 
+#include "base/recycling.h"
 #include "decoder/call/call_decoder.h"
 #include "decoder/graph/gpus.h"
 #include "decoder/graph/usage.h"
@@ -31,7 +32,7 @@ class Attachments {
   template <typename State>
   State& Get() {
     std::shared_ptr<void>& state = states_[static_cast<size_t>(State::kPlace)];
-    if (state == nullptr) state = std::make_shared<State>();
+    if (state == nullptr) state = MakeRecycled<State>();
     return *static_cast<State*>(state.get());
   }
 
@@ -70,6 +71,8 @@ struct Group {
 
 // Each call needs the members up to the attachments, which therefore come first.
 struct alignas(64) Process {
+  NVTAP_RECYCLED
+
   std::shared_ptr<Group> group;
   // Where in the input it made its first call, from 1. Until then it is in no summary or tree.
   uint64_t first_call = 0;

@@ -38,12 +38,11 @@ class OperationSink {
 // Adds who, when and why to the operations of the current record, and hands them out.
 class Reporter {
  public:
-  // `who` made the record, and is null if that is unknown. Both it and `sink` stay valid until the
-  // record's operations are out.
-  void Begin(const Record& record, const ProcessFacts* who, OperationSink& sink) {
+  // `maker` and `sink` stay valid until the record's operations are out.
+  void Begin(const Record& record, const ProcessFacts& maker, OperationSink& sink) {
     std::memcpy(static_cast<void*>(&header_), record.bytes().data(),
                 offsetof(RecordHeader, driver));
-    who_ = who;
+    maker_ = &maker;
     sink_ = &sink;
     doubtful_ = false;
   }
@@ -60,7 +59,7 @@ class Reporter {
  private:
   OperationSink* sink_ = nullptr;
   RecordHeader header_;
-  const ProcessFacts* who_ = nullptr;
+  const ProcessFacts* maker_ = nullptr;
   bool doubtful_ = false;
 };
 

@@ -28,6 +28,8 @@ struct Registration {
 // What one open nvidia-uvm file holds: a process's unified address space on its GPUs.
 class UvmSpace {
  public:
+  NVTAP_RECYCLED
+
   UvmSpace(Shared& shared, const RmObjects& objects)
       : shared_(&shared), objects_(&objects), mappings_(shared, "gpu") {}
 

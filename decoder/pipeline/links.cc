@@ -110,7 +110,9 @@ Links::Plan Links::MakePlan(const Record& record) {
   for (const FieldPath path : kOwnClient) place(layout->Bind(path.text), plan.client_offset);
   place(layout->Bind("hObjectOld"), plan.freed_offset);
   place(call.shape->params.id, plan.id_offset);
-  plan.ids_to_decode = &*id_lists_.insert(IdsToDecode(*call.abi, call.shape->params.kind)).first;
+  const auto [ids, is_new] = id_lists_.try_emplace({call.abi, call.shape->params.kind});
+  if (is_new) ids->second = IdsToDecode(*call.abi, call.shape->params.kind);
+  plan.ids_to_decode = &ids->second;
   for (const uint32_t id : *plan.ids_to_decode) plan.id_bits |= BitOf(id);
   return plan;
 }

@@ -2,7 +2,7 @@
 #define NVTAP_DECODER_PIPELINE_LINKS_H_
 
 #include <array>
-#include <set>
+#include <map>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -79,7 +79,7 @@ class Links {
   ProcessTable& table_;
   CallDecoder& decoder_;
   SlotCache slots_;
-  std::set<std::vector<uint32_t>> id_lists_;
+  std::map<std::pair<const Abi*, ParamsLink::Kind>, std::vector<uint32_t>> id_lists_;
   Memo<Plan> plans_;
   absl::flat_hash_map<FileKey, File> files_;
   absl::flat_hash_map<uint64_t, Client> clients_;

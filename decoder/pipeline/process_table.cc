@@ -207,10 +207,10 @@ ProcessEntry& ProcessTable::Admit(GroupEntry& group, ProcessFacts identity, bool
     const auto emptiest = std::ranges::min_element(clusters_by_shard_);
     ++*emptiest;
     group.cluster = std::make_shared<Cluster>(
-        Cluster{std::make_shared<ObjectGraph>(limits_),
+        Cluster{MakeRecycled<ObjectGraph>(limits_),
                 static_cast<size_t>(emptiest - clusters_by_shard_.begin()),
                 {&group}});
-    group.state = std::make_shared<graph::Group>();
+    group.state = MakeRecycled<graph::Group>();
     group.state->graph = group.cluster->graph.get();
     group.state->serial = identity.serial;
     group.state->trace = trace_->number;
@@ -219,7 +219,7 @@ ProcessEntry& ProcessTable::Admit(GroupEntry& group, ProcessFacts identity, bool
   }
   ++group.cluster->weight;
 
-  ProcessEntry& process = processes_[identity.serial];
+  ProcessEntry& process = *(processes_[identity.serial] = std::make_unique<ProcessEntry>());
   group.processes[identity.serial] = &process;
   const bool host_pid = record_->Has(kHostPid) && identity.pid != 0;
   process.key = {trace_->number, identity.pid | (record_->Has(kHostPid) ? kHostPidKey : 0)};

@@ -67,6 +67,8 @@ struct TraceEntry {
 };
 
 struct alignas(kCacheLine) ProcessEntry {
+  NVTAP_RECYCLED
+
   using Key = std::pair<uint32_t, uint64_t>;  // The trace, and the pid with kHostPid.
 
   // Every call needs what lies in these two cache lines.
@@ -118,9 +120,11 @@ class ProcessTable {
   [[gnu::always_inline]] void Send(const ProcessEntry& process, const ProcessFacts& maker,
                                    Change change, bool ends_group = false) const {
     const TraceEntry& trace = *process.trace;
-    runner_.Send(process.shard, *record_,
-                 {process.state, process.graph, &maker, trace.facts.get(), trace.gaps,
-                  trace.clock_ns, position_, change, ends_group});
+    runner_.Send(
+        process.shard, *record_, [&]() __attribute__((always_inline)) {
+          return Route{process.state,  process.graph, &maker, trace.facts.get(), trace.gaps,
+                       trace.clock_ns, position_,     change, ends_group};
+        });
   }
   [[gnu::always_inline]] void Send(const ProcessEntry& process,
                                    Change change = Change::kNone) const {
@@ -195,8 +199,8 @@ class ProcessTable {
   uint64_t position_ = 0;
 
   uint64_t serials_ = 0;
-  absl::node_hash_map<uint64_t, ProcessEntry> processes_;  // By serial.
-  size_t stand_ins_ = 0;                                   // Of those, the nodes and crowds.
+  absl::flat_hash_map<uint64_t, std::unique_ptr<ProcessEntry>> processes_;  // By serial.
+  size_t stand_ins_ = 0;  // Of those, the nodes and crowds.
   absl::flat_hash_map<ProcessEntry::Key, ProcessEntry*> by_pid_;
   mutable ProcessEntry* last_found_ = nullptr;  // Records come in runs from one process.
   absl::btree_map<uint32_t, TraceEntry*> traces_with_ended_;

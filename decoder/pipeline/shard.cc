@@ -50,7 +50,7 @@ void Shard::Take(const Record& record, const Route& route) {
   for (Observer* observer : observers_) observer->OnRecord(seen);
   if (!follows_objects_) return;
   seen_ = &seen;
-  graph.reporter().Begin(record, seen.who(), *this);
+  graph.reporter().Begin(record, seen.maker, *this);
   if (seen.call != nullptr) {
     graph.ObserveIoctl(*seen.call, process, seen.trace.source, bindings_);
   } else {
@@ -64,7 +64,7 @@ void Shard::Take(const Record& record, const Route& route) {
   ObjectGraph& graph = *route.graph;
   const Record& record = seen.record;
   seen_ = &seen;
-  graph.reporter().Begin(record, seen.who(), *this);
+  graph.reporter().Begin(record, seen.maker, *this);
   switch (route.change) {
     case Change::kProcessBegins:
       graph.ledger().Adopt(std::unique_ptr<graph::Process>(&process));

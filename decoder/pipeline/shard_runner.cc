@@ -21,8 +21,8 @@ constexpr size_t kAhead = 3;  // Items, for prefetching.
 
 struct ShardRunner::Item {
   Record record;
-  Route route;
   uint32_t order = 0;  // Within the batch.
+  Route route;
 };
 
 // One shard's share of a batch.
@@ -259,11 +259,13 @@ inline void ShardRunner::Retain(Record& record) {
   record = record.At(copy.data());
 }
 
-void ShardRunner::Enqueue(size_t shard, const Record& record, const Route& route) {
+Route& ShardRunner::Enqueue(size_t shard, const Record& record) {
   if (filling_->bytes >= kBatchBytes) Submit();  // One record can end a great many processes.
   Batch& batch = *filling_;
-  Retain(batch.parts[shard].items.emplace_back(record, route, batch.items++).record);
+  Item& item = batch.parts[shard].items.emplace_back(record, batch.items++);
+  Retain(item.record);
   wants_attention_ |= batch.items >= kBatchItems || batch.bytes >= kBatchBytes;
+  return item.route;
 }
 
 void ShardRunner::Attend() {

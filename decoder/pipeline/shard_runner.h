@@ -25,9 +25,11 @@ class ShardRunner {
 
   // Records that lie in `bytes` need no copy.
   void Borrow(Bytes bytes, std::shared_ptr<const void> owner);
-  void Send(size_t shard, const Record& record, const Route& route) {
-    if (direct_ == nullptr) return Enqueue(shard, record, route);
-    direct_->Take(record, route);
+  // The route is made where it is to lie, since a copy would wait for the stores that made it.
+  template <typename MakeRoute>
+  [[gnu::always_inline]] void Send(size_t shard, const Record& record, MakeRoute route) {
+    if (direct_ != nullptr) return direct_->Take(record, route());
+    new (&Enqueue(shard, record)) Route(route());
   }
   // Until the records that have been sent, and the one in hand, are merged.
   void KeepAlive(std::shared_ptr<const void> thing);
@@ -52,7 +54,7 @@ class ShardRunner {
   struct Batch;
   class Lane;
 
-  void Enqueue(size_t shard, const Record& record, const Route& route);
+  Route& Enqueue(size_t shard, const Record& record);
   void Retain(Record& record);
   void Attend();
   void Submit();
