@@ -1,5 +1,7 @@
 #include "trace/trace_set.h"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <cstring>
 #include <filesystem>
@@ -73,6 +75,13 @@ void OrderPieces(std::vector<TraceFile>& files) {
   }
 }
 
+// The threads of a reading wake each other for every batch. Under this policy the one that wakes
+// works on, which keeps its caches warm. A policy that the user chose stays.
+void ScheduleAsBatch() {
+  const sched_param none{};
+  if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &none);
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<TraceFile>> FindTraces(std::span<const std::string> paths,
@@ -103,6 +112,7 @@ absl::Status ReadTraces(std::span<const TraceFile> files, const Catalog& catalog
   const auto tell = [&options](const std::string& message) {
     if (options.on_damage) options.on_damage(message);
   };
+  ScheduleAsBatch();
   uint64_t bytes_before = 0;
   size_t damaged = 0;
   for (const TraceFile& file : files) {

@@ -28,7 +28,8 @@ absl::StatusOr<std::vector<TraceFile>> FindTraces(std::span<const std::string> p
                                                   const Catalog& catalog);
 
 // ReadTrace of each. What is wrong with one of several goes to `on_damage`, and the others are read
-// all the same. Progress is counted over all of them.
+// all the same. Progress is counted over all of them. The thread is scheduled as a batch from then
+// on.
 absl::Status ReadTraces(std::span<const TraceFile> files, const Catalog& catalog,
                         const ReadOptions& options, RecordSink& sink);
 

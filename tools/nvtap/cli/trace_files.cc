@@ -1,6 +1,5 @@
 #include "tools/nvtap/cli/trace_files.h"
 
-#include <sched.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -68,10 +67,6 @@ class ProgressSink : public BorrowingSink {
 
 absl::Status ReadShowingProgress(std::span<const std::string> paths, const Catalog& catalog,
                                  ReadOptions options, RecordSink& sink) {
-  // The threads that follow wake each other for every batch. Under this policy the one that wakes
-  // works on, which keeps its caches warm. A policy that the user chose stays.
-  const sched_param none{};
-  if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &none);
   options.on_nothing_found = Say;
   ASSIGN_OR_RETURN(const std::vector<TraceFile> files, FindTraces(paths, catalog));
   off_t all_bytes = 0;
