@@ -38,12 +38,15 @@ struct Partition {
   auto operator<=>(const Partition&) const = default;
 };
 
-// Whole lines of one table.
-struct Rows {
+struct RowOrigin {
   Table table{};
   uint64_t trace_id = 0;
   uint64_t sequence = 0;
   uint64_t time_ns = 0;
+};
+
+// Whole lines of one table.
+struct Rows : RowOrigin {
   std::string text;
   uint64_t sight = 0;  // Names what is written only once, such as a module in a container; or 0.
 };

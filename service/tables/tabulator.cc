@@ -1,7 +1,6 @@
 #include "service/tables/tabulator.h"
 
 #include <algorithm>
-#include <tuple>
 
 #include "base/stable_hash.h"
 #include "decoder/queue/lines.h"
@@ -85,14 +84,6 @@ class Tabulator::Printer final : public Observer {
   }
 
  private:
-  struct Sent {
-    Table table{};
-    uint64_t trace_id = 0;
-    uint64_t sequence = 0;
-    uint64_t time_ns = 0;
-    size_t size = 0;
-  };
-
   static uint64_t TimeOf(const SeenRecord& seen) {
     return seen.record.Has(kNoTime) ? 0 : seen.record.header().time_ns;
   }
@@ -103,8 +94,8 @@ class Tabulator::Printer final : public Observer {
     head.stand_in |= record.Has(kStandIn);
     return head;
   }
-  static Rows RowsOf(Table table, const SeenRecord& seen) {
-    return {table, seen.trace.id, seen.record.header().sequence, TimeOf(seen)};
+  static RowOrigin OriginOf(Table table, const SeenRecord& seen) {
+    return {table, seen.trace.id, seen.record.sequence(), TimeOf(seen)};
   }
   // Records come in runs from one process.
   std::string_view Who(const ProcessFacts& process) {
@@ -115,20 +106,20 @@ class Tabulator::Printer final : public Observer {
     return last_columns_;
   }
   // The frequent rows are written here, and then go to Send.
-  Rows& Draft(Table table, const SeenRecord& seen) {
-    return Renew(draft_, {table, seen.trace.id, seen.record.header().sequence, TimeOf(seen)});
-  }
+  Rows& Draft(Table table, const SeenRecord& seen) { return Renew(draft_, OriginOf(table, seen)); }
   // Keeps the text's memory.
-  static Rows& Renew(Rows& rows, const Sent& head) {
-    std::tie(rows.table, rows.trace_id, rows.sequence, rows.time_ns) =
-        std::tie(head.table, head.trace_id, head.sequence, head.time_ns);
+  static Rows& Renew(Rows& rows, const RowOrigin& origin) {
+    static_cast<RowOrigin&>(rows) = origin;
     rows.text.clear();
     return rows;
   }
   // They cross to the pipeline's thread back to back in blocks. With memory of their own, they
   // would cost more than a second core gains.
   void Send(const Rows& rows) {
-    const Sent sent{rows.table, rows.trace_id, rows.sequence, rows.time_ns, rows.text.size()};
+    struct Sent {
+      RowOrigin origin;
+      size_t size = 0;
+    } const sent{rows, rows.text.size()};
     const size_t size = sizeof sent + sent.size;
     if (block_->size() + size > block_->capacity()) {
       output_.InOrder(
@@ -139,7 +130,7 @@ class Tabulator::Printer final : public Observer {
     block_->append(reinterpret_cast<const char*>(&sent), sizeof sent).append(rows.text);
     output_.InOrder([&tabulator = tabulator_, start] {
       const auto head = Load<Sent>(reinterpret_cast<const uint8_t*>(start));
-      Renew(tabulator.received_, head).text.append(start + sizeof head, head.size);
+      Renew(tabulator.received_, head.origin).text.append(start + sizeof head, head.size);
       tabulator.Add(tabulator.received_);
     });
   }
@@ -172,7 +163,7 @@ class Tabulator::Printer final : public Observer {
       return SightOf("process", HeadOf(seen).node, process.pid, process.exe, process.script,
                      second);
     };
-    Rows rows = RowsOf(Table::kProcesses, seen);
+    Rows rows{OriginOf(Table::kProcesses, seen)};
     rows.sight = sight(start);
     AppendProcess(rows.text, HeadOf(seen), process, fact);
     output_.InOrder([&tabulator = tabulator_, rows = std::move(rows), before = sight(start - 1),
@@ -192,7 +183,7 @@ class Tabulator::Printer final : public Observer {
     const std::string place = process.container != nullptr
                                   ? process.container->id
                                   : Cat(process.cgroup_id, " ", process.exe, " ", process.script);
-    Rows module = RowsOf(Table::kModules, seen);
+    Rows module{OriginOf(Table::kModules, seen)};
     module.sight = SightOf("module", head.node, place, digest.empty() ? load.Text("file") : digest,
                            load.Number("result").value_or(0));
     AppendModule(module.text, head, Who(process), load);
@@ -211,7 +202,7 @@ class Tabulator::Printer final : public Observer {
         SightOf("kernels", head.node, part.Text("sha256"), first, head.time_ns / kDayNs);
     output_.InOrder(seen, [&tabulator = tabulator_, of_module, sight](const SeenRecord& next) {
       if (tabulator.sights_.contains(of_module) || !tabulator.Sight(sight)) return;
-      Rows names = RowsOf(Table::kKernels, next);
+      Rows names{OriginOf(Table::kKernels, next)};
       names.sight = sight;
       AppendKernels(
           names.text,
@@ -278,8 +269,8 @@ void Tabulator::Sample(Trace& trace) {
   const std::vector<const graph::Process*> processes = pipeline_.Processes();
   const auto print = [&](uint64_t time_ns) {
     const RowHead head = HeadOf(trace.facts, 0, time_ns, trace.DriverAt(UINT64_MAX));
-    std::pair<Rows, Rows> sample = {{Table::kGpus, head.trace_id, 0, time_ns},
-                                    {Table::kMemory, head.trace_id, 0, time_ns}};
+    std::pair<Rows, Rows> sample = {{{Table::kGpus, head.trace_id, 0, time_ns}},
+                                    {{Table::kMemory, head.trace_id, 0, time_ns}}};
     auto& [gpus, memory] = sample;
     const std::vector<TraceFacts::Gpu>& known = trace.facts.gpus;
     for (const auto& [pci, model] : trace.models) {
@@ -327,7 +318,7 @@ void Tabulator::Add(const Alert& alert) {
   RowHead head = HeadOf(trace.facts, alert.sequence, alert.time_ns,
                         trace.DriverAt(alert.sequence != 0 ? alert.sequence : UINT64_MAX));
   head.stand_in = alert.stand_in;
-  Rows rows{Table::kAlerts, alert.trace_id, alert.sequence, alert.time_ns};
+  Rows rows{{Table::kAlerts, alert.trace_id, alert.sequence, alert.time_ns}};
   AppendAlert(rows.text, head, alert);
   Add(rows);
 }

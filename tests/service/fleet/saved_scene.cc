@@ -18,7 +18,7 @@ std::string Save(const detect::Scene& scene, const std::string& path, const Sett
   const auto start = [&](RecordHeader header, Bytes body) {
     header.trace_id = std::hash<std::string>()(Cat(setting.node, setting.start_ns));
     header.time_ns += setting.start_ns - records[0].header().time_ns;
-    SetText(header.driver, setting.driver);
+    if (!setting.driver.empty()) SetText(header.driver, setting.driver);
     builder.Start(header, body);
   };
   start({.type = RecordType::kStart, .sequence = 1, .time_ns = records[0].header().time_ns},

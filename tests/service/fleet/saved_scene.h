@@ -15,7 +15,7 @@ inline constexpr uint64_t kMorningNs = 1'769'846'400 * detect::kSecondNs;
 struct Setting {
   std::string node = "gpu-1";
   uint64_t start_ns = kMorningNs;
-  std::string driver = "595.45.04";
+  std::string driver = "595.45.04";  // Empty keeps each record's own.
   RotationOptions rotation;
 };
 

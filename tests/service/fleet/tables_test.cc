@@ -105,6 +105,18 @@ TEST_F(Tables, KnowKernelsWhoseNamesDidNotFitInTheLoadsRecord) {
   }
 }
 
+TEST_F(Tables, RepeatsThatAreFoldedKeepTheDriverOfTheirTime) {
+  Scene scene;
+  SetText(scene.header.driver, "590.48.01");
+  for (int i = 0; i < 3; ++i) Fail(scene, 79, "hardware");
+  SetText(scene.header.driver, "595.45.04");
+  scene.Context();
+  Add(scene, {.driver = ""});
+  Export();
+  EXPECT_THAT(Ask("SELECT count, driver FROM alerts WHERE rule = 'gpu-fault' ORDER BY 1"),
+              ElementsAre("1|590.48.01", "3|590.48.01"));
+}
+
 TEST_F(Tables, LearningFromTracesIsTheSameOnAnyNumberOfShards) {
   AddFleet();
   const auto learn = [&](const char* shards) {
