@@ -119,17 +119,19 @@ TEST(Metrics, CountWhatAFullRingLoses) {
       [&] { return Sample(recorder.Scrape(), "nvtap_lost_events_total", {"ring_full"}) > 0; }));
 }
 
+// The body, and then the status.
+std::string Ask(const Watcher& watcher, const char* path, const Command& options = {}) {
+  return Fetch(Cat("http://", watcher.address(), path), Command{"-w", "%{http_code}"} + options)
+      .out;
+}
+
 TEST(Metrics, TheServerServesNothingElseAndItsPortIsItsOwn) {
   const TestNode node;
   Watcher watcher(node, {"detect", "--metrics", "localhost:0"});
-  const auto ask = [&](const char* path, const Command& options = {}) {
-    return Fetch(Cat("http://", watcher.address(), path), Command{"-w", "%{http_code}"} + options)
-        .out;
-  };
-  EXPECT_EQ(ask("/healthz"), "ok\n200");
-  EXPECT_THAT(ask("/"), testing::EndsWith("404"));
-  EXPECT_THAT(ask("/etc/passwd"), testing::EndsWith("404"));
-  EXPECT_EQ(ask("/metrics", {"-X", "PUT"}), "405");
+  EXPECT_EQ(Ask(watcher, "/healthz"), "ok\n200");
+  EXPECT_THAT(Ask(watcher, "/"), testing::EndsWith("404"));
+  EXPECT_THAT(Ask(watcher, "/etc/passwd"), testing::EndsWith("404"));
+  EXPECT_EQ(Ask(watcher, "/metrics", {"-X", "PUT"}), "405");
   const Outcome second = RunCommand(
       node.Enter() + Nvtap({"detect", "--metrics", watcher.address()}) + ContainersOf(node));
   EXPECT_EQ(second.status, 2);
@@ -142,11 +144,9 @@ TEST(Metrics, ANodeWhoseProbesCannotStartIsUnhealthyButAlive) {
   const Command faulty = {"strace", "-Do", "/dev/null",
                           "--inject=epoll_create1:error=EMFILE:when=2"};
   Watcher watcher(node, {"detect", "--metrics", "0"}, WithoutLeakCheck() + faulty);
-  const auto ask = [&](const char* path) {
-    return Fetch(Cat("http://", watcher.address(), path), {"-w", "%{http_code}"}).out;
-  };
-  EXPECT_TRUE(WaitUntil([&] { return ask("/healthz").ends_with("Too many open files\n503"); }));
-  EXPECT_EQ(ask("/livez"), "ok\n200");
+  EXPECT_TRUE(
+      WaitUntil([&] { return Ask(watcher, "/healthz").ends_with("Too many open files\n503"); }));
+  EXPECT_EQ(Ask(watcher, "/livez"), "ok\n200");
   EXPECT_EQ(Sample(watcher.Scrape(), "nvtap_healthy"), 0);
 }
 

@@ -184,16 +184,22 @@ TEST_F(QueuesTest, SaysSoIfAProcessEndsWhileItIsBusy) {
   const auto problems = [&] {
     return Column(Where(JsonLines(Read({"--json"})), "source", "queues"), "problem");
   };
-  const Command launch = {"context", "module", "launch:5000"};
-  const Outcome busy =
-      RunCommand(UnderLibcuda() + Tracer() + Command{"--"} + Workload(launch + Command{"exit"}));
-  // The end may have been slow enough for two more polls.
-  if (Where(LinesOf(busy), "op", "kernel.launch").size() != 5000) {
-    EXPECT_THAT(problems(), Contains(testing::AnyOf("unfinished", "lost")));
-  }
+  // It dies while nvtap cannot look. A loaded machine may have let it rest just before, though.
+  const auto is_told = [&] {
+    Child busy(UnderLibcuda() + Tracer() +
+               Command{"--", "sh", "-c", R"(echo $$ $PPID >"$0"; exec "$@")", go_ + ".pids"} +
+               Workload({"context", "loop:10000000"}));
+    EXPECT_TRUE(WaitUntil([&] { return Says(busy.out() + busy.err(), "kernel.launch"); }));
+    RunCommand({"sh", "-c", R"(read job nvtap <"$0"; kill -STOP $nvtap; kill -KILL $job
+                               while [ -e /proc/$job/exe ]; do sleep 0.01; done; kill -CONT $nvtap)",
+                go_ + ".pids"});
+    busy.Wait();
+    return std::ranges::count(problems(), "unfinished") != 0;
+  };
+  EXPECT_TRUE(WaitUntil(is_told));
 
   Child idle(UnderLibcuda() + Tracer() + Command{"--"} +
-             Workload(launch + Command{"wait:" + go_, "exit"}));
+             Workload({"context", "module", "launch:5000", "wait:" + go_, "exit"}));
   ASSERT_TRUE(WaitUntil([&] { return Says(idle.out() + idle.err(), "\"type\":\"wait\""); }));
   std::this_thread::sleep_for(std::chrono::seconds(1));
   scratch_.Write("go", "");
