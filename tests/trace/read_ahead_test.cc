@@ -233,7 +233,7 @@ TEST_F(ReadAheadTest, ThreadsStartOnlyWithCpusToSpareAndStopWithTheSink) {
   for (const std::string& path : SaveEveryWay(MakeRecords(9000))) {
     Sink free;
     EXPECT_EQ(Message(ReadTrace(path, Catalog(), {}, free)), "");
-    EXPECT_LT(free.bytes.size(), 1000);
+    EXPECT_LT(free.bytes.size(), 4500);
     EXPECT_EQ(free.threads != 0, cpus > (path.ends_with("/t") ? 2 : 1)) << path;
     EXPECT_TRUE(WaitUntil([] { return CountReadingThreads() == 0; }));
     const OneCpu cpu;

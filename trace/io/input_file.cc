@@ -9,6 +9,8 @@ namespace nvtap {
 class InputFile::Pieces : public PieceSource {
  public:
   Pieces(InputFile file, uint64_t offset) : file_(std::move(file)), next_(offset) {}
+  // The kernel copies faster in larger steps.
+  size_t max_piece_size() const override { return 1 << 20; }
   std::unique_ptr<Lane> MakeLane() override { return std::make_unique<FileLane>(*this); }
 
  private:

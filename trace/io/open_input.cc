@@ -100,7 +100,7 @@ absl::StatusOr<Input> Input::Open(const std::string& path, std::function<void()>
   size_t threads = ReadingThreads(is_plain ? kMaxPlainThreads : 1);
   // Of two CPUs, the caller's has time to copy the file, and then has the records in its cache.
   if (is_plain && threads <= 2) threads = 0;
-  if (threads != 0 && input.reader_ &&
+  if ((is_plain || threads != 0) && input.reader_ &&
       file.size() >= (is_plain ? kLeastPlainSize : kLeastPackedSize)) {
     ByteReader reader = std::exchange(input.reader_, nullptr);
     input.ahead_ = std::make_unique<ReadAhead>(

@@ -149,7 +149,11 @@ bool PcapngReader::ReadPlainPackets(bool only_one) {
   Bytes rest = all;
   while (const std::optional<Record> record = Record::Parse(RecordOfPlainPacket(rest))) {
     rest = rest.subspan(kAroundRecord + record->bytes().size());
-    Prefetch<kUsualPacketSize>(rest.data());  // The processor cannot guess where the next starts.
+    // The processor cannot guess where packets start. The next one's head has come by now.
+    Prefetch<kUsualPacketSize - kCacheLine>(rest.data(), 2 * kCacheLine);
+    if (rest.size() >= sizeof(PacketHead)) {
+      Prefetch<2 * kCacheLine>(rest.data(), Load<PacketHead>(rest.data()).length - kWord);
+    }
     ++packets_;
     Deliver(*record);
     if (only_one) break;
