@@ -13,12 +13,12 @@ namespace nvtap::bench {
 namespace {
 
 absl::Status Measure(const std::string& path) {
-  constexpr size_t kShards = 2;
+  constexpr size_t kShards = 3;  // With two on two CPUs, this thread would help them.
   const Catalog catalog;
   ASSIGN_OR_RETURN(const std::unique_ptr<StageSink> sink, MakeShardedDetectSink(catalog, kShards));
   // As on a large machine, where other threads copy the file.
   ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path, nullptr, nullptr));
-  Input input(path, file.PiecesFrom(0), kShards);
+  Input input(path, file.PiecesFrom(0), 2);
   RETURN_IF_ERROR(ReadPcapng(input, {}, *sink));
   RETURN_IF_ERROR(sink->Finish());
   timespec used{};

@@ -1,7 +1,5 @@
 #include "capture/modules/module_scan.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
@@ -23,11 +21,7 @@ constexpr uint32_t kNoCpuLimit = 0;
 // Results that may wait for an earlier one.
 constexpr size_t kMaxWaitingScans = 256;
 
-unsigned DefaultJobs() {
-  cpu_set_t cpus;
-  if (sched_getaffinity(0, sizeof cpus, &cpus) != 0) return kMaxDefaultJobs;
-  return std::min(CPU_COUNT(&cpus), kMaxDefaultJobs);
-}
+unsigned DefaultJobs() { return std::min<size_t>(CountCpus(), kMaxDefaultJobs); }
 
 class Scan {
  public:

@@ -1,7 +1,6 @@
 #include "decoder/pipeline/pipeline.h"
 
-#include <sched.h>
-
+#include "base/thread.h"
 #include "decoder/pipeline/dispatcher.h"
 
 namespace nvtap {
@@ -25,11 +24,7 @@ std::vector<const graph::Process*> ProcessesIn(const std::vector<ObjectGraph*>& 
 
 }  // namespace
 
-size_t DefaultShards() {
-  cpu_set_t cpus;
-  if (sched_getaffinity(0, sizeof cpus, &cpus) != 0) return kMaxDefaultShards;  // Over 1,024.
-  return std::min<size_t>(CPU_COUNT(&cpus), kMaxDefaultShards);
-}
+size_t DefaultShards() { return std::min(CountCpus(), kMaxDefaultShards); }
 
 struct Pipeline::Parts {
   Parts(const Catalog& catalog, Pipeline& pipeline)

@@ -70,23 +70,34 @@ struct ShardRunner::Batch {
   std::vector<std::shared_ptr<const void>> alive;
 };
 
-// One shard with its thread.
+struct ShardRunner::Worker {
+  Doorbell has_work;
+  std::thread thread;
+};
+
+// One shard with the batches that wait for it. It is run by whichever thread has claimed it.
 class ShardRunner::Lane final : public Output {
  public:
   Lane(const Catalog& catalog, ShardRunner& runner, size_t index)
       : shard(catalog, [this] { AwaitTurn(); }), runner_(runner), index_(index) {}
 
   void Give(Batch& batch) {
-    // Only now, since a capture must fork its helpers before there are threads.
-    if (!thread_.joinable()) thread_ = StartWithoutSignals("nvtap-shard", [this] { Run(); });
-    given += batch.parts[index_].items.size();
-    Push(&batch);
+    batches_.Push(&batch);
+    batches_.Publish();
+    given_.store(given() + batch.parts[index_].items.size());
+    worker().has_work.Ring();
   }
+  uint64_t given() const { return given_.load(); }
 
-  void Stop() {
-    if (!thread_.joinable()) return;
-    Push(nullptr);
-    thread_.join();
+  bool CanRun() const { return !HasDone(given()) && !is_claimed_.load(); }
+  // Goes on with its oldest batch, until it has done `limit` items in all. False if it cannot.
+  bool TryRun(uint64_t limit = UINT64_MAX) {
+    if (!CanRun() || is_claimed_.exchange(true)) return false;
+    if (!HasDone(std::min(given(), limit))) Run(limit);
+    is_claimed_.store(false);
+    worker().has_work.Ring();
+    runner_.batch_done_.Ring();
+    return true;
   }
 
   // With sequential consistency, as a Doorbell needs.
@@ -107,7 +118,6 @@ class ShardRunner::Lane final : public Output {
   }
 
   Shard shard;
-  alignas(kCacheLine) uint64_t given = 0;  // The dispatcher's.
 
  private:
   const SeenRecord& Keep(const SeenRecord& seen) override {
@@ -118,39 +128,30 @@ class ShardRunner::Lane final : public Output {
     return kept.back().seen;
   }
 
-  void Push(Batch* batch) {
-    batches_.Push(batch);
-    batches_.Publish();
-    has_work_.Ring();
-  }
+  Worker& worker() const { return runner_.workers_[index_ % runner_.workers_.size()]; }
 
-  void Run() {
-    for (;;) {
-      has_work_.SleepUntil([this] { return !batches_.Peek().empty(); });
-      batch_ = batches_.Peek().front();
-      batches_.Release(1);
-      if (batch_ == nullptr) return;
-      Part& part = batch_->parts[index_];
-      const uint64_t end = part.items_before + part.items.size();
-      try {
-        if (!has_failed_) Work(part);
-      } catch (...) {  // Out of memory.
-        has_failed_ = true;
-        part.failure = std::current_exception();
-      }
-      part_ = nullptr;
-      done_.store(end);
-      runner_.batch_done_.Ring();
+  void Run(uint64_t limit) {
+    batch_ = batches_.Peek().front();
+    Part& part = batch_->parts[index_];
+    const size_t end = std::min<uint64_t>(part.items.size(), limit - part.items_before);
+    try {
+      if (!has_failed_) Work(part, done_.load() - part.items_before, end);
+    } catch (...) {  // Out of memory.
+      has_failed_ = true;
+      part.failure = std::current_exception();
     }
+    part_ = nullptr;
+    if (end == part.items.size()) batches_.Release(1);
+    done_.store(part.items_before + end);
   }
 
-  void Work(Part& part) {
+  void Work(Part& part, size_t begin, size_t end) {
     part_ = &part;
-    noted_text_ = 0;
+    noted_text_ = part.text.size();
     const std::span<const Item> items = part.items;
     const uint64_t before = part.items_before;
-    for (size_t i = 0; i < items.size(); ++i) {
-      if (i != 0) done_.store(before + i, std::memory_order_release);
+    for (size_t i = begin; i < end; ++i) {
+      done_.store(before + i, std::memory_order_release);
       if (i + 2 * kAhead < items.size()) {
         // Other cores wrote these two.
         Prefetch<sizeof(Item)>(&items[i + 2 * kAhead]);
@@ -167,8 +168,8 @@ class ShardRunner::Lane final : public Output {
     }
   }
 
-  // The others work on the same batch meanwhile, and none of them can wait for this one before it
-  // has come as far, so the wait is short and ends.
+  // No other lane can wait for this one before it has come as far, and one that no thread runs is
+  // run here, so the wait is short and ends.
   void AwaitTurn() const {
     if (part_ == nullptr) return;
     for (size_t i = 0; i < runner_.lanes_.size(); ++i) {
@@ -177,20 +178,22 @@ class ShardRunner::Lane final : public Output {
       const auto later = std::ranges::lower_bound(part.items, item_->order, {}, &Item::order);
       const uint64_t needed = part.items_before + (later - part.items.begin());
       constexpr int kYields = 64;
-      for (int tries = 0; !runner_.lanes_[i]->HasDone(needed); ++tries) {
+      Lane& other = *runner_.lanes_[i];
+      for (int tries = 0; !other.HasDone(needed); ++tries) {
+        if (other.TryRun(needed)) continue;
         tries < kYields ? std::this_thread::yield()
                         : std::this_thread::sleep_for(std::chrono::microseconds(50));
       }
     }
   }
 
-  Doorbell has_work_;
-  SpscRing<Batch*> batches_{2 * kBatchesInFlight};      // So it is never full.
-  alignas(kCacheLine) std::atomic<uint64_t> done_ = 0;  // Items.
   ShardRunner& runner_;
   const size_t index_;
-  std::thread thread_;
-  // The thread's own. Without a part, the dispatcher is using the shard itself.
+  SpscRing<Batch*> batches_{2 * kBatchesInFlight};       // So it is never full.
+  alignas(kCacheLine) std::atomic<uint64_t> given_ = 0;  // Both count items.
+  alignas(kCacheLine) std::atomic<uint64_t> done_ = 0;
+  std::atomic<bool> is_claimed_ = false;
+  // The claimant's own. Without a part, the dispatcher is using the shard directly.
   alignas(kCacheLine) Batch* batch_ = nullptr;
   Part* part_ = nullptr;
   const Item* item_ = nullptr;
@@ -200,15 +203,45 @@ class ShardRunner::Lane final : public Output {
 
 ShardRunner::ShardRunner(const Catalog& catalog, size_t shards, std::string& text,
                          std::function<void()> on_text)
-    : text_(text), on_text_(std::move(on_text)), filling_(std::make_unique<Batch>(shards)) {
+    : text_(text),
+      on_text_(std::move(on_text)),
+      // Three busy threads on two CPUs leave one CPU idle for a sixth of the time.
+      workers_(shards == 2 && CountCpus() <= 2 ? 1 : shards),
+      filling_(std::make_unique<Batch>(shards)) {
   for (size_t i = 0; i < shards; ++i) lanes_.push_back(std::make_unique<Lane>(catalog, *this, i));
   SetDirect(false);
 }
 
 ShardRunner::~ShardRunner() { Stop(); }
 
+// Only with the first batch, since a capture must fork its helpers before there are threads.
+void ShardRunner::Start() {
+  stops_ = false;
+  for (size_t i = 0; i < workers_.size(); ++i) {
+    if (workers_[i].thread.joinable()) continue;
+    workers_[i].thread = StartWithoutSignals("nvtap-shard", [this, i] { Serve(i); });
+  }
+}
+
+void ShardRunner::Serve(size_t worker) {
+  const Lanes own = Lanes(lanes_).subspan(worker, lanes_.size() / workers_.size());
+  const auto has_work = [own] { return std::ranges::any_of(own, &Lane::CanRun); };
+  while (!stops_) {
+    workers_[worker].has_work.SleepUntil([&] { return has_work() || stops_; });
+    for (const auto& lane : own) lane->TryRun();
+  }
+}
+
 void ShardRunner::Stop() {
-  for (const auto& lane : lanes_) lane->Stop();
+  stops_ = true;
+  for (Worker& worker : workers_) worker.has_work.Ring();
+  for (Worker& worker : workers_) {
+    if (worker.thread.joinable()) worker.thread.join();
+  }
+  for (const auto& lane : lanes_) {
+    while (lane->TryRun()) {
+    }
+  }
   // The shards never heard of these.
   for (Part& part : filling_->parts) {
     for (const Item& item : std::exchange(part.items, {})) {
@@ -279,8 +312,9 @@ void ShardRunner::Attend() {
 }
 
 void ShardRunner::Submit() {
+  if (filling_->items != 0 && !workers_.back().thread.joinable()) Start();
   Batch& batch = *in_flight_.emplace_back(std::move(filling_));
-  for (size_t i = 0; i < lanes_.size(); ++i) batch.parts[i].items_before = lanes_[i]->given;
+  for (size_t i = 0; i < lanes_.size(); ++i) batch.parts[i].items_before = lanes_[i]->given();
   for (size_t i = 0; i < lanes_.size(); ++i) {
     if (!batch.parts[i].items.empty()) lanes_[i]->Give(batch);
   }
@@ -302,7 +336,13 @@ bool ShardRunner::IsDone(const Batch& batch) const {
 
 void ShardRunner::MergeOldest() {
   Batch& batch = *in_flight_.front();
-  batch_done_.SleepUntil([&] { return IsDone(batch); });
+  // Where a lane lacks a thread of its own, this one works in place of waiting.
+  const Lanes shared = Lanes(lanes_).first(workers_.size() < lanes_.size() ? lanes_.size() : 0);
+  while (!IsDone(batch)) {
+    if (std::ranges::any_of(shared, [](const auto& lane) { return lane->TryRun(); })) continue;
+    batch_done_.SleepUntil(
+        [&] { return IsDone(batch) || std::ranges::any_of(shared, &Lane::CanRun); });
+  }
   for (const Part& part : batch.parts) {
     if (part.failure != nullptr) std::rethrow_exception(part.failure);
   }

@@ -52,11 +52,15 @@ class ShardRunner {
   struct Item;
   struct Part;
   struct Batch;
+  struct Worker;
   class Lane;
+  using Lanes = std::span<const std::unique_ptr<Lane>>;
 
   Route& Enqueue(size_t shard, const Record& record);
   void Retain(Record& record);
   void Attend();
+  void Start();
+  void Serve(size_t worker);
   void Submit();
   bool IsDone(const Batch& batch) const;
   void MergeOldest();
@@ -65,6 +69,8 @@ class ShardRunner {
   std::string& text_;
   const std::function<void()> on_text_;
   std::vector<std::unique_ptr<Lane>> lanes_;
+  std::vector<Worker> workers_;
+  std::atomic<bool> stops_ = false;
   Shard* direct_ = nullptr;
   bool wants_attention_ = false;
   std::unique_ptr<Batch> filling_;

@@ -99,7 +99,7 @@ absl::StatusOr<Input> Input::Open(const std::string& path, std::function<void()>
   const bool is_plain = layers == 0;
   size_t threads = ReadingThreads(is_plain ? kMaxPlainThreads : 1);
   // Of two CPUs, the caller's has time to copy the file, and then has the records in its cache.
-  if (is_plain && threads <= 2) threads = 0;
+  if (is_plain && threads == 1) threads = 0;
   if ((is_plain || threads != 0) && input.reader_ &&
       file.size() >= (is_plain ? kLeastPlainSize : kLeastPackedSize)) {
     ByteReader reader = std::exchange(input.reader_, nullptr);

@@ -1,7 +1,5 @@
 #include "trace/io/read_ahead.h"
 
-#include <sched.h>
-
 #include "base/thread.h"
 
 namespace nvtap {
@@ -52,12 +50,7 @@ std::unique_ptr<PieceSource> PiecesOf(ByteReader reader) {
   return std::make_unique<SerialPieces>(std::move(reader));
 }
 
-size_t ReadingThreads(size_t most) {
-  cpu_set_t set;
-  // The call fails where there are more CPUs than the set holds.
-  const size_t cpus = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : CPU_SETSIZE;
-  return cpus > 1 ? std::min(cpus, most) : 0;
-}
+size_t ReadingThreads(size_t most) { return std::min(CountCpus() - 1, most); }
 
 ReadAhead::ReadAhead(std::unique_ptr<PieceSource> source, size_t threads)
     : source_(std::move(source)),

@@ -48,7 +48,7 @@ using RecordFinder = void (*)(Bytes piece, std::vector<Record>& found);
 // For one thread only, since the reader is not shared.
 std::unique_ptr<PieceSource> PiecesOf(ByteReader reader);
 
-// How many threads should read ahead, if `most` can be kept busy: none where there is one CPU.
+// How many threads should read ahead, if `most` can be kept busy: one CPU is left to the caller.
 size_t ReadingThreads(size_t most);
 
 // Reads a source's pieces on other threads, and hands them over in order.
