@@ -22,6 +22,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
     # It would clear each call and operation with `rep stos`, which is slow to start.
     add_compile_options(-mmemset-strategy=vector_loop:512:noalign,libcall:-1:noalign)
+    # Otherwise a prefetch for writing only reads. Older processors ignore the instruction.
+    add_compile_options(-mprfchw)
   endif()
 endif()
 

@@ -269,6 +269,12 @@ class Record {
     Prefetch<1>(data_, at);
     Prefetch<1>(data_, at + 3 * sizeof(BufferHeader));
   }
+  // The same for the start of both kParams buffers.
+  void PrefetchParams() const {
+    Prefetch<1>(data_, 3 * kCacheLine);
+    Prefetch<1>(data_, struct_offsets_[PlaceOf(Role::kParams, false)]);
+    Prefetch<1>(data_, struct_offsets_[PlaceOf(Role::kParams, true)]);
+  }
 
  private:
   friend class RecordBuilder;

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/thread.h"
 #include "capture/confined_parser.h"
 #include "capture/modules/file_walk.h"
 

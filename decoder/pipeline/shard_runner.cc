@@ -157,7 +157,7 @@ class ShardRunner::Lane final : public Output {
         Prefetch<sizeof(Item)>(&items[i + 2 * kAhead]);
         const Item& later = items[i + kAhead];
         later.record.PrefetchOutline();
-        Prefetch<1>(later.record.bytes().data(), 3 * kCacheLine);
+        later.record.PrefetchParams();
         if (later.route.process != items[i + kAhead - 1].route.process) {
           Shard::Expect(*later.route.process, *later.route.graph);
         }
@@ -296,6 +296,8 @@ Route& ShardRunner::Enqueue(size_t shard, const Record& record) {
   if (filling_->bytes >= kBatchBytes) Submit();  // One record can end a great many processes.
   Batch& batch = *filling_;
   Item& item = batch.parts[shard].items.emplace_back(record, batch.items++);
+  // A shard's core has read these lines, and each store would wait for it to let go.
+  Prefetch<sizeof item, PrefetchFor::kWriting>(&item, 4 * kAhead * sizeof item);
   Retain(item.record);
   wants_attention_ |= batch.items >= kBatchItems || batch.bytes >= kBatchBytes;
   return item.route;
