@@ -8,6 +8,7 @@
 #include <map>
 
 #include "base/bounded_map.h"
+#include "base/thread.h"
 #include "capture/confined_parser.h"
 #include "capture/modules/digest_store.h"
 #include "capture/modules/packed_cubins.h"
@@ -38,8 +39,6 @@ struct Job {
   std::optional<HashedImage> cached;
   std::shared_ptr<ProcessKernels> kernels;
 };
-
-size_t Cores() { return std::max(1U, std::thread::hardware_concurrency()); }
 
 // An estimate, with the allocator's share.
 size_t BytesHeldBy(const GpuCode& code) {
@@ -334,7 +333,8 @@ ImageHasher::ImageHasher(std::shared_ptr<const Uprobes> uprobes,
                                        kernel_names_ != nullptr)),
       hashing_(
           std::make_shared<WorkerPool>(kHashingThreads + 1, kMaxWaitingImages, kHashingThreads)),
-      hashing_libraries_(std::make_shared<WorkerPool>(Cores() + 1, kMaxWaitingImages, Cores())),
+      hashing_libraries_(
+          std::make_shared<WorkerPool>(CountCpus() + 1, kMaxWaitingImages, CountCpus())),
       opening_(2 * kOpeningThreads, kMaxWaitingImages, kOpeningThreads) {}
 
 std::future<HashedImage> ImageHasher::Hash(ImageRequest request) {

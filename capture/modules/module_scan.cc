@@ -2,59 +2,55 @@
 
 #include <algorithm>
 #include <atomic>
-#include <condition_variable>
-#include <map>
-#include <mutex>
-#include <thread>
+#include <deque>
 
 #include "base/thread.h"
+#include "base/worker_pool.h"
 #include "capture/confined_parser.h"
 #include "capture/modules/file_walk.h"
 
 namespace nvtap {
 namespace {
 
-constexpr int kMaxDefaultJobs = 16;
-// For the images being read at one time. A larger image is read alone.
+constexpr size_t kMaxDefaultJobs = 16;
+// These two are for the images that are being read, or wait for an earlier one. A larger image is
+// read alone.
 constexpr uint64_t kMemoryBudget = 256 << 20;
-// One sandbox serves a thread for the whole scan, which may take any time.
-constexpr uint32_t kNoCpuLimit = 0;
-// Results that may wait for an earlier one.
-constexpr size_t kMaxWaitingScans = 256;
+constexpr size_t kMaxOpenTasks = 256;
+constexpr std::chrono::milliseconds kProgressPause(50);
 
-unsigned DefaultJobs() { return std::min<size_t>(CountCpus(), kMaxDefaultJobs); }
+// One sandbox serves a thread for the whole scan, so it has no limit on its CPU time.
+ConfinedParser& ParserOfThread() {
+  thread_local ConfinedParser parser(0);
+  return parser;
+}
 
 class Scan {
  public:
-  Scan(const ScanOptions& options, ScanObserver& observer)
-      : options_(options), observer_(observer) {}
+  Scan(const ScanOptions& options, ScanObserver& observer, size_t jobs)
+      : options_(options), observer_(observer), pool_(jobs, SIZE_MAX, jobs) {}
+
+  // The jobs use its members.
+  ~Scan() {
+    stopped_ = true;
+    for (const FileSearch& search : searches_) {
+      if (search.status.valid()) search.status.wait();
+    }
+    for (const std::future<GpuImage>& reading : readings_) {
+      if (reading.valid()) reading.wait();
+    }
+  }
 
   size_t Run() {
     files_ =
         WalkFiles(options_.paths, [&](const absl::Status& error) { observer_.OnError(error); });
-    searches_.resize(files_.size());
-    for (const WalkedFile& file : files_) total_bytes_ += file.size;
-    OnAllThreads(&Scan::SearchFiles);
-
-    done_bytes_ = total_bytes_ = 0;
-    for (size_t index = 0; index < files_.size(); ++index) {
-      const WalkedFile& file = files_[index];
-      const auto& [status, found] = searches_[index];
-      if (!status.ok()) observer_.OnError(Error(Printable(file.path), ": ", status.message()));
-      if (status.ok() && found.empty() && file.named) observer_.OnNothingIn(file.path);
-      for (const FoundImage& image : found) {
-        tasks_.push_back({&file, &image});
-        total_bytes_ += image.extent.size;
-      }
-    }
-    OnAllThreads(&Scan::ReadImages);
-    if (failure_) std::rethrow_exception(failure_);
+    ReadImages(SearchFiles());
     return files_.size();
   }
 
  private:
   struct FileSearch {
-    absl::Status status;
+    std::future<absl::Status> status;
     std::vector<FoundImage> found;
   };
   struct Task {
@@ -62,70 +58,72 @@ class Scan {
     const FoundImage* found;
   };
 
-  void OnAllThreads(void (Scan::*work)()) {
-    std::vector<std::jthread> threads(options_.jobs != 0 ? options_.jobs : DefaultJobs());
-    for (std::jthread& thread : threads) {
-      thread = std::jthread([this, work] {
-        try {
-          (this->*work)();
-        } catch (...) {  // Out of memory.
-          const std::lock_guard lock(mutex_);
-          failure_ = std::current_exception();
-          stopped_ = true;
-          room_.notify_all();
-        }
-      });
+  std::vector<Task> SearchFiles() {
+    uint64_t total_bytes = 0;
+    searches_.resize(files_.size());
+    for (size_t i = 0; i < files_.size(); ++i) {
+      total_bytes += files_[i].size;
+      searches_[i].status =
+          pool_.Submit({0, i}, [this, i] { return SearchFile(files_[i], searches_[i].found); });
     }
+    std::vector<Task> tasks;
+    for (size_t i = 0; i < files_.size(); ++i) {
+      const WalkedFile& file = files_[i];
+      auto& [result, found] = searches_[i];
+      do {
+        observer_.OnProgress("searching", searched_bytes_, total_bytes);
+      } while (result.wait_for(kProgressPause) != std::future_status::ready);
+      const absl::Status status = result.get();
+      if (!status.ok()) observer_.OnError(Error(Printable(file.path), ": ", status.message()));
+      if (status.ok() && found.empty() && file.named) observer_.OnNothingIn(file.path);
+      for (const FoundImage& image : found) tasks.push_back({&file, &image});
+    }
+    return tasks;
   }
 
-  void SearchFiles() {
-    ConfinedParser parser(kNoCpuLimit);
-    for (size_t index; !stopped_ && (index = next_file_++) < files_.size();) {
-      searches_[index].status = SearchFile(parser, files_[index], searches_[index].found);
-    }
-  }
-
-  absl::Status SearchFile(ConfinedParser& parser, const WalkedFile& file,
-                          std::vector<FoundImage>& found) {
+  absl::Status SearchFile(const WalkedFile& file, std::vector<FoundImage>& found) {
+    if (stopped_) return absl::OkStatus();
     ASSIGN_OR_RETURN(const UniqueFd fd, file.Open());
-    const auto advance = [this](uint64_t bytes) {
-      const std::lock_guard lock(mutex_);
-      observer_.OnProgress("searching", done_bytes_ += bytes, total_bytes_);
-    };
-    return parser.Find(fd.get(), file.size, advance, found);
+    const auto advance = [this](uint64_t bytes) { searched_bytes_ += bytes; };
+    return ParserOfThread().Find(fd.get(), file.size, advance, found);
   }
 
-  uint64_t MemoryFor(size_t task) const {
-    const ImageExtent& extent = tasks_[task].found->extent;
+  uint64_t MemoryFor(const Task& task) const {
+    const ImageExtent& extent = task.found->extent;
     return extent.size + (options_.hash ? extent.largest_expansion : 0);
   }
 
-  void ReadImages() {
-    ConfinedParser parser(kNoCpuLimit);
-    std::unique_lock lock(mutex_);
-    const auto over = [this] { return stopped_ || next_task_ == tasks_.size(); };
-    while (true) {
-      room_.wait(lock, [&] {
-        return over() || (waiting_.size() < kMaxWaitingScans &&
-                          (memory_ == 0 || memory_ + MemoryFor(next_task_) <= kMemoryBudget));
-      });
-      if (over()) return;
-      const size_t index = next_task_++;
-      memory_ += MemoryFor(index);
-      lock.unlock();
-      GpuImage image = Read(parser, tasks_[index]);
-      lock.lock();
-      memory_ -= MemoryFor(index);
-      waiting_.emplace(index, std::move(image));
-      done_bytes_ += tasks_[index].found->extent.size;
-      Deliver();
-      observer_.OnProgress(options_.hash ? "hashing" : "listing", done_bytes_, total_bytes_);
-      room_.notify_all();
+  void ReadImages(const std::vector<Task>& tasks) {
+    uint64_t total_bytes = 0;
+    for (const Task& task : tasks) total_bytes += task.found->extent.size;
+    uint64_t done_bytes = 0;
+    uint64_t memory = 0;
+    size_t next = 0;
+    const auto has_room = [&] {
+      return readings_.empty() ||
+             (readings_.size() < kMaxOpenTasks && memory + MemoryFor(tasks[next]) <= kMemoryBudget);
+    };
+    for (const Task& task : tasks) {
+      for (; next < tasks.size() && has_room(); ++next) {
+        memory += MemoryFor(tasks[next]);
+        readings_.push_back(
+            pool_.Submit({0, next}, [this, later = tasks[next]] { return Read(later); }));
+      }
+      const auto& [file, found] = task;
+      if (!observer_.OnImage({file->path, found->offset, found->section, readings_.front().get(),
+                              found->is_packed()})) {
+        return;
+      }
+      readings_.pop_front();
+      memory -= MemoryFor(task);
+      done_bytes += found->extent.size;
+      observer_.OnProgress(options_.hash ? "hashing" : "listing", done_bytes, total_bytes);
     }
   }
 
-  GpuImage Read(ConfinedParser& parser, const Task& task) const {
-    absl::StatusOr<GpuImage> described = Describe(parser, task);
+  GpuImage Read(const Task& task) const {
+    if (stopped_) return {};
+    absl::StatusOr<GpuImage> described = Describe(task);
     if (described.ok() && described->format != ImageFormat::kUnknown) return *std::move(described);
     GpuImage image;
     image.format = task.found->format;
@@ -133,40 +131,23 @@ class Scan {
     return image;
   }
 
-  absl::StatusOr<GpuImage> Describe(ConfinedParser& parser, const Task& task) const {
+  absl::StatusOr<GpuImage> Describe(const Task& task) const {
     if (!task.found->error.empty()) return Error(task.found->error);
     ASSIGN_OR_RETURN(const UniqueFd fd, task.file->Open());
-    absl::StatusOr<GpuImage> image = parser.DescribeFound(fd.get(), *task.found, options_.hash);
+    absl::StatusOr<GpuImage> image =
+        ParserOfThread().DescribeFound(fd.get(), *task.found, options_.hash);
     RETURN_IF_ERROR(task.file->CheckUnchanged(fd.get()));
     return image;
   }
 
-  void Deliver() {
-    while (!stopped_ && waiting_.contains(delivered_)) {
-      const auto& [file, found] = tasks_[delivered_];
-      stopped_ = !observer_.OnImage({file->path, found->offset, found->section,
-                                     std::move(waiting_.extract(delivered_++).mapped()),
-                                     found->is_packed()});
-    }
-  }
-
   const ScanOptions& options_;
+  ScanObserver& observer_;
   std::vector<WalkedFile> files_;
   std::vector<FileSearch> searches_;
-  std::vector<Task> tasks_;
-  std::atomic<size_t> next_file_ = 0;
+  std::deque<std::future<GpuImage>> readings_;  // In the order of their tasks.
+  std::atomic<uint64_t> searched_bytes_ = 0;
   std::atomic<bool> stopped_ = false;
-
-  std::mutex mutex_;  // Guards all that follows.
-  ScanObserver& observer_;
-  std::condition_variable room_;
-  size_t next_task_ = 0;
-  size_t delivered_ = 0;
-  std::map<size_t, GpuImage> waiting_;
-  uint64_t memory_ = 0;
-  uint64_t done_bytes_ = 0;
-  uint64_t total_bytes_ = 0;
-  std::exception_ptr failure_;
+  WorkerPool pool_;
 };
 
 }  // namespace
@@ -176,7 +157,8 @@ size_t ScanForImages(const ScanOptions& options, ScanObserver& observer) {
     observer.OnError(status);
     return 0;
   }
-  return Scan(options, observer).Run();
+  const size_t jobs = options.jobs != 0 ? options.jobs : std::min(CountCpus(), kMaxDefaultJobs);
+  return Scan(options, observer, jobs).Run();
 }
 
 }  // namespace nvtap

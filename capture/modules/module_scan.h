@@ -22,7 +22,6 @@ struct ScannedImage {
   bool packed = false;
 };
 
-// Called by one thread at a time.
 class ScanObserver {
  public:
   virtual ~ScanObserver() = default;
