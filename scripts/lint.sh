@@ -26,7 +26,7 @@ fi
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 # The build's precompiled headers and tuning are GCC's.
-sed -E 's/ -Winvalid-pch -include [^ ]+//; s/ -mmemset-strategy[^ ]+//' build/compile_commands.json >"$scratch/compile_commands.json"
+sed -E 's/ -Winvalid-pch -include [^ ]+//; s/ -m(memset-strategy[^ ]+|prfchw)//g' build/compile_commands.json >"$scratch/compile_commands.json"
 # Prints the units that the build compiles the matching files in.
 units() {
   local file
