@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <deque>
+#include <mutex>
 
 #include "base/thread.h"
 #include "base/worker_pool.h"
@@ -17,7 +18,6 @@ constexpr size_t kMaxDefaultJobs = 16;
 // read alone.
 constexpr uint64_t kMemoryBudget = 256 << 20;
 constexpr size_t kMaxOpenTasks = 256;
-constexpr std::chrono::milliseconds kProgressPause(50);
 
 // One sandbox serves a thread for the whole scan, so it has no limit on its CPU time.
 ConfinedParser& ParserOfThread() {
@@ -59,20 +59,17 @@ class Scan {
   };
 
   std::vector<Task> SearchFiles() {
-    uint64_t total_bytes = 0;
+    for (const WalkedFile& file : files_) file_bytes_ += file.size;
     searches_.resize(files_.size());
     for (size_t i = 0; i < files_.size(); ++i) {
-      total_bytes += files_[i].size;
       searches_[i].status =
           pool_.Submit({0, i}, [this, i] { return SearchFile(files_[i], searches_[i].found); });
     }
+    for (const FileSearch& search : searches_) search.status.wait();
     std::vector<Task> tasks;
     for (size_t i = 0; i < files_.size(); ++i) {
       const WalkedFile& file = files_[i];
       auto& [result, found] = searches_[i];
-      do {
-        observer_.OnProgress("searching", searched_bytes_, total_bytes);
-      } while (result.wait_for(kProgressPause) != std::future_status::ready);
       const absl::Status status = result.get();
       if (!status.ok()) observer_.OnError(Error(Printable(file.path), ": ", status.message()));
       if (status.ok() && found.empty() && file.named) observer_.OnNothingIn(file.path);
@@ -84,7 +81,10 @@ class Scan {
   absl::Status SearchFile(const WalkedFile& file, std::vector<FoundImage>& found) {
     if (stopped_) return absl::OkStatus();
     ASSIGN_OR_RETURN(const UniqueFd fd, file.Open());
-    const auto advance = [this](uint64_t bytes) { searched_bytes_ += bytes; };
+    const auto advance = [this](uint64_t bytes) {
+      const std::lock_guard lock(mutex_);
+      observer_.OnProgress("searching", searched_bytes_ += bytes, file_bytes_);
+    };
     return ParserOfThread().Find(fd.get(), file.size, advance, found);
   }
 
@@ -145,7 +145,9 @@ class Scan {
   std::vector<WalkedFile> files_;
   std::vector<FileSearch> searches_;
   std::deque<std::future<GpuImage>> readings_;  // In the order of their tasks.
-  std::atomic<uint64_t> searched_bytes_ = 0;
+  uint64_t file_bytes_ = 0;
+  std::mutex mutex_;  // For the progress of the searches.
+  uint64_t searched_bytes_ = 0;
   std::atomic<bool> stopped_ = false;
   WorkerPool pool_;
 };

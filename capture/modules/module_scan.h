@@ -22,6 +22,7 @@ struct ScannedImage {
   bool packed = false;
 };
 
+// Called by one thread at a time.
 class ScanObserver {
  public:
   virtual ~ScanObserver() = default;
