@@ -46,12 +46,6 @@ class SpscRing {
   explicit SpscRing(size_t capacity) : slots_(std::bit_ceil(capacity)), mask_(slots_.size() - 1) {}
 
   size_t capacity() const { return mask_ + 1; }
-  // From 0 to 1, for any thread.
-  double fill() const {
-    const size_t read = read_.load();
-    return static_cast<double>(std::min(published_.load() - read, capacity())) /
-           static_cast<double>(capacity());
-  }
 
   // For the producer.
   bool HasRoom() {
@@ -61,8 +55,7 @@ class SpscRing {
   }
   // There must be room.
   void Push(T item) { slots_[written_++ & mask_] = std::move(item); }
-  size_t unpublished() const { return written_ - known_published_; }
-  void Publish() { published_.store(known_published_ = written_); }
+  void Publish() { published_.store(written_); }
 
   // For the consumer. What it sees stays in place until it is released.
   std::span<T> Peek() {
@@ -75,8 +68,7 @@ class SpscRing {
  private:
   std::vector<T> slots_;
   const size_t mask_;
-  alignas(kCacheLine) size_t written_ = 0;  // These three are the producer's own.
-  size_t known_published_ = 0;
+  alignas(kCacheLine) size_t written_ = 0;  // These two are the producer's own.
   size_t known_read_ = 0;
   alignas(kCacheLine) std::atomic<size_t> published_ = 0;
   alignas(kCacheLine) std::atomic<size_t> read_ = 0;
