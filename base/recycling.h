@@ -8,12 +8,15 @@
 #include <array>
 #include <cstddef>
 #include <functional>
+#include <list>
 #include <map>
 #include <new>
+#include <vector>
 
 #include "absl/container/btree_map.h"
 #include "absl/container/btree_set.h"
 #include "absl/container/flat_hash_map.h"
+#include "base/prefetch.h"
 
 namespace nvtap {
 namespace recycling {
@@ -26,7 +29,7 @@ inline constexpr size_t kLargest = 4608;  // A hash table of 255 handles.
 #endif
 inline constexpr size_t kSizes = kLargest / kUnit + 1;
 // A block of whole cache lines begins at one.
-inline constexpr std::align_val_t kLineAlignment{64};
+inline constexpr std::align_val_t kLineAlignment{kCacheLine};
 
 struct Block {
   Block* next;
@@ -90,6 +93,11 @@ std::shared_ptr<T> MakeRecycled(Arguments&&... arguments) {
 template <typename Key, typename Value>
 using RecyclingMap =
     std::map<Key, Value, std::less<>, RecyclingAllocator<std::pair<const Key, Value>>>;
+
+template <typename Value>
+using RecyclingList = std::list<Value, RecyclingAllocator<Value>>;
+template <typename Value>
+using RecyclingVector = std::vector<Value, RecyclingAllocator<Value>>;
 
 // For small values, which it moves.
 template <typename Key, typename Value>

@@ -81,7 +81,8 @@ void UvmLines::Expand(const Record& record, Visitor visitor) {
   LoadWords(record.driver());
   const UvmBatch batch(record);
   uuids_.resize(std::min<size_t>(batch.gpu_count(), kUnknownProcessor - 1));
-  for (size_t i = 0; i < uuids_.size(); ++i) uuids_[i] = graph::UuidText(batch.UuidOf(i + 1));
+  for (size_t i = 0; i < uuids_.size(); ++i)
+    uuids_[i] = graph::NameOfUuid(batch.UuidOf(i + 1)).view();
 
   RecordHeader header = record.header();
   header.type = RecordType::kOperation;

@@ -78,7 +78,7 @@ void CoverageReport::AddJson(JsonMembers members) const {
     inner.Number("seq", spot.sequence, spot.sequence != 0);
     inner.Number("pid", spot.process->pid, !spot.is_of_node());
     inner.Text("comm", spot.process->comm);
-    AddAttribution(inner, spot.process->attributed ? spot.process.get() : nullptr);
+    AddAttribution(inner, spot.process->if_attributed());
   });
 }
 

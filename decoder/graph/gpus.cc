@@ -7,8 +7,6 @@
 
 namespace nvtap::graph {
 
-std::string UuidText(Bytes uuid) { return std::string(NameOfUuid(uuid)); }
-
 UuidName NameOfUuid(Bytes uuid) {
   // Most processes name one GPU over and over.
   thread_local std::array<uint8_t, kUuidSize> last{};
@@ -22,8 +20,8 @@ UuidName NameOfUuid(Bytes uuid) {
   return name = UuidName(text);
 }
 
-std::string PciText(uint32_t domain, uint32_t bus, uint32_t slot, uint32_t function) {
-  return absl::StrFormat("%04x:%02x:%02x.%x", domain, bus, slot, function);
+PciName NameOfPci(uint32_t domain, uint32_t bus, uint32_t slot, uint32_t function) {
+  return {absl::StrFormat("%04x:%02x:%02x.%x", domain, bus, slot, function)};
 }
 
 Gpu* GpuDirectory::ForDevice(std::optional<uint32_t> instance) {
@@ -33,7 +31,7 @@ Gpu* GpuDirectory::ForDevice(std::optional<uint32_t> instance) {
   return gpus_.size() < kMaxGpus ? &gpus_.emplace_back(Gpu{.instance = instance}) : nullptr;
 }
 
-GpuName GpuDirectory::NameOfUuid(std::string_view uuid) const {
+GpuName GpuDirectory::NameOfUuid(const UuidName& uuid) const {
   if (uuid.empty()) return {};
   for (const Gpu& gpu : gpus_) {
     if (gpu.uuid == uuid && !gpu.pci.empty()) return {uuid, gpu.pci};
@@ -44,16 +42,16 @@ GpuName GpuDirectory::NameOfUuid(std::string_view uuid) const {
   return {uuid, {}};
 }
 
-void GpuDirectory::LearnPci(uint32_t id, std::string pci) {
+void GpuDirectory::LearnPci(uint32_t id, const PciName& pci) {
   if (Card* card = FindOrAddCard(id)) {
-    card->pci = std::move(pci);
+    card->pci = pci;
     Spread(*card);
   }
 }
 
-void GpuDirectory::LearnUuid(uint32_t id, std::string uuid) {
+void GpuDirectory::LearnUuid(uint32_t id, const UuidName& uuid) {
   if (Card* card = FindOrAddCard(id)) {
-    card->uuid = std::move(uuid);
+    card->uuid = uuid;
     Spread(*card);
   }
 }

@@ -2,13 +2,13 @@
 #define NVTAP_DECODER_GRAPH_GPUS_H_
 
 #include <cstdint>
-#include <list>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/bytes.h"
+#include "base/recycling.h"
 #include "decoder/graph/operation.h"
 #include "decoder/graph/usage.h"
 
@@ -16,7 +16,7 @@ namespace nvtap::graph {
 
 inline constexpr size_t kMaxGpus = 256;
 
-// A GPU's name where it is copied often. Text that is longer than any such name is cut.
+// A GPU's name, kept in line since most operations read one. Longer text than any such name is cut.
 template <size_t kCapacity>
 class InlineName {
  public:
@@ -24,14 +24,14 @@ class InlineName {
   InlineName(std::string_view text)  // NOLINT(google-explicit-constructor)
       : size_(text.copy(letters_.data(), kCapacity)) {}
 
-  // NOLINTNEXTLINE(google-explicit-constructor)
-  operator std::string_view() const { return {letters_.data(), size_}; }
+  std::string_view view() const { return {letters_.data(), size_}; }
+  operator std::string_view() const { return view(); }  // NOLINT(google-explicit-constructor)
   bool empty() const { return size_ == 0; }
-  bool operator==(std::string_view other) const { return std::string_view(*this) == other; }
-  bool operator==(const InlineName& other) const = default;
-  auto operator<=>(const InlineName& other) const {
-    return std::string_view(*this) <=> std::string_view(other);
+  bool operator==(std::string_view other) const { return view() == other; }
+  bool operator==(const InlineName& other) const {
+    return std::memcmp(this, &other, sizeof other) == 0;
   }
+  auto operator<=>(const InlineName& other) const { return view() <=> other.view(); }
 
  private:
   std::array<char, kCapacity> letters_{};
@@ -44,8 +44,8 @@ using PciName = InlineName<22>;
 struct Gpu {
   std::optional<uint32_t> instance;  // RM's device instance.
   std::optional<uint32_t> id;        // RM's gpuId.
-  std::string uuid;
-  std::string pci;
+  UuidName uuid;
+  PciName pci;
   Usage usage;
 };
 
@@ -54,10 +54,8 @@ inline GpuName NameOf(const Gpu* gpu) {
 }
 
 // As nvidia-smi writes it. Empty unless there are 16 bytes, and not all are 0.
-std::string UuidText(Bytes uuid);
-// The same, without allocating.
 UuidName NameOfUuid(Bytes uuid);
-std::string PciText(uint32_t domain, uint32_t bus, uint32_t slot, uint32_t function);
+PciName NameOfPci(uint32_t domain, uint32_t bus, uint32_t slot, uint32_t function);
 
 // What the driver has told one process about the GPUs. Each process has its own, since it can
 // forge what nvtap reads from its memory, and numbers change when the driver is reloaded.
@@ -66,28 +64,28 @@ class GpuDirectory {
   // For a device object. One whose instance is unknown gets a GPU of its own. Null if full.
   Gpu* ForDevice(std::optional<uint32_t> instance);
   // Valid while `uuid` is, and until the directory next changes.
-  GpuName NameOfUuid(std::string_view uuid) const;
+  GpuName NameOfUuid(const UuidName& uuid) const;
 
-  void LearnPci(uint32_t id, std::string pci);
-  void LearnUuid(uint32_t id, std::string uuid);
+  void LearnPci(uint32_t id, const PciName& pci);
+  void LearnUuid(uint32_t id, const UuidName& uuid);
   void LearnId(Gpu& gpu, uint32_t id);
 
-  const std::list<Gpu>& gpus() const { return gpus_; }
+  const RecyclingList<Gpu>& gpus() const { return gpus_; }
 
  private:
   friend class SnapshotReader;
   friend class SnapshotWriter;
   struct Card {
     uint32_t id = 0;
-    std::string uuid;
-    std::string pci;
+    UuidName uuid;
+    PciName pci;
   };
 
   Card* FindOrAddCard(uint32_t id);
   void Spread(const Card& card);
 
   std::vector<Card> cards_;
-  std::list<Gpu> gpus_;
+  RecyclingList<Gpu> gpus_;
 };
 
 }  // namespace nvtap::graph

@@ -11,40 +11,45 @@ constexpr uint64_t kGapMarginNs = 100'000'000;
 
 }  // namespace
 
-Charge::Charge(Process& owner, Gpu* gpu) {
-  totals_.push_back(&owner.usage);
-  if (gpu != nullptr) totals_.push_back(&gpu->usage);
-  totals_.push_back(&owner.group->usage);
+Charge::Charge(Process& owner, Gpu* gpu) : owner_(&owner), gpu_(gpu) {
   if (gpu == nullptr) return;
   auto& gpus = owner.group->gpus;
   auto place = gpus.find(gpu->uuid);
   if (place == gpus.end()) {
-    const std::string uuid = gpus.size() < kMaxGpus ? gpu->uuid : "";
+    const UuidName uuid = gpus.size() < kMaxGpus ? gpu->uuid : UuidName();
     place = gpus.try_emplace(uuid, Gpu{.uuid = uuid}).first;
   }
-  Gpu& shared = place->second;
-  if (shared.pci.empty() && !shared.uuid.empty()) shared.pci = gpu->pci;
-  totals_.push_back(&shared.usage);
+  group_gpu_ = &place->second;
+  if (group_gpu_->pci.empty() && !group_gpu_->uuid.empty()) group_gpu_->pci = gpu->pci;
+}
+
+template <typename Change>
+void Charge::Apply(Change change) const {
+  change(owner_->usage);
+  change(owner_->group->usage);
+  if (gpu_ == nullptr) return;
+  change(gpu_->usage);
+  change(group_gpu_->usage);
 }
 
 void Charge::AddContext() const {
-  for (Usage* usage : totals_) usage->contexts.Add(1);
+  Apply([](Usage& usage) { usage.contexts.Add(1); });
 }
 
 void Charge::RemoveContext() const {
-  for (Usage* usage : totals_) usage->contexts.Remove(1);
+  Apply([](Usage& usage) { usage.contexts.Remove(1); });
 }
 
 void Charge::AddMemory(MemoryKind kind, std::optional<uint64_t> size) const {
-  for (Usage* usage : totals_) usage->memory[static_cast<size_t>(kind)].Add(size);
+  Apply([&](Usage& usage) { usage.memory[static_cast<size_t>(kind)].Add(size); });
 }
 
 void Charge::RemoveMemory(MemoryKind kind, std::optional<uint64_t> size) const {
-  for (Usage* usage : totals_) usage->memory[static_cast<size_t>(kind)].Remove(size);
+  Apply([&](Usage& usage) { usage.memory[static_cast<size_t>(kind)].Remove(size); });
 }
 
 void Charge::Doubt(MemoryKind kind) const {
-  for (Usage* usage : totals_) usage->memory[static_cast<size_t>(kind)].Doubt();
+  Apply([&](Usage& usage) { usage.memory[static_cast<size_t>(kind)].Doubt(); });
 }
 
 void Ledger::Adopt(std::unique_ptr<Process> process) {

@@ -7,7 +7,6 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "absl/container/inlined_vector.h"
 #include "decoder/graph/process.h"
 
 namespace nvtap::graph {
@@ -59,7 +58,12 @@ class Charge {
   void Doubt(MemoryKind kind) const;
 
  private:
-  absl::InlinedVector<Usage*, 4> totals_;
+  template <typename Change>
+  void Apply(Change change) const;
+
+  Process* owner_ = nullptr;
+  Gpu* gpu_ = nullptr;  // The owner's, and the same in its group. Both may be null.
+  Gpu* group_gpu_ = nullptr;
 };
 
 // Held by every entry. It counts against its process's limit, and keeps that process, with its

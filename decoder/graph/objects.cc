@@ -264,12 +264,11 @@ void RmObjects::Add(Client& client, const ObjectSpec& spec) {
 void RmObjects::AimTool(Object& tool) const {
   Object::Details& details = tool.ChangeDetails();
   if (const Process* maker = MakerOf(details.spec.target_client)) details.target_pid = maker->pid;
-  Client* client = FindClient(details.spec.target_client);
-  const Object* target = client == nullptr ? nullptr : client->Find(details.spec.target_handle);
+  const Object* target = Find(details.spec.target_client, details.spec.target_handle);
   if (tool.gpu != nullptr || target == nullptr || target->gpu == nullptr) return;
   // A debugger hangs from its client, so only its target says which GPU it is on.
   GpuDirectory& own_gpus = tool.reservation.owner().gpus;
-  if (&client->owner == &tool.reservation.owner()) {
+  if (&target->reservation.owner() == &tool.reservation.owner()) {
     tool.gpu = target->gpu;
   } else if (target->gpu->instance) {
     tool.gpu = own_gpus.ForDevice(target->gpu->instance);
@@ -403,10 +402,9 @@ Operation RmObjects::Describe(const Client& client, const Object& object) const 
 
 Operation RmObjects::Describe(std::optional<uint32_t> client,
                               std::optional<uint32_t> handle) const {
-  Client* known = FindClient(client);
-  const Object* object = known == nullptr ? nullptr : known->Find(handle);
+  const Object* object = Find(client, handle);
   if (object == nullptr) return {.partial = true, .client = client, .handle = handle};
-  return Describe(*known, *object);
+  return Describe(*FindClient(client), *object);
 }
 
 const Process* RmObjects::MakerOf(std::optional<uint32_t> client) const {
@@ -416,8 +414,7 @@ const Process* RmObjects::MakerOf(std::optional<uint32_t> client) const {
 
 MemoryRef RmObjects::MemoryOf(std::optional<uint32_t> client,
                               std::optional<uint32_t> handle) const {
-  const Client* known = FindClient(client);
-  const Object* object = known == nullptr ? nullptr : known->Find(handle);
+  const Object* object = Find(client, handle);
   return object == nullptr ? nullptr : object->memory;
 }
 
@@ -427,12 +424,11 @@ ObjectCopy RmObjects::CopyOf(std::optional<uint32_t> client, std::optional<uint3
     copy.maker = maker->identity;
     copy.pid = maker->pid;
   }
-  Client* known = FindClient(client);
-  if (const Object* object = known == nullptr ? nullptr : known->Find(handle)) {
+  if (const Object* object = Find(client, handle)) {
     copy.kind = object->kind == kClient ? kOther : object->kind;
     copy.class_name = object->class_name;
     copy.memory = object->memory;
-    copy.partial = IsPartial(*known) || copy.kind == kUnseen;
+    copy.partial = IsPartial(*FindClient(client)) || copy.kind == kUnseen;
   }
   return copy;
 }
@@ -440,11 +436,10 @@ ObjectCopy RmObjects::CopyOf(std::optional<uint32_t> client, std::optional<uint3
 MappingSource RmObjects::SourceOf(std::optional<uint32_t> client,
                                   std::optional<uint32_t> handle) const {
   MappingSource source{.client = client, .handle = handle, .partial = true};
-  const Client* known = FindClient(client);
-  const Object* object = known == nullptr ? nullptr : known->Find(handle);
+  const Object* object = Find(client, handle);
   if (object == nullptr) return source;
   source.class_name = object->class_name;
-  source.partial = IsPartial(*known) || object->kind == kUnseen;
+  source.partial = IsPartial(*FindClient(client)) || object->kind == kUnseen;
   if (object->memory != nullptr) source.memory_kind = MemoryKindName(object->memory->spec.kind);
   source.SetGpu(NameOf(object->memory != nullptr ? object->memory->spec.gpu : object->gpu));
   return source;

@@ -169,6 +169,11 @@ class RmObjects {
   bool IsPartial(const Client& client) const;
 
   // These take names that a call gave, which need not be known.
+  [[gnu::always_inline]] const Object* Find(std::optional<uint32_t> client,
+                                            std::optional<uint32_t> handle) const {
+    const Client* known = FindClient(client);
+    return known == nullptr ? nullptr : known->Find(handle);
+  }
   ObjectCopy CopyOf(std::optional<uint32_t> client, std::optional<uint32_t> handle) const;
   MappingSource SourceOf(std::optional<uint32_t> client, std::optional<uint32_t> handle) const;
   Operation Describe(std::optional<uint32_t> client, std::optional<uint32_t> handle) const;

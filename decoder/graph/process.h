@@ -63,7 +63,7 @@ struct Group {
   uint64_t processes = 0;  // That have made calls.
   bool partial = false;
   Usage usage;
-  std::map<std::string, Gpu, std::less<>> gpus;  // By UUID; "" holds those with none.
+  RecyclingMap<UuidName, Gpu> gpus;  // By UUID; "" holds those with none.
 
   // Not the node itself, nor the processes of a log that names no cgroups.
   bool is_named() const { return container != nullptr || cgroup_id != 0; }
@@ -99,8 +99,7 @@ struct alignas(64) Process {
   GpuDirectory gpus;
 
   std::string_view comm() const { return UpToNul({comm_letters.data(), comm_letters.size()}); }
-  // Null if the trace has not said.
-  const ProcessFacts* who() const { return identity->attributed ? identity.get() : nullptr; }
+  const ProcessFacts* who() const { return identity->if_attributed(); }
   bool holds_anything() const { return first_call != 0 && (!exited || entries != 0); }
   void MarkPartial() { partial = group->partial = true; }
 };

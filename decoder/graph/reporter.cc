@@ -40,7 +40,7 @@ void Reporter::Emit(OperationKind kind, Operation&& operation, Process& owner, C
     if (header.tid != 0) operation.tid = header.tid;
     if (header.cgroup_id != 0) operation.cgroup_id = header.cgroup_id;
     operation.comm = UpToNul({header.comm, sizeof header.comm});
-    operation.who = maker_->attributed ? maker_ : nullptr;
+    operation.who = maker_->if_attributed();
     operation.stand_in = owner.stand_in || (header.flags & kStandIn) != 0;
   }
 

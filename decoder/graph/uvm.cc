@@ -12,21 +12,16 @@ constexpr std::string_view kActions[] = {"channel", "vaspace", "", "gpu"};
 
 }  // namespace
 
-UvmSpace::Key UvmSpace::KeyOf(const Registration& registration) {
-  // Only what the call that undoes it names, in every version.
-  if (registration.kind == RegistrationKind::kChannel) {
-    return {RegistrationKind::kChannel,
-            registration.client.value_or(0),
-            registration.handle.value_or(0),
-            {},
-            {}};
+bool Registration::operator<(const Registration& other) const {
+  if (kind != other.kind) return kind < other.kind;
+  if (kind != RegistrationKind::kChannel) {
+    return std::minmax(gpu, peer) < std::minmax(other.gpu, other.peer);
   }
-  const auto [low, high] = std::minmax(registration.gpu, registration.peer);
-  return {registration.kind, 0, 0, low, high};
+  return std::pair(client.value_or(0), handle.value_or(0)) <
+         std::pair(other.client.value_or(0), other.handle.value_or(0));
 }
 
-Operation UvmSpace::Describe(const Registered& registered) const {
-  const Registration& registration = registered.registration;
+Operation UvmSpace::Describe(const Registration& registration, const Registered& registered) const {
   const GpuDirectory& gpus = registered.reservation.owner().gpus;
   return {.partial = registered.gaps != shared_->ledger.gaps(registered.reservation.owner()),
           .action = kActions[static_cast<size_t>(registration.kind)],
@@ -38,37 +33,35 @@ Operation UvmSpace::Describe(const Registered& registered) const {
 }
 
 void UvmSpace::Register(Process& caller, const Registration& registration) {
-  const Key key = KeyOf(registration);
-  if (const auto stale = registered_.find(key); stale != registered_.end()) {
-    ReportEnd(stale->second, Cause::kUnseen);
+  if (const auto stale = registered_.find(registration); stale != registered_.end()) {
+    ReportEnd(stale->first, stale->second, Cause::kUnseen);
     registered_.erase(stale);
   }
   if (!shared_->ledger.HasRoom(caller)) return;
-  Registered registered{Reservation(caller), registration,
-                        objects_->Describe(registration.client, registration.handle).class_name,
+  const Object* object = objects_->Find(registration.client, registration.handle);
+  Registered registered{Reservation(caller), object != nullptr ? object->class_name : "",
                         shared_->reporter.sequence(), shared_->ledger.gaps(caller)};
   shared_->reporter.Emit(registration.kind == RegistrationKind::kPeer ? OperationKind::kPeerEnable
                                                                       : OperationKind::kUvmRegister,
-                         Describe(registered), caller);
-  registered_.emplace(key, std::move(registered));
+                         Describe(registration, registered), caller);
+  registered_.emplace(registration, std::move(registered));
 }
 
 void UvmSpace::Unregister(Process& caller, const Registration& registration) {
   EndWhatNeeds(registration);
-  const auto found = registered_.find(KeyOf(registration));
-  if (found != registered_.end()) {
-    ReportEnd(found->second, Cause::kCall);
-    registered_.erase(found);
-    return;
-  }
-  ReportEnd({Reservation(caller), registration}, Cause::kCall);
+  const auto found = registered_.find(registration);
+  if (found == registered_.end())
+    return ReportEnd(registration, {Reservation(caller)}, Cause::kCall);
+  ReportEnd(found->first, found->second, Cause::kCall);
+  registered_.erase(found);
 }
 
-void UvmSpace::ReportEnd(const Registered& registered, Cause cause) const {
-  shared_->reporter.Emit(registered.registration.kind == RegistrationKind::kPeer
+void UvmSpace::ReportEnd(const Registration& registration, const Registered& registered,
+                         Cause cause) const {
+  shared_->reporter.Emit(registration.kind == RegistrationKind::kPeer
                              ? OperationKind::kPeerDisable
                              : OperationKind::kUvmUnregister,
-                         Describe(registered), registered.reservation.owner(), cause);
+                         Describe(registration, registered), registered.reservation.owner(), cause);
 }
 
 // A VA space takes its channels and mappings along, and a GPU also its VA space and peers
@@ -78,10 +71,10 @@ void UvmSpace::EndWhatNeeds(const Registration& ending) {
       ending.gpu.empty())
     return;
   for (auto next = registered_.begin(); next != registered_.end();) {
-    const Registration& other = next->second.registration;
+    const Registration& other = next->first;
     if (other.kind >= ending.kind) break;
     if (other.gpu == ending.gpu || other.peer == ending.gpu) {
-      ReportEnd(next->second, Cause::kCascade);
+      ReportEnd(other, next->second, Cause::kCascade);
       next = registered_.erase(next);
     } else {
       ++next;
@@ -92,20 +85,21 @@ void UvmSpace::EndWhatNeeds(const Registration& ending) {
 
 void UvmSpace::AddRange(Process& caller, RangeKind kind, uint64_t address, uint64_t size) {
   // The driver refuses a range that overlaps another, so any such range has ended unseen.
-  for (;;) {
-    const auto after = ranges_.lower_bound(EndOf(address, std::max<uint64_t>(size, 1)));
-    if (after == ranges_.begin()) break;
+  const auto after = ranges_.lower_bound(EndOf(address, std::max<uint64_t>(size, 1)));
+  while (after != ranges_.begin()) {
     const auto last = std::prev(after);
     if (last->first != address && EndOf(last->first, last->second.size) <= address) break;
     last->second.reservation.owner().MarkPartial();
     EndRange(last, Cause::kUnseen);
   }
-  if (ranges_.contains(address) || !shared_->ledger.HasRoom(caller)) return;
+  // At the last address, a range has no end after its start.
+  if ((after != ranges_.end() && after->first == address) || !shared_->ledger.HasRoom(caller))
+    return;
   Range range{Reservation(caller), kind, size, shared_->reporter.sequence()};
   if (kind == RangeKind::kSemaphorePool) {
     range.pool = shared_->Allocate(caller, {MemoryKind::kSystem, size, address}, false);
   }
-  ranges_.emplace(address, std::move(range));
+  ranges_.emplace_hint(after, address, std::move(range));
 }
 
 void UvmSpace::FreeRange(Process& caller, uint64_t address, std::optional<uint64_t> size) {
@@ -145,19 +139,15 @@ std::optional<MappingSource> UvmSpace::SourceOfRange(uint64_t address, uint64_t 
   return source;
 }
 
-std::optional<uint32_t> UvmSpace::SpaceOf(const UuidName& gpu) const {
-  const auto found = std::find(gpus_.begin(), gpus_.end(), gpu);
-  if (found == gpus_.end()) return std::nullopt;
-  return found - gpus_.begin();
+uint32_t UvmSpace::SpaceOf(const UuidName& gpu) const {
+  return std::ranges::find(gpus_, gpu) - gpus_.begin();
 }
 
-void UvmSpace::Map(Process& caller, const UuidName& gpu, MappingSpec spec, const Process* lender) {
-  if (!SpaceOf(gpu) && gpus_.size() < kMaxGpus) gpus_.push_back(gpu);
-  const std::optional<uint32_t> space = SpaceOf(gpu);
-  if (!space) {
-    caller.MarkPartial();
-    return;
-  }
+void UvmSpace::Map(Process& caller, const UuidName& gpu, MappingSpec&& spec,
+                   const Process* lender) {
+  const uint32_t space = SpaceOf(gpu);
+  if (space == kMaxGpus) return caller.MarkPartial();
+  if (space == gpus_.size()) gpus_.push_back(gpu);
   const auto after = ranges_.upper_bound(spec.address);
   if (after != ranges_.begin()) {
     const auto& [start, range] = *std::prev(after);
@@ -165,30 +155,27 @@ void UvmSpace::Map(Process& caller, const UuidName& gpu, MappingSpec spec, const
   }
   spec.source.partial |= !spec.source.earlier_call;
   spec.source.SetGpu(caller.gpus.NameOfUuid(gpu));
-  mappings_.Map(caller, *space, std::move(spec), lender);
+  mappings_.Map(caller, space, std::move(spec), lender);
 }
 
 void UvmSpace::Unmap(const UuidName& gpu, uint64_t address, uint64_t size, Cause cause) {
-  if (const std::optional<uint32_t> space = SpaceOf(gpu)) {
-    mappings_.Unmap(*space, address, size, cause);
-  }
+  mappings_.Unmap(SpaceOf(gpu), address, size, cause);
 }
 
 void UvmSpace::Close(Cause cause) {
   while (!ranges_.empty()) EndRange(ranges_.begin(), cause);
   for (uint32_t space = 0; space < gpus_.size(); ++space) mappings_.UnmapSpace(space, cause);
-  for (const auto& [key, registered] : registered_) ReportEnd(registered, cause);
+  for (const auto& [what, registered] : registered_) ReportEnd(what, registered, cause);
   registered_.clear();
 }
 
 void UvmSpace::Visit(int depth, const TreeVisitor& visitor) const {
   for (auto next = registered_.rbegin(); next != registered_.rend(); ++next) {
-    const Registered& registered = next->second;
-    TreeNode node{
-        .what = registered.registration.kind == RegistrationKind::kPeer ? "peers" : "registration",
-        .depth = depth,
-        .owner = &registered.reservation.owner(),
-        .facts = Describe(registered)};
+    const auto& [registration, registered] = *next;
+    TreeNode node{.what = registration.kind == RegistrationKind::kPeer ? "peers" : "registration",
+                  .depth = depth,
+                  .owner = &registered.reservation.owner(),
+                  .facts = Describe(registration, registered)};
     node.facts.calls.push_back(registered.sequence);
     visitor(std::move(node));
   }

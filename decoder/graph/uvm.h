@@ -5,8 +5,6 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <tuple>
-#include <vector>
 
 #include "decoder/graph/mappings.h"
 #include "decoder/graph/objects.h"
@@ -23,6 +21,9 @@ struct Registration {
   UuidName peer;
   std::optional<uint32_t> client;
   std::optional<uint32_t> handle;
+
+  // By what the call that undoes it names, in every version.
+  bool operator<(const Registration& other) const;
 };
 
 // What one open nvidia-uvm file holds: a process's unified address space on its GPUs.
@@ -49,7 +50,7 @@ class UvmSpace {
   // What an mmap of exactly this range shows. Nothing if it makes managed memory instead.
   std::optional<MappingSource> SourceOfRange(uint64_t address, uint64_t size) const;
 
-  void Map(Process& caller, const UuidName& gpu, MappingSpec spec, const Process* lender);
+  void Map(Process& caller, const UuidName& gpu, MappingSpec&& spec, const Process* lender);
   void Unmap(const UuidName& gpu, uint64_t address, uint64_t size, Cause cause);
 
   void Close(Cause cause);
@@ -58,11 +59,9 @@ class UvmSpace {
  private:
   friend class SnapshotReader;
   friend class SnapshotWriter;
-  using Key = std::tuple<RegistrationKind, uint32_t, uint32_t, UuidName, UuidName>;
 
   struct Registered {
     Reservation reservation;
-    Registration registration;
     std::string_view class_name;
     uint64_t sequence = 0;
     std::optional<uint64_t> gaps;  // Nothing if the trace lacks the call that made it.
@@ -78,18 +77,18 @@ class UvmSpace {
 
   using Ranges = RecyclingMap<uint64_t, Range>;
 
-  static Key KeyOf(const Registration& registration);
-  Operation Describe(const Registered& registered) const;
-  void ReportEnd(const Registered& registered, Cause cause) const;
+  Operation Describe(const Registration& registration, const Registered& registered) const;
+  void ReportEnd(const Registration& registration, const Registered& registered, Cause cause) const;
   void EndWhatNeeds(const Registration& ending);
   void EndRange(Ranges::iterator range, Cause cause);
-  std::optional<uint32_t> SpaceOf(const UuidName& gpu) const;
+  // The next free one if the GPU has none.
+  uint32_t SpaceOf(const UuidName& gpu) const;
 
   Shared* shared_;
   const RmObjects* objects_;
-  RecyclingMap<Key, Registered> registered_;
+  RecyclingMap<Registration, Registered> registered_;
   Ranges ranges_;
-  std::vector<UuidName> gpus_;  // The index is the GPU's address space in `mappings_`.
+  RecyclingVector<UuidName> gpus_;  // The index is the GPU's address space in `mappings_`.
   MappingTable mappings_;
 };
 

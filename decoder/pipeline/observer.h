@@ -41,8 +41,7 @@ struct SeenRecord {
   const TraceFacts& trace;
   uint64_t clock_ns;  // The latest time in the trace so far. 0 if there is none.
 
-  // Null if the trace has not said.
-  const ProcessFacts* who() const { return maker.attributed ? &maker : nullptr; }
+  const ProcessFacts* who() const { return maker.if_attributed(); }
 };
 
 struct Observation : SeenRecord {

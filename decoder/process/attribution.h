@@ -43,6 +43,8 @@ struct ProcessFacts : ProcessNames, std::enable_shared_from_this<ProcessFacts> {
   bool is_hook = false;
   bool exe_predates_container = false;
 
+  // Null if the trace has not said who it is.
+  const ProcessFacts* if_attributed() const { return attributed ? this : nullptr; }
   // The container that it runs in.
   const ContainerFacts* home() const { return is_hook ? nullptr : container.get(); }
 };

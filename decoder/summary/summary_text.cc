@@ -162,8 +162,8 @@ void AppendTotals(std::string& out, std::string_view heading, const ProcessOrCgr
   AppendHeading(out, Cat(heading, user.partial ? " [partial]" : ""), style);
   AppendUsage(out, user.usage, user.partial, false);
   for (const graph::Gpu* gpu : UsedGpus(user)) {
-    out += Cat("  on ", gpu->uuid.empty() ? "a GPU of unknown UUID" : gpu->uuid,
-               gpu->pci.empty() ? "" : " at ", gpu->pci, "\n");
+    out += Cat("  on ", gpu->uuid.empty() ? "a GPU of unknown UUID" : gpu->uuid.view(),
+               gpu->pci.empty() ? "" : " at ", gpu->pci.view(), "\n");
     AppendUsage(out, gpu->usage, user.partial, true);
   }
 }

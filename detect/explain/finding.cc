@@ -12,7 +12,7 @@ constexpr std::array<std::string_view, kKindCount> kKindNames = {
 std::string_view NameOf(Kind kind) { return kKindNames[static_cast<size_t>(kind)]; }
 
 const ProcessFacts* Attributed(const Finding& finding) {
-  return finding.who != nullptr && finding.who->attributed ? finding.who.get() : nullptr;
+  return finding.who != nullptr ? finding.who->if_attributed() : nullptr;
 }
 
 }  // namespace

@@ -109,13 +109,13 @@ void Interpreter::Post(Process& process, Event&& event) {
 
 uint8_t Interpreter::NumberGpu(Process& process, const GpuName& name) const {
   if (name.uuid.empty() && name.pci.empty()) return kNoGpu;
-  std::vector<Gpu>& names = process.gpu_names;
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (names[i].pci == name.pci && names[i].uuid == name.uuid) return i;
-  }
+  auto& names = process.gpu_names;
+  const std::pair<graph::UuidName, graph::PciName> key(name.uuid, name.pci);
+  if (const auto* known = std::ranges::find(names, key); known != names.end())
+    return known - names.begin();
   if (names.size() == kMaxGpusOfProcess) return kNoGpu;
-  names.push_back({std::string(name.uuid), std::string(name.pci)});
-  process.gpus.push_back(Completed(seen_->trace, names.back()));
+  names.push_back(key);
+  process.gpus.push_back(Completed(seen_->trace, {std::string(name.uuid), std::string(name.pci)}));
   return names.size() - 1;
 }
 

@@ -57,8 +57,9 @@ struct Process {
   uint64_t gaps = 0;  // When it first appeared.
   std::shared_ptr<const ProcessFacts> identity;
   std::vector<std::string> ancestors;
-  std::vector<Gpu> gpu_names;  // As its operations name them.
-  std::vector<Gpu> gpus;       // The same, completed from the node's list.
+  // As its operations name them.
+  absl::InlinedVector<std::pair<graph::UuidName, graph::PciName>, 1> gpu_names;
+  std::vector<Gpu> gpus;  // The same, completed from the node's list.
   // Its newest subscription to a MIG GPU instance.
   uint64_t mig_handle = 0;
   uint64_t mig_instance = 0;

@@ -1,7 +1,6 @@
 // The controls that name GPUs, pass objects between processes, and change MIG partitions.
 
 #include <algorithm>
-#include <string>
 #include <utility>
 
 #include "decoder/call/field_values.h"
@@ -20,12 +19,12 @@ constexpr uint64_t kRequireShare = 2;
 constexpr size_t kUuidTextSize = 40;
 
 // Other flags ask for something else, such as the UUID of half a GPU.
-std::string UuidInReply(std::optional<uint64_t> flags, Bytes data) {
-  if (flags == kBinaryUuid) return UuidText(Slice(data, 0, kUuidSize));
+UuidName UuidInReply(std::optional<uint64_t> flags, Bytes data) {
+  if (flags == kBinaryUuid) return NameOfUuid(Slice(data, 0, kUuidSize));
   const std::string_view text = UpToNul(AsText(data));
   const bool well_formed = text.size() == kUuidTextSize && text.starts_with("GPU-") &&
                            text.find_first_not_of("0123456789abcdef-", 4) == std::string_view::npos;
-  return flags == kTextUuid && well_formed ? std::string(text) : "";
+  return flags == kTextUuid && well_formed ? UuidName(text) : UuidName();
 }
 
 Client* ClientOf(const Step& step) { return step.UseClient(step.args.Handle("hClient")); }
@@ -54,16 +53,16 @@ void SubdeviceId(const Step& step) {
 
 void SubdeviceUuid(const Step& step) {
   const NamedFields reply = step.params.AtExit();
-  std::string uuid = UuidInReply(reply.Number("flags"), reply.View("data"));
+  const UuidName uuid = UuidInReply(reply.Number("flags"), reply.View("data"));
   Gpu* gpu = GpuOf(step, ClientOf(step));
-  if (gpu != nullptr && !uuid.empty()) gpu->uuid = std::move(uuid);
+  if (gpu != nullptr && !uuid.empty()) gpu->uuid = uuid;
 }
 
 void UuidOfId(const Step& step) {
   const NamedFields reply = step.params.AtExit();
-  std::string uuid = UuidInReply(reply.Number("flags"), reply.View("gpuUuid"));
+  const UuidName uuid = UuidInReply(reply.Number("flags"), reply.View("gpuUuid"));
   const std::optional<uint64_t> id = reply.Number("gpuId");
-  if (id && !uuid.empty()) step.caller.gpus.LearnUuid(*id, std::move(uuid));
+  if (id && !uuid.empty()) step.caller.gpus.LearnUuid(*id, uuid);
 }
 
 void ShareObject(const Step& step) {

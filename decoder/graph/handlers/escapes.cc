@@ -334,13 +334,13 @@ void ExportToDmaBuf(const Step& step) {
 void CardInfo(const Step& step) {
   for (uint64_t i = 0;; ++i) {
     const NamedFields card = step.args.AtExit().Element(i);
+    if (card.Number("valid") == 0) continue;
     const std::optional<uint64_t> id = card.Number("gpu_id");
     if (!id) return;
-    if (card.Number("valid") == 0) continue;
     const NamedFields pci = card.Struct("pci_info");
     step.caller.gpus.LearnPci(
-        *id, PciText(pci.Number("domain").value_or(0), pci.Number("bus").value_or(0),
-                     pci.Number("slot").value_or(0), pci.Number("function").value_or(0)));
+        *id, NameOfPci(pci.Number("domain").value_or(0), pci.Number("bus").value_or(0),
+                       pci.Number("slot").value_or(0), pci.Number("function").value_or(0)));
   }
 }
 

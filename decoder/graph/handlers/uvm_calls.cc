@@ -11,7 +11,7 @@ namespace {
 
 using RangeKind = UvmSpace::RangeKind;
 
-// NV_PROCESSOR_UUID_CPU_DEFAULT, as UuidText writes it.
+// NV_PROCESSOR_UUID_CPU_DEFAULT, as NameOfUuid writes it.
 constexpr std::string_view kCpuUuid = "GPU-a65e0f4e-d7d4-7ba2-5047-412c142a7773";
 
 UvmSpace& SpaceOf(const Step& step) { return step.files.UvmOf(step.file); }
@@ -31,11 +31,10 @@ void RegisterVaSpace(const Step& step) {
                                   .client = step.args.Handle("hClient"),
                                   .handle = step.args.Handle("hVaSpace")};
   // In a log without parameters, this alone ties a device to its UUID.
-  Client* client = step.objects.FindClient(registration.client);
-  const Object* object = client == nullptr ? nullptr : client->Find(registration.handle);
-  if (object != nullptr && &client->owner == &step.caller && object->gpu != nullptr &&
+  const Object* object = step.objects.Find(registration.client, registration.handle);
+  if (object != nullptr && &object->reservation.owner() == &step.caller && object->gpu != nullptr &&
       object->gpu->uuid.empty()) {
-    object->gpu->uuid = std::string_view(registration.gpu);
+    object->gpu->uuid = registration.gpu;
   }
   SpaceOf(step).Register(step.caller, registration);
 }
@@ -101,7 +100,7 @@ void MapExternal(const Step& step) {
   for (uint64_t i = 0; i < count; ++i) {
     const UuidName gpu = Uuid(args.Struct("perGpuAttributes", i), "gpuUuid");
     if (gpu.empty()) break;
-    SpaceOf(step).Map(step.caller, gpu, spec, lender);
+    SpaceOf(step).Map(step.caller, gpu, MappingSpec(spec), lender);
   }
   step.shared.Release(std::move(spec.held), Cause::kUnseen, true);
 }

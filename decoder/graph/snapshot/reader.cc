@@ -51,7 +51,6 @@ class FieldReader {
   void Field(std::string_view name, T& value) const {
     value = static_cast<T>(Find(name).number);
   }
-  void Field(std::string_view name, std::string& value) const { value = Text(name); }
   template <size_t kCapacity>
   void Field(std::string_view name, InlineName<kCapacity>& value) const {
     value = Text(name);
@@ -89,7 +88,7 @@ class FieldReader {
 
 namespace {
 
-Gpu* GpuOf(FieldReader& in, std::string_view name, std::list<Gpu>& gpus) {
+Gpu* GpuOf(FieldReader& in, std::string_view name, RecyclingList<Gpu>& gpus) {
   const auto index = in.Get<std::optional<uint64_t>>(name);
   return index && *index < gpus.size() ? &*std::next(gpus.begin(), *index) : nullptr;
 }
@@ -203,20 +202,19 @@ bool SnapshotReader::AddToFile(std::string_view kind, FieldReader& in, Process& 
     return file->exports.try_emplace(in.Get<uint32_t>("index"), std::move(exported)).second;
   }
   if (kind == "uvm_gpu") {
-    std::vector<UuidName>& gpus = graph_->files_.UvmOf(*file).gpus_;
+    auto& gpus = graph_->files_.UvmOf(*file).gpus_;
     if (gpus.size() == kMaxGpus) return false;
     gpus.push_back(in.Get<UuidName>("gpu_uuid"));
     return true;
   }
   if (kind == "registration") {
-    UvmSpace::Registered registered{Reservation(owner),
-                                    {},
-                                    in.Get<std::string_view>("class"),
-                                    in.Get<uint64_t>("call"),
-                                    GapsOf(in, owner)};
-    RegistrationFields(in, registered.registration);
-    const UvmSpace::Key key = UvmSpace::KeyOf(registered.registration);
-    return graph_->files_.UvmOf(*file).registered_.try_emplace(key, std::move(registered)).second;
+    Registration registration;
+    RegistrationFields(in, registration);
+    UvmSpace::Registered registered{Reservation(owner), in.Get<std::string_view>("class"),
+                                    in.Get<uint64_t>("call"), GapsOf(in, owner)};
+    return graph_->files_.UvmOf(*file)
+        .registered_.try_emplace(registration, std::move(registered))
+        .second;
   }
   if (kind != "range") return false;
   UvmSpace::Range range{

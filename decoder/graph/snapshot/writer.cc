@@ -206,10 +206,10 @@ class SnapshotWriter {
       Field("gpu_uuid", gpu);
       Send();
     }
-    for (const auto& [key, registered] : uvm.registered_) {
+    for (const auto& [registration, registered] : uvm.registered_) {
       Start("snapshot.registration", &registered.reservation.owner());
       FileId(id);
-      RegistrationFields(*this, registered.registration);
+      RegistrationFields(*this, registration);
       Field("class", registered.class_name);
       Call("call", registered.sequence);
       Stale(registered.gaps, registered.reservation);
