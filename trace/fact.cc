@@ -34,7 +34,7 @@ inline bool IsName(std::string_view text, bool may_have_dots) {
 
 bool IsNumeric(FactType type) { return type >= FactType::kNumber && type <= FactType::kBool; }
 
-// Takes the first field off `fields`, and returns its name. Empty if it is not well formed.
+// Takes the first field off `fields`, and returns its name. Empty if it is cut short.
 [[gnu::always_inline]] inline std::string_view SkipField(Bytes& fields) {
   if (fields.size() < sizeof(FieldHeader)) return {};
   const size_t name_size = fields[offsetof(FieldHeader, name_size)];
@@ -42,7 +42,6 @@ bool IsNumeric(FactType type) { return type >= FactType::kNumber && type <= Fact
       sizeof(FieldHeader) + name_size + Load<uint32_t>(&fields[offsetof(FieldHeader, value_size)]);
   if (size > fields.size()) return {};
   const std::string_view name = AsText(fields.subspan(sizeof(FieldHeader), name_size));
-  if (!IsName(name, false)) return {};
   fields = fields.subspan(size);
   return name;
 }
@@ -74,7 +73,10 @@ std::optional<Fact> Fact::Of(const Record& record) {
   const std::string_view kind = record.text();
   if (!IsName(kind, true)) return std::nullopt;
   const std::optional<Buffer> fields = record.FindBuffer(Role::kFields, false);
-  return Fact(kind, fields ? fields->data : Bytes());
+  const Bytes all = fields ? fields->data : Bytes();
+  size_t unchecked = all.size();
+  for (Bytes rest = all; IsName(SkipField(rest), false);) unchecked = rest.size();
+  return Fact(kind, all.first(all.size() - unchecked));
 }
 
 std::optional<FactField> Fact::TakeField(Bytes& fields) {

@@ -43,11 +43,11 @@ class Fact {
  public:
   // Nothing for any other record, or if the kind is not a name.
   static std::optional<Fact> Of(const Record& record);
-  // Takes the first field off `fields`; nothing if no well-formed one is left.
+  // Takes the first field off what `fields()` gave; nothing if none is left.
   static std::optional<FactField> TakeField(Bytes& fields);
 
   std::string_view kind() const { return kind_; }  // "process", "module.load"
-  Bytes fields() const { return fields_; }
+  Bytes fields() const { return fields_; }         // Up to the first that is not well formed.
   std::optional<FactField> Find(std::string_view name) const;
   // Both give nothing for a field that is absent, unknown or of the other sort.
   std::optional<uint64_t> Number(std::string_view name) const;
