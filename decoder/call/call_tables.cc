@@ -31,16 +31,16 @@ void BindNames(const Abi& abi, VersionTables& tables) {
 CallTables::CallTables(const Catalog& catalog, std::function<void(const std::string&)> on_warning)
     : catalog_(catalog), on_warning_(std::move(on_warning)) {}
 
-void CallTables::Switch(VersionKey key, const Record& record) {
-  current_key_ = key;
+void CallTables::Switch(const Record& record) {
+  const VersionKey key = current_key_ = KeyOf(record);
   const auto found = versions_.find(key);
   if (found != versions_.end()) {
     current_ = &found->second;
     return;
   }
-  unlisted_ = Resolve(record);
-  current_ = &unlisted_;
-  if (versions_.size() < kMaxVersions) versions_.emplace(key, unlisted_);
+  last_resolved_ = Resolve(record);
+  current_ = &last_resolved_;
+  if (versions_.size() < kMaxVersions) versions_.emplace(key, last_resolved_);
 }
 
 VersionTables CallTables::Resolve(const Record& record) {

@@ -8,7 +8,6 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/numeric/int128.h"
 #include "base/bounded_map.h"
 #include "ioctl-defs/catalog.h"
 #include "trace/record.h"
@@ -41,9 +40,10 @@ class CallTables {
 
   // Valid until the next call.
   const VersionTables& For(const Record& record) {
-    const auto key = Load<VersionKey>(&record.bytes()[offsetof(RecordHeader, driver)]);
-    if (key != current_key_) [[unlikely]] {
-      Switch(key, record);
+    const VersionKey key = KeyOf(record);
+    if (key[0] != current_key_[0] || key[1] != current_key_[1] || current_ == nullptr)
+        [[unlikely]] {
+      Switch(record);
     }
     return *current_;
   }
@@ -59,18 +59,20 @@ class CallTables {
   void Warn(const std::string& message) const;
 
  private:
-  using VersionKey = absl::uint128;
-  static_assert(sizeof(VersionKey) == sizeof RecordHeader::driver);
+  using VersionKey = std::array<uint64_t, 2>;  // The bytes of RecordHeader::driver.
 
-  [[gnu::noinline]] void Switch(VersionKey key, const Record& record);
+  static VersionKey KeyOf(const Record& record) {
+    return Load<VersionKey>(&record.bytes()[offsetof(RecordHeader, driver)]);
+  }
+  [[gnu::noinline]] void Switch(const Record& record);
   VersionTables Resolve(const Record& record);
   void WarnOfVersion(const std::string& message) const;
 
   const Catalog& catalog_;
   std::function<void(const std::string&)> on_warning_;
-  std::optional<VersionKey> current_key_;
+  VersionKey current_key_{};
   const VersionTables* current_ = nullptr;
-  VersionTables unlisted_;  // Once there are too many versions.
+  VersionTables last_resolved_;  // `versions_` may have had no room for it.
   std::optional<VersionTables> newest_;
   absl::flat_hash_map<VersionKey, VersionTables> versions_;
   BoundedMap<std::pair<const Layout*, uint32_t>, ResizedLayout> resized_{4096};
