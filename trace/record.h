@@ -269,7 +269,7 @@ class Record {
     Prefetch<1>(data_, at);
     Prefetch<1>(data_, at + 3 * sizeof(BufferHeader));
   }
-  // The same for the start of both kParams buffers.
+  // The same for what follows those: the end of a longer kArgs, and the start of both kParams.
   void PrefetchParams() const {
     Prefetch<1>(data_, 3 * kCacheLine);
     Prefetch<1>(data_, struct_offsets_[PlaceOf(Role::kParams, false)]);

@@ -1,5 +1,7 @@
 #include "trace/io/buffer_pool.h"
 
+#include "base/huge_pages.h"
+
 namespace nvtap {
 namespace {
 
@@ -8,10 +10,12 @@ constexpr size_t kMaxReturned = 256;
 
 }  // namespace
 
-SharedBuffer::SharedBuffer(size_t size)
-    : owner_(static_cast<uint8_t*>(operator new (size, std::align_val_t{kAlignment})),
-             [](uint8_t* bytes) { operator delete (bytes, std::align_val_t{kAlignment}); }),
-      size_(size) {}
+SharedBuffer::SharedBuffer(size_t size) : size_(size) {
+  const std::align_val_t alignment{size >= kHugePage ? kHugePage : kAlignment};
+  owner_.reset(static_cast<uint8_t*>(operator new(size, alignment)),
+               [alignment](uint8_t* bytes) { operator delete(bytes, alignment); });
+  PreferHugePages(owner_.get(), size);
+}
 
 bool SharedBuffer::IsUnshared() const {
   if (owner_.use_count() != 1) return false;

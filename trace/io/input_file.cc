@@ -4,13 +4,14 @@
 #include <poll.h>
 #include <sys/stat.h>
 
+#include "base/huge_pages.h"
+
 namespace nvtap {
 
 class InputFile::Pieces : public PieceSource {
  public:
   Pieces(InputFile file, uint64_t offset) : file_(std::move(file)), next_(offset) {}
-  // The kernel copies faster in larger steps.
-  size_t max_piece_size() const override { return 1 << 20; }
+  size_t max_piece_size() const override { return kHugePage - ReadAhead::kHeadroom; }
   std::unique_ptr<Lane> MakeLane() override { return std::make_unique<FileLane>(*this); }
 
  private:
