@@ -51,6 +51,7 @@ class StandIn {
     }
     abi_ = resolution.abi;
     gpus_ = options.gpus;
+    pushes_per_ms_ = options.pushes_per_ms;
     model_ = &*std::ranges::find(GpuModels(), options.gpu_model, &GpuModel::name);
     if (abi_->FindClass(model_->classes.front()) == nullptr) {
       return Error("driver ", version_, " is too old for --gpu-model ", model_->name);
@@ -65,7 +66,7 @@ class StandIn {
 
   int Host(const std::function<int()>& child) {
     if (recording_.calls().empty()) {
-      ModelDriver driver(version_, *abi_, gpus_, *model_, storm_);
+      ModelDriver driver(version_, *abi_, gpus_, *model_, pushes_per_ms_, storm_);
       return Host(driver, child);
     }
     RecordedDriver driver(*abi_, recording_);
@@ -96,6 +97,7 @@ class StandIn {
   const Abi* abi_ = nullptr;
   uint32_t gpus_ = 0;
   const GpuModel* model_ = nullptr;
+  uint32_t pushes_per_ms_ = 0;
   UvmStorm storm_;
 };
 

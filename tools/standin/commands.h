@@ -13,6 +13,7 @@ struct Options {
   std::string driver;  // Empty: the log's version, or else the newest known.
   uint32_t gpus = 1;
   std::string gpu_model = "ada";
+  uint32_t pushes_per_ms = 50;
   std::string log;
   std::vector<std::string> failures;
   std::vector<std::string> hangs;

@@ -34,6 +34,9 @@ int Main(int argc, char** argv) {
   CLI::Option* model =
       run->add_option("--gpu-model", options.gpu_model, "Their generation (default: ada)")
           ->check(CLI::IsMember(models));
+  run->add_option("--pushes-per-ms", options.pushes_per_ms,
+                  "How much work a channel finishes (default: 50; 1024 never holds libcuda up)")
+      ->check(CLI::Range(1, 1024));
   run->add_option("--answers", options.log, "Give the replies recorded in a call log")
       ->type_name("LOG")
       ->excludes(gpus, model);

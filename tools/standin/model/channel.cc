@@ -1,13 +1,17 @@
 #include "tools/standin/model/channel.h"
 
+#include <algorithm>
 #include <chrono>
+
+#include "decoder/queue/process_memory.h"
 
 namespace nvtap::standin {
 namespace {
 
 using queue::Command;
 
-constexpr int kEntriesPerTurn = 256;  // So that a full queue does not hold up the ioctls.
+constexpr uint64_t kMaxRun = 256 << 10;
+constexpr uint64_t kMaxPadding = 128;  // Between two pushes, on Blackwell.
 constexpr size_t kRunsPerEntry = 1 << 20;
 // GPPut, in the struct Nvc56fControl, which no driver version changes.
 constexpr uint64_t kUserdGpPut = 0x8c;
@@ -17,6 +21,15 @@ constexpr uint64_t kTimeOffset = 8;
 template <typename T>
 bool ReadAll(const Caller& process, uint64_t address, T* values, size_t count = 1) {
   return process.Read(address, {reinterpret_cast<uint8_t*>(values), count * sizeof(T)});
+}
+
+queue::Span PushOf(uint64_t entry) {
+  static const queue::Section host("host");
+  static const queue::Field lower = host.Bits("GP_ENTRY0_GET");
+  static const queue::Field upper = host.Bits("GP_ENTRY1_GET_HI");
+  static const queue::Field length = host.Bits("GP_ENTRY1_LENGTH");
+  return {uint64_t{upper.Of(entry >> 32)} << 32 | lower.Of(entry) << lower.shift,
+          length.Of(entry >> 32) * sizeof(uint32_t)};
 }
 
 }  // namespace
@@ -33,36 +46,62 @@ uint64_t AddressSpace::ForCpu(uint64_t address) const {
 }
 
 std::optional<uint32_t> AddressSpace::Read(const Caller& process, uint64_t address) const {
+  const auto written = std::ranges::find(unpublished_, address, &Word::first);
+  if (written != unpublished_.end()) return written->second;
   if (uint32_t value = 0; ReadAll(process, ForCpu(address), &value)) return value;
   const uint32_t* kept = unmapped_.Peek(address);
   return kept != nullptr ? std::optional(*kept) : std::nullopt;
 }
 
-void AddressSpace::Write(const Caller& process, uint64_t address, uint32_t value) {
-  if (!process.Write(ForCpu(address), BytesOf(value))) unmapped_[address] = value;
+void AddressSpace::Write(uint64_t address, uint32_t value) {
+  std::erase_if(unpublished_, [address](const Word& word) { return word.first == address; });
+  unpublished_.emplace_back(address, value);
 }
 
-void Channel::Drain(uint64_t userd_memory_address, AddressSpace& space) {
-  uint32_t put = 0;
-  if (!ReadAll(process_, userd_memory_address + queue_.userd_offset + kUserdGpPut, &put)) return;
-  if (put >= queue_.entry_count) return;
-  for (int taken = 0; Perform(space) && next_entry_ != put && taken < kEntriesPerTurn; ++taken) {
-    uint64_t entry = 0;
-    if (!ReadAll(process_, queue_.entries_address + next_entry_ * sizeof entry, &entry)) return;
-    next_entry_ = (next_entry_ + 1) % queue_.entry_count;
-    Fetch(entry, space);
+void AddressSpace::Publish(const Caller& process) {
+  for (const auto& [address, value] : std::exchange(unpublished_, {})) {
+    if (!process.Write(ForCpu(address), BytesOf(value))) unmapped_[address] = value;
   }
 }
 
-void Channel::Fetch(uint64_t entry, AddressSpace& space) {
-  static const queue::Section host("host");
-  static const queue::Field lower = host.Bits("GP_ENTRY0_GET");
-  static const queue::Field upper = host.Bits("GP_ENTRY1_GET_HI");
-  static const queue::Field length = host.Bits("GP_ENTRY1_LENGTH");
-  std::vector<uint32_t> words(length.Of(entry >> 32));
-  const uint64_t address = uint64_t{upper.Of(entry >> 32)} << 32 | lower.Of(entry) << lower.shift;
-  if (!ReadAll(process_, address, words.data(), words.size())) return;
+void Channel::Drain(uint64_t userd_memory_address, uint32_t most_pushes, AddressSpace& space) {
+  uint32_t put = 0;
+  if (!ReadAll(process_, userd_memory_address + queue_.userd_offset + kUserdGpPut, &put)) return;
+  if (put >= queue_.entry_count) return;
+  const uint32_t end = put >= next_entry_ ? put : queue_.entry_count;
+  std::vector<uint64_t> entries(std::min(end - next_entry_, most_pushes));
+  if (Perform(space) && !entries.empty() &&
+      ReadAll(process_, queue_.entries_address + next_entry_ * sizeof entries[0], entries.data(),
+              entries.size())) {
+    for (std::span<const uint64_t> rest = entries; !rest.empty() && TakeRun(rest, space);) {
+    }
+  }
+  space.Publish(process_);
+}
 
+bool Channel::TakeRun(std::span<const uint64_t>& entries, AddressSpace& space) {
+  queue::Span run = PushOf(entries[0]);
+  size_t count = 1;
+  for (; count < entries.size() && run.size < kMaxRun; ++count) {
+    const queue::Span next = PushOf(entries[count]);
+    if (next.address - run.end() > kMaxPadding) break;
+    run.size = next.end() - run.address;
+  }
+  std::vector<uint32_t> words(run.size / sizeof(uint32_t));
+  const bool is_read = ReadAll(process_, run.address, words.data(), words.size());
+  for (; count != 0; --count, entries = entries.subspan(1)) {
+    next_entry_ = (next_entry_ + 1) % queue_.entry_count;
+    const queue::Span push = PushOf(entries[0]);
+    if (!is_read) continue;
+    Parse(queue::Words(words).subspan((push.address - run.address) / sizeof(uint32_t),
+                                      push.size / sizeof(uint32_t)),
+          space);
+    if (!Perform(space)) return false;
+  }
+  return true;
+}
+
+void Channel::Parse(queue::Words words, AddressSpace& space) {
   std::vector<Command> commands;
   bool launches = false;
   // A word that is no method is passed over.
@@ -98,10 +137,11 @@ bool Channel::Perform(AddressSpace& space) {
     if (next.op == Command::Op::kSetWithTime) {
       const uint64_t now_ns =
           std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
-      process_.Write(space.ForCpu(next.address) + kTimeOffset, BytesOf(now_ns));
+      space.Write(next.address + kTimeOffset, now_ns);
+      space.Write(next.address + kTimeOffset + sizeof(uint32_t), now_ns >> 32);
     }
     const bool adds = next.op == Command::Op::kAdd;
-    space.Write(process_, next.address,
+    space.Write(next.address,
                 next.amount + (adds ? space.Read(process_, next.address).value_or(0) : 0));
   }
   return true;

@@ -22,18 +22,24 @@ class AddressSpace {
 
   // A semaphore that the CPU has not mapped is kept here. Nothing if it was never written.
   std::optional<uint32_t> Read(const Caller& process, uint64_t address) const;
-  void Write(const Caller& process, uint64_t address, uint32_t value);
-  uint64_t ForCpu(uint64_t address) const;
+  // The process sees only the last value of each word, after Publish. A syscall for each would
+  // hold libcuda to an eighth of its speed.
+  void Write(uint64_t address, uint32_t value);
+  void Publish(const Caller& process);
 
   queue::Scheduler scheduler;
 
  private:
+  using Word = std::pair<uint64_t, uint32_t>;  // The address and the value.
   struct Alias {
     uint64_t address = 0;
     uint64_t original = 0;
   };
 
+  uint64_t ForCpu(uint64_t address) const;
+
   std::map<uint64_t, Alias> aliases_;  // By end.
+  std::vector<Word> unpublished_;      // In the order of their last writes.
   BoundedMap<uint64_t, uint32_t> unmapped_{1 << 16};
 };
 
@@ -51,10 +57,12 @@ class Channel {
   Channel(Caller process, const Queue& queue) : process_(process), queue_(queue) {}
 
   const Queue& queue() const { return queue_; }
-  void Drain(uint64_t userd_memory_address, AddressSpace& space);
+  void Drain(uint64_t userd_memory_address, uint32_t most_pushes, AddressSpace& space);
 
  private:
-  void Fetch(uint64_t entry, AddressSpace& space);
+  // Takes the next entries whose pushes lie side by side. Returns false if the channel has to wait.
+  bool TakeRun(std::span<const uint64_t>& entries, AddressSpace& space);
+  void Parse(queue::Words words, AddressSpace& space);
   // Returns false if the channel has to wait.
   bool Perform(AddressSpace& space);
 

@@ -68,7 +68,7 @@ void ModelDriver::DoWork() {
       has_channels_ = true;
       const Object* userd = client.Find(object.channel->queue().userd_memory);
       if (userd == nullptr || userd->gpu_address == 0) continue;
-      object.channel->Drain(userd->gpu_address, client.address_space);
+      object.channel->Drain(userd->gpu_address, pushes_per_turn_, client.address_space);
     }
   }
 }

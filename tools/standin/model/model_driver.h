@@ -16,11 +16,12 @@ namespace nvtap::standin {
 class ModelDriver : public Driver {
  public:
   ModelDriver(std::string version, const Abi& abi, uint32_t gpus, const GpuModel& model,
-              UvmStorm storm)
+              uint32_t pushes_per_turn, UvmStorm storm)
       : version_(std::move(version)),
         abi_(abi),
         gpus_(gpus),
         model_(model),
+        pushes_per_turn_(pushes_per_turn),
         uvm_tools_(abi, storm) {}
 
   std::vector<Device> Devices() const override;
@@ -66,6 +67,7 @@ class ModelDriver : public Driver {
   const Abi& abi_;
   const uint32_t gpus_;
   const GpuModel& model_;
+  const uint32_t pushes_per_turn_;
   UvmTools uvm_tools_;
   std::map<uint32_t, Client> clients_;
   std::map<uint64_t, uint64_t> control_files_;  // By the file that REGISTER_FD linked to each.
