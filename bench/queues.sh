@@ -1,9 +1,9 @@
 #!/bin/bash
 # Measures --queues on the real libcuda and the stand-in, whose pushbuffers are cached memory.
-# usage: bench/queues.sh [LAUNCHES [ROUNDS]]. It fails if anything is lost or miscounted.
+# usage: bench/queues.sh [LAUNCHES [ROUNDS]]. It fails if anything is miscounted.
 set -euo pipefail
 
-launches=${1:-200000}
+launches=${1:-1000000}
 rounds=${2:-5}
 cd "$(dirname "$0")/.."
 # shellcheck source=bench/common/report.sh
@@ -34,13 +34,13 @@ await() {
 }
 
 # NAME STEP [OPTION]: adds a line to the file NAME.STEP, with the time and CPU time of the step,
-# nvtap's CPU time, and the launches that it read.
+# nvtap's CPU time, and the launches that it read and those that it counted as lost.
 measure() {
-  local name=$1 tracer=() before after seen=0
+  local name=$1 tracer=() before after seen=
   [[ $name == alone ]] || tracer=("$bin/nvtap" record --xids off -w "$scratch/trace.pcapng" "${@:3}" --)
   rm -f "$scratch"/{go,stop,out}
-  LD_LIBRARY_PATH=build/nvidia/$driver "$bin/nvtap-standin" run --driver "$driver" -- "${tracer[@]}" \
-    "$bin/nvtap-workload" context loop:1 "wait:$scratch/go" "$2:$launches" "wait:$scratch/stop" \
+  LD_LIBRARY_PATH=build/nvidia/$driver "$bin/nvtap-standin" run --driver "$driver" --pushes-per-ms 1024 \
+    -- "${tracer[@]}" "$bin/nvtap-workload" context loop:1 "wait:$scratch/go" "$2:$launches" "wait:$scratch/stop" \
     >"$scratch/out" 2>"$scratch/err" &
   job=$!
   await /go
@@ -51,7 +51,8 @@ measure() {
   touch "$scratch/stop"
   wait "$job"
   if [[ $name == queues ]]; then
-    seen=$("$bin/nvtap" read "$scratch/trace.pcapng" --summary --json | jq '.processes[0].queues.launches - 1')
+    seen=$("$bin/nvtap" read "$scratch/trace.pcapng" --summary --json |
+      jq -r '.processes[0].queues | "\(.launches - 1) \(.lost_pushes)"')
   fi
   echo "$(jq -r 'select(.wall_ns) | "\(.wall_ns) \(.cpu_ns)"' "$scratch/out" | tail -n 1)" \
     $((after - before)) "$seen" >>"$scratch/$name.$2"
@@ -63,24 +64,26 @@ for ((round = 0; round < rounds; ++round)); do
   for step in loop bursts; do
     measure alone $step
     measure record $step
-    measure queues $step --queues
+    measure queues $step --queues --queue-budget 1GiB
     measure api-launches $step --api-launches
   done
 done
 
-echo "$launches launches, as the median of $rounds rounds, in ns for each. The loop runs at the pace of"
-echo "the stand-in, which makes syscalls for each launch; the bursts time only the job's own calls."
+echo "$launches launches, as the median of $rounds rounds, in ns for each. The loop runs at libcuda's"
+echo "own pace, and the bursts are of 800 launches with a wait after each, which is not timed."
 for step in loop bursts; do
   printf '  %-14s %10s %10s %10s %12s\n' $step time "its CPU" slowdown "nvtap's CPU"
   for name in alone record queues api-launches; do
     echo "$name $(median "$name" 1) $(median "$name" 2) $(median alone 1) $(median "$name" 3)"
   done | awk -v n="$launches" \
     '{ printf "  %-14s %10.0f %10.0f %9.1f%% %12.0f\n", $1, $2 / n, $3 / n, ($2 / $4 - 1) * 100, $5 / n }'
+  awk '{ read += $4; lost += $5 } END { printf "  --queues read %d launches and lost %d\n", read, lost }' \
+    "$scratch/queues.$step"
 done
-missed=$(awk -v n="$launches" '{ sum += n - $4 } END { print sum }' "$scratch"/queues.*)
-echo "  --queues missed $missed of $((2 * launches * rounds)) launches"
+miscounted=$(awk -v n="$launches" '$4 + $5 != n' "$scratch"/queues.* | wc -l)
+echo "  Runs in which those two do not add up to all launches: $miscounted"
 
 echo "Known work on six GPU models, and llama.cpp against --api-launches:"
 "$bin/../tests/queues_test" --gtest_brief=1 --gtest_filter='All/GpuModelTest.*'
 "$bin/../tests/programs_test" --gtest_brief=1 --gtest_filter='LlamaCpp.*Queues*'
-((missed == 0))
+((miscounted == 0))

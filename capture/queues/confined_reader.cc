@@ -28,7 +28,7 @@ constexpr size_t kSharedSize = sizeof(Order) + ProcessMemory::kMaxRead + Process
 // The start of an answer.
 struct Pace {
   uint32_t wants_poll = 0;
-  uint32_t least_lap_pushes = 0;
+  uint32_t safe_us = 0;
 };
 
 uint8_t* MapShared(int file) {
@@ -94,7 +94,7 @@ class Inmate final : public ProcessMemory {
     if (!Get(request, poll) || !Get(request, semaphores)) return "";
     if (std::vector<Span> regions; Get(request, regions)) reader_.SetRegions(std::move(regions));
     const Reader::News& news = reader_.Take(poll, semaphores);
-    std::string answer(AsText(BytesOf(Pace{news.wants_poll ? 1U : 0U, news.least_lap_pushes})));
+    std::string answer(AsText(BytesOf(Pace{news.wants_poll ? 1U : 0U, news.safe_us})));
     Put(answer, news.semaphores);
     Put(answer, news.channels);
     Put(answer, news.sightings);
@@ -113,7 +113,7 @@ bool Decode(std::string_view answer, Reader::News& news) {
       !Get(answer, news.sightings))
     return false;
   news.wants_poll = pace.wants_poll != 0;
-  news.least_lap_pushes = pace.least_lap_pushes;
+  news.safe_us = pace.safe_us;
   for (news.codes.clear(); !answer.empty();) {
     queue::Code& code = news.codes.emplace_back();
     if (!Get(answer, code.id) || !Get(answer, code.prints)) return false;

@@ -14,10 +14,12 @@ using std::chrono::steady_clock;
 
 constexpr uint64_t kMillisecond = 1'000'000;
 constexpr uint64_t kSecond = 1000 * kMillisecond;
-// libcuda overwrites a push only after it has begun its slice again and filled it up to there. So
-// the further on that the reading is, the longer the pause can be.
-constexpr std::chrono::microseconds kFastestPush(4);
+// The rest of the safe time is for being scheduled, and for reading.
+constexpr uint32_t kPausesInSafeTime = 3;
+constexpr std::chrono::microseconds kLeastPause(100);
 constexpr std::chrono::microseconds kBusyPause(4'000);
+// Work tends to come in a burst after a rest, and a look at semaphores that stand still is cheap.
+constexpr std::chrono::microseconds kRestPause(1'500);
 constexpr std::chrono::microseconds kIdlePause(10'000);
 constexpr uint64_t kRecentNs = 20 * kMillisecond;
 constexpr uint64_t kProbeNs = 500 * kMillisecond;
@@ -57,6 +59,7 @@ class QueueFollower::Loop {
       ended_busy = has_gone && channels_ != 0 && seen_ns_ < moved_ns_ + kRecentNs;
       if (!has_gone) seen_ns_ = poll.now_ns;
       if (has_moved) moved_ns_ = poll.now_ns;
+      if (!has_moved) busy_pause_ = std::min(busy_pause_, kRestPause);
       poll.only_counts |= IsOverBudget(poll.now_ns);
       if (has_moved || wants_poll_ || poll.probes || poll.searches || is_last) status = Poll(poll);
     }
@@ -70,14 +73,14 @@ class QueueFollower::Loop {
  private:
   queue::Reader::Poll AwaitTurn() {
     std::unique_lock lock(state_.mutex);
-    state_.wake.wait_for(lock, is_busy_ ? busy_pause_ : kIdlePause,
-                         [this] { return state_.stops; });
-    queue::Reader::Poll poll{
-        .now_ns = std::chrono::nanoseconds(steady_clock::now().time_since_epoch()).count() +
-                  options_.clock_offset_ns,
-        .only_counts = state_.news.sightings.size() >= kMaxUntaken,
-        .is_last = state_.stops,
-        .joined = options_.joined};
+    state_.wake.wait_until(lock, turn_ + (is_busy_ ? busy_pause_ : kIdlePause),
+                           [this] { return state_.stops; });
+    turn_ = steady_clock::now();
+    queue::Reader::Poll poll{.now_ns = std::chrono::nanoseconds(turn_.time_since_epoch()).count() +
+                                       options_.clock_offset_ns,
+                             .only_counts = state_.news.sightings.size() >= kMaxUntaken,
+                             .is_last = state_.stops,
+                             .joined = options_.joined};
     if (auto regions = std::exchange(state_.regions, std::nullopt)) {
       reader_.SetRegions(*std::move(regions));
       wants_poll_ = true;
@@ -119,7 +122,8 @@ class QueueFollower::Loop {
   absl::Status Poll(const queue::Reader::Poll& poll) {
     ASSIGN_OR_RETURN(const queue::Reader::News* read, reader_.Poll(poll));
     wants_poll_ = read->wants_poll;
-    busy_pause_ = std::clamp(kFastestPush * read->least_lap_pushes, kBusyPause, kIdlePause);
+    busy_pause_ = std::clamp(std::chrono::microseconds(read->safe_us / kPausesInSafeTime),
+                             kLeastPause, kBusyPause);
     sightings_ += read->sightings.size();
     channels_ = read->channels.size() - std::ranges::count(read->channels, 0);
     const std::lock_guard lock(state_.mutex);
@@ -143,6 +147,7 @@ class QueueFollower::Loop {
   bool is_busy_ = false;
   bool is_over_ = false;
   std::chrono::microseconds busy_pause_ = kBusyPause;
+  steady_clock::time_point turn_;
   uint64_t seen_ns_ = 0;
   uint64_t moved_ns_ = 0;
   uint64_t probed_ns_ = 0;

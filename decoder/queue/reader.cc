@@ -19,6 +19,8 @@ constexpr uint64_t kStallNs = 1'000'000'000;
 constexpr uint64_t kCountingNs = 1'000'000'000;
 constexpr size_t kMaxUnfinished = 8192;
 constexpr size_t kMaxWaits = 8;
+constexpr uint64_t kPaceNs = 1'000'000'000;  // For how long a channel's fastest pace counts.
+constexpr uint64_t kLeastPushNs = 3'000;  // A GPU can finish them faster than libcuda makes them.
 // These three are for one poll.
 constexpr size_t kMaxRuns = 1 << 19;
 constexpr size_t kMaxSightings = 1 << 18;
@@ -103,7 +105,8 @@ void Reader::AddChannel(Span pool, uint64_t start, uint64_t semaphore) {
                        .number = number,
                        .completed = value[0],
                        .accounted = poll_.joined && !has_searched_ ? value[0] : 0,
-                       .moved_ns = poll_.now_ns});
+                       .moved_ns = poll_.now_ns,
+                       .worked_ns = poll_.now_ns});
   releasers_[semaphore] = number;
   poll_.probes = true;
 }
@@ -113,10 +116,11 @@ void Reader::ListChannels() {
   constexpr uint64_t kBlock = 256;
   news_.semaphores.clear();
   news_.channels.assign(kMaxChannels + 1, 0);
-  news_.least_lap_pushes = UINT32_MAX;
+  news_.safe_us = UINT32_MAX;
   for (Channel& channel : channels_) {
-    if (poll_.now_ns - channel.worked_ns < kStallNs) {
-      news_.least_lap_pushes = std::min(news_.least_lap_pushes, channel.slice.lap_pushes());
+    if (poll_.now_ns - channel.paced_ns < kPaceNs) {
+      news_.safe_us =
+          std::min<uint64_t>(news_.safe_us, channel.slice.SafePushes() * channel.push_ns / 1000);
     }
     const Span block{channel.slice.semaphore / kBlock * kBlock, kBlock};
     const size_t index = std::ranges::find(news_.semaphores, block) - news_.semaphores.begin();
@@ -126,11 +130,18 @@ void Reader::ListChannels() {
   }
 }
 
+void Reader::NotePace(Channel& channel, uint32_t finished) const {
+  const uint64_t took_ns = poll_.now_ns - std::exchange(channel.worked_ns, poll_.now_ns);
+  const uint64_t push_ns = std::clamp(took_ns / finished, kLeastPushNs, kPaceNs);
+  if (push_ns > channel.push_ns && poll_.now_ns - channel.paced_ns < kPaceNs) return;
+  channel.push_ns = push_ns;
+  channel.paced_ns = poll_.now_ns;
+}
+
 void Reader::Advance(Channel& channel, uint32_t completed) {
   const bool moved = completed != 0 && Slice::IsAfter(completed, channel.completed);
   if (moved) {
-    channel.completed = completed;
-    channel.worked_ns = poll_.now_ns;
+    NotePace(channel, completed - std::exchange(channel.completed, completed));
     if (std::exchange(channel.is_stalled, false)) {
       Add(channel, kResume).event.duration_ns = poll_.now_ns - channel.moved_ns;
     }
@@ -142,7 +153,7 @@ void Reader::Advance(Channel& channel, uint32_t completed) {
   if (moved || channel.unfinished.empty()) channel.moved_ns = poll_.now_ns;
   if (!poll_.only_counts &&
       (moved || poll_.probes || (channel.slice.has_more() && !channel.is_stalled))) {
-    channel.slice.Follow(memory_, channel.completed, poll_.probes,
+    channel.slice.Follow(memory_, poll_.now_ns, channel.completed, poll_.probes,
                          [&](const ParsedPush& push, std::span<const Command> commands) {
                            TakePush(channel, push, commands);
                          });

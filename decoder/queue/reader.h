@@ -50,8 +50,8 @@ class Reader {
     std::vector<Span> semaphores;    // To be read before the next poll.
     std::vector<uint64_t> channels;  // Where each number's slice is, or 0.
     bool wants_poll = false;         // Even if they have not changed.
-    // Of the channels that are at work, the fewest pushes that lie before one's cursor.
-    uint32_t least_lap_pushes = 0;
+    // How soon a channel, at its recent pace, may overwrite a push that has not been read.
+    uint32_t safe_us = 0;
   };
 
   explicit Reader(ProcessMemory& memory) : memory_(memory) {}
@@ -82,6 +82,8 @@ class Reader {
     uint32_t accounted = 0;  // All pushes up to it are reported, or counted.
     uint64_t moved_ns = 0;
     uint64_t worked_ns = 0;  // When it last finished a push.
+    uint64_t push_ns = 0;    // At its fastest of late,
+    uint64_t paced_ns = 0;   // which was then.
     bool is_stalled = false;
     uint64_t counted = 0;
     uint64_t counted_since_ns = 0;
@@ -92,6 +94,7 @@ class Reader {
   void Search();
   void AddChannel(Span pool, uint64_t start, uint64_t semaphore);
   void ListChannels();
+  void NotePace(Channel& channel, uint32_t finished) const;
   void Advance(Channel& channel, uint32_t completed);
   void TakePush(Channel& channel, const ParsedPush& push, std::span<const Command> commands);
   void TakeQmd(Channel& channel, const Qmd& qmd);

@@ -10,8 +10,15 @@ namespace {
 
 constexpr uint64_t kWordSize = sizeof(uint32_t);
 constexpr uint64_t kFirstWindow = 4096;
+constexpr uint64_t kMostAtOnce = 512 << 10;
+constexpr double kMaxPaceNs = 20e6;  // A pace says little about a longer time.
 // Blackwell's pushes begin at multiples of 128 bytes.
 constexpr size_t kPadWords = 32;
+// After every so many pushes, libcuda begins a new lap if the GPU is idle.
+constexpr uint32_t kPushesBetweenChecks = 1024;
+constexpr uint32_t kMostQueued = 16 * kPushesBetweenChecks;  // Far more than a channel holds.
+// A shorter lap is over before a reader could have woken.
+constexpr uint32_t kLeastReadableLap = 128;
 
 // Reads more and more of `rest`, for as long as `parse` runs out of words.
 template <typename Parse>
@@ -52,23 +59,43 @@ uint64_t Slice::FindSemaphore(ProcessMemory& memory, Span rest) {
   return best;
 }
 
-void Slice::Follow(ProcessMemory& memory, uint32_t completed, bool is_thorough, OnPush on_push) {
+// A full slice ends a lap at any count, so the next check can come soon after.
+uint32_t Slice::SafePushes() const {
+  const uint64_t room =
+      (span.size - std::min(cursor_, span.size)) / std::max(push_size_, kWordSize);
+  const uint32_t lap =
+      follows_full_lap_ ? std::max(last_ - before_lap_, kLeastReadableLap) : UINT32_MAX;
+  return std::min<uint64_t>({kPushesBetweenChecks, lap, room + kLeastReadableLap});
+}
+
+void Slice::Follow(ProcessMemory& memory, uint64_t now_ns, uint32_t completed, bool is_thorough,
+                   OnPush on_push) {
+  const auto gap_ns =
+      static_cast<double>(std::max<uint64_t>(now_ns - std::exchange(followed_ns_, now_ns), 1));
+  likely_bytes_ = static_cast<uint64_t>(
+      std::min<double>(bytes_per_ns_ * std::min(gap_ns, kMaxPaceNs), kMostAtOnce));
+  taken_bytes_ = 0;
   if (IsAfter(completed, written_) || is_new_) written_ = completed;
   has_more_ = false;
   if (!is_new_) ReadOn(memory, completed, on_push);
+  is_thorough |= taken_bytes_ < likely_bytes_ * 3 / 4;
   // Twice, since the writer may begin another lap meanwhile.
   for (int laps = 0; laps < 2 && (is_new_ || is_thorough || IsAfter(completed, last_)); ++laps) {
     const std::optional<uint32_t> first = FirstNumber(memory);
     if (!first || !(is_new_ || IsAfter(*first, last_))) break;
+    // A push that is half written can have any number, and no later one would count as new.
+    if (IsAfter(*first, completed + kMostQueued)) break;
     if (IsAfter(*first, written_)) written_ = *first;
     // The old lap is whole now, and may have more than could be trusted before.
     if (!is_new_ && *first != last_ + 1) ReadOn(memory, *first - 1, on_push);
     is_new_ = false;
+    follows_full_lap_ = cursor_ > span.size - span.size / 16;
     cursor_ = 0;
     before_lap_ = last_ = *first - 1;
     is_thorough = false;
     ReadOn(memory, completed, on_push);
   }
+  bytes_per_ns_ = static_cast<double>(taken_bytes_) / gap_ns;
 }
 
 std::optional<uint32_t> Slice::FirstNumber(ProcessMemory& memory) {
@@ -86,11 +113,11 @@ std::optional<uint32_t> Slice::FirstNumber(ProcessMemory& memory) {
 // newest number was whole by the time it was read. In its next lap the writer must pass the words
 // before the cursor first, so the window is intact if they still are afterwards.
 void Slice::ReadOn(ProcessMemory& memory, uint32_t completed, OnPush on_push) {
-  constexpr uint64_t kMostAtOnce = 512 << 10;
   const uint64_t expected = IsAfter(completed, last_) ? completed - last_ : 0;
   // The writer may be far ahead of the semaphore, and each further read costs a round trip.
-  const uint64_t likely = std::max(expected * push_size_, std::exchange(last_advance_, 0));
-  uint64_t size = std::min(kMostAtOnce, RoundUp(kFirstWindow + likely + likely / 4, kFirstWindow));
+  const uint64_t likely =
+      std::max(expected * push_size_, likely_bytes_ - std::min(likely_bytes_, taken_bytes_));
+  uint64_t size = std::min(kMostAtOnce, RoundUp(kFirstWindow + likely + likely / 8, kFirstWindow));
   while (cursor_ < span.size) {
     const uint64_t most = std::min(span.size - cursor_, ProcessMemory::kMaxRead);
     const uint64_t guard_size = std::min(cursor_, sizeof before_cursor_);
@@ -129,11 +156,12 @@ void Slice::ReadOn(ProcessMemory& memory, uint32_t completed, OnPush on_push) {
       std::ranges::copy_backward(window.subspan(taken_words - kept, kept), before_cursor_.end());
       last_ += taken;
       cursor_ += taken_words * kWordSize;
-      last_advance_ += taken_words * kWordSize;
+      taken_bytes_ += taken_words * kWordSize;
       push_size_ = taken_words * kWordSize / taken;
     }
     if (!goes_on) return;
-    size = std::min(kMostAtOnce, 2 * size);
+    size =
+        std::min(kMostAtOnce, RoundUp(2 * ProcessMemory::kChunk + taken_bytes_ / 2, kFirstWindow));
   }
 }
 

@@ -25,16 +25,17 @@ class Slice {
   Slice(Span place, uint64_t semaphore_address) : span(place), semaphore(semaphore_address) {}
 
   // Hands on the pushes that are new, in order. Their numbers skip those that were overwritten.
-  // `completed` is the semaphore's value from before the call. Unless that shows work to be
-  // missing, the slice's beginning is tried only if `is_thorough`.
-  void Follow(ProcessMemory& memory, uint32_t completed, bool is_thorough, OnPush on_push);
+  // `completed` is the semaphore's value from before the call. Unless that or the writer's pace
+  // shows work to be missing, the slice's beginning is tried only if `is_thorough`.
+  void Follow(ProcessMemory& memory, uint64_t now_ns, uint32_t completed, bool is_thorough,
+              OnPush on_push);
   // A push was seen that could not be trusted yet.
   bool has_more() const { return has_more_; }
   // The writer had passed the cursor again when it was last read.
   bool was_overtaken() const { return was_overtaken_; }
 
-  // How many lie before the cursor.
-  uint32_t lap_pushes() const { return last_ - before_lap_; }
+  // How many more pushes libcuda can make before it may overwrite one that has not been read.
+  uint32_t SafePushes() const;
 
   static bool IsAfter(uint32_t number, uint32_t other) {
     return static_cast<int32_t>(number - other) > 0;
@@ -59,12 +60,16 @@ class Slice {
   uint64_t cursor_ = 0;
   uint32_t last_ = 0;  // The number of the push that ends at the cursor.
   uint32_t before_lap_ = 0;
+  bool follows_full_lap_ = false;
   uint32_t written_ = 0;  // The highest that was whole before the next read.
   bool is_new_ = true;
   bool pads_ = false;
   bool has_more_ = false;
   bool was_overtaken_ = false;
-  uint64_t last_advance_ = 0;
+  uint64_t followed_ns_ = 0;
+  double bytes_per_ns_ = 0;    // Up to then.
+  uint64_t likely_bytes_ = 0;  // These two are of the call in hand: at that pace, and so far.
+  uint64_t taken_bytes_ = 0;
   uint64_t push_size_ = 0;                   // Of late.
   std::array<uint32_t, 6> before_cursor_{};  // It holds the last push's number.
   std::vector<Found> found_;

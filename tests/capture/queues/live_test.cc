@@ -180,6 +180,20 @@ TEST_F(QueuesTest, OnlyCountsPushesBeyondTheBudgetAndSaysSo) {
               Contains("budget"));
 }
 
+// A GPU that keeps up makes libcuda begin its slice again early, so some can be lost.
+TEST_P(GpuModelTest, ReadsOrCountsEveryPushAtLibcudasOwnPace) {
+  const Command fast_gpu = UnderLibcuda(LibcudaVersions().front(),
+                                        {"--gpu-model", GetParam(), "--pushes-per-ms", "1024"});
+  const std::vector<Json> lines = Run(fast_gpu, {}, {"loop:10000"}, "\"type\":\"loop\"");
+  const uint64_t read = Where(lines, "op", "kernel.launch").size();
+  uint64_t lost = 0;
+  for (const Json& loss : Where(lines, "op", "channel.loss")) lost += loss.Number("pushes");
+  EXPECT_GT(read, 0);
+  // Making the context takes about two hundred more.
+  EXPECT_GE(read + lost, 10'000);
+  EXPECT_LE(read + lost, 10'500);
+}
+
 TEST_F(QueuesTest, SaysSoIfAProcessEndsWhileItIsBusy) {
   const auto problems = [&] {
     return Column(Where(JsonLines(Read({"--json"})), "source", "queues"), "problem");

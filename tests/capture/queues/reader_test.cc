@@ -90,6 +90,13 @@ class ReaderTest : public testing::Test, public ProcessMemory {
     return Poll(poll);
   }
 
+  // Returns the safe time.
+  uint32_t LaunchAndPoll(int count, uint64_t microseconds) {
+    Launch(count);
+    completed_ = number_;
+    return reader_.Take({now_ns_ += microseconds * 1000}, Words(&completed_, 1)).safe_us;
+  }
+
   std::vector<uint32_t> pool_ = std::vector<uint32_t>(kPool.size / 4);
   std::vector<uint32_t> copy_;
   std::function<void()> during_read_;
@@ -163,6 +170,54 @@ TEST_F(ReaderTest, DoesNotTrustAPushWhoseEndIsNewerThanItsBeginning) {
       widths.push_back(seen.event.grid[0]);
   }
   EXPECT_THAT(widths, ElementsAre(6));
+}
+
+TEST_F(ReaderTest, IsNotBlindedByAFirstPushWhoseNumberIsNotWrittenYet) {
+  Launch(3);
+  EXPECT_THAT(Complete(), ElementsAre("1-3"));
+  at_ = 0;
+  Launch();
+  const uint32_t number = std::exchange(pool_[at_ - 2], 0x6a22'0000);
+  EXPECT_THAT(Poll({.probes = true}), IsEmpty());
+  pool_[at_ - 2] = number;
+  Launch();
+  EXPECT_THAT(Complete(), ElementsAre("4-5"));
+}
+
+TEST_F(ReaderTest, LooksForANewLapWhenTheWriterFallsShortOfItsPace) {
+  Launch(500);
+  Complete();
+  for (int poll = 0; poll < 2; ++poll) LaunchAndPoll(300, 1'000);
+  // The semaphore stands still, and so does not show that pushes are missing.
+  Launch(10);
+  completed_ = number_;
+  at_ = 0;
+  Launch(290);
+  const Reader::Poll poll{.now_ns = now_ns_ + 1'000'000, .is_last = true};
+  EXPECT_GT(reader_.Take(poll, Words(&completed_, 1)).sightings.back().event.grid[0], completed_);
+}
+
+TEST_F(ReaderTest, SaysHowSoonPushesCanBeOverwrittenAtTheFastestRecentPace) {
+  Launch();
+  Complete();
+  EXPECT_EQ(LaunchAndPoll(100, 2'000), 1024 * 20);
+  EXPECT_EQ(LaunchAndPoll(100, 500), 1024 * 5);
+  EXPECT_EQ(LaunchAndPoll(100, 2'000), 1024 * 5);
+  EXPECT_EQ(LaunchAndPoll(100, 1'000'000), 1024 * 10'000);
+  EXPECT_EQ(LaunchAndPoll(0, 1'000'000), UINT32_MAX);
+}
+
+TEST_F(ReaderTest, ExpectsAShortLapAfterAFullOne) {
+  Launch();
+  Complete();
+  constexpr int kRoom = kPool.size / 4 / kLaunchWords - 1;
+  EXPECT_EQ(LaunchAndPoll(kRoom - 10, 5 * (kRoom - 10)), (10 + 128) * 5);
+  Launch(10);
+  at_ = 0;
+  EXPECT_EQ(LaunchAndPoll(10, 100), 128 * 5);
+  EXPECT_EQ(LaunchAndPoll(290, 5 * 290), 300 * 5);
+  at_ = 0;
+  EXPECT_EQ(LaunchAndPoll(10, 50), 1024 * 5);
 }
 
 TEST_F(ReaderTest, CountsPushesOverTheBudgetAndThenFindsItsPlaceAgain) {
