@@ -67,7 +67,8 @@ class OrdinaryPathTest : public testing::TestWithParam<size_t>, protected Scene 
       {.shards = GetParam()}};
 };
 
-INSTANTIATE_TEST_SUITE_P(Shards, OrdinaryPathTest, testing::Values(1, 2));
+// Two shards on two CPUs change threads by chance, and a thread's first turn stocks its shelves.
+INSTANTIATE_TEST_SUITE_P(Shards, OrdinaryPathTest, testing::Values(1, 3));
 
 TEST_P(OrdinaryPathTest, TakesNoMutexAndAllocatesNothing) {
   Context();

@@ -148,9 +148,11 @@ TEST_F(Faults, AStalledReaderIsNamedHoldsUpNoWorkloadAndCostsCountedEvents) {
   // Twice what the 64 MiB behind the rings hold, so the loss does not depend on who is faster.
   MakeCalls(600'000);
   // It counts the finished calls in place of passing them on.
-  constexpr const char* kCounter = R"(/^[{]"type":"ioctl"/ { calls += !/"in_flight"/; next }
+  constexpr const char* kCounter = R"(/"type":"end"/ { end = NR }
+                                      /^[{]"type":"ioctl"/ { calls += !/"in_flight"/; next }
                                       { print }
-                                      END { print "{\"calls\":" calls "}" })";
+                                      END { print "{\"calls\":" calls \
+                                                  ",\"after_end\":" (NR - end) "}" })";
   Child reader({"mawk", "-Winteractive", kCounter, dir_.Path("pipe")});
   ASSERT_TRUE(WaitUntil([&] { return Says(reader.out(), R"("type":"loss")"); }));
   pipe_.Reset();
@@ -162,6 +164,7 @@ TEST_F(Faults, AStalledReaderIsNamedHoldsUpNoWorkloadAndCostsCountedEvents) {
   EXPECT_GT(lost, 10'000);
   EXPECT_EQ(Where(lines, "type", "end").at(0).Number("lost"), lost);
   EXPECT_EQ(lines.back().Number("calls") + lost, made_);
+  EXPECT_EQ(lines.back()["after_end"], "0");
 }
 
 TEST_F(Faults, AStalledReaderCannotKeepNvtapFromStopping) {
