@@ -59,7 +59,10 @@ class QueueFollower::Loop {
       ended_busy = has_gone && channels_ != 0 && seen_ns_ < moved_ns_ + kRecentNs;
       if (!has_gone) seen_ns_ = poll.now_ns;
       if (has_moved) moved_ns_ = poll.now_ns;
-      if (!has_moved) busy_pause_ = std::min(busy_pause_, kRestPause);
+      if (!has_moved) {
+        const bool rests = poll.now_ns >= moved_ns_ + kRecentNs;
+        busy_pause_ = rests ? kRestPause : std::min(busy_pause_, kRestPause);
+      }
       poll.only_counts |= IsOverBudget(poll.now_ns);
       if (has_moved || wants_poll_ || poll.probes || poll.searches || is_last) status = Poll(poll);
     }
@@ -124,6 +127,7 @@ class QueueFollower::Loop {
     wants_poll_ = read->wants_poll;
     busy_pause_ = std::clamp(std::chrono::microseconds(read->safe_us / kPausesInSafeTime),
                              kLeastPause, kBusyPause);
+    if (poll.only_counts) busy_pause_ = kBusyPause;  // Counting misses nothing.
     sightings_ += read->sightings.size();
     channels_ = read->channels.size() - std::ranges::count(read->channels, 0);
     const std::lock_guard lock(state_.mutex);
