@@ -23,7 +23,7 @@ class AddressSpace {
   // A semaphore that the CPU has not mapped is kept here. Nothing if it was never written.
   std::optional<uint32_t> Read(const Caller& process, uint64_t address) const;
   // The process sees only the last value of each word, after Publish. A syscall for each would
-  // hold libcuda to an eighth of its speed.
+  // hold libcuda to a sixth of its speed.
   void Write(uint64_t address, uint32_t value);
   void Publish(const Caller& process);
 
