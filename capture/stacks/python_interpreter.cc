@@ -48,9 +48,8 @@ int64_t SignedVarint(Bytes bytes) {
   return (value & 1) != 0 ? -(value >> 1) : value >> 1;
 }
 
-}  // namespace
-
-// InternalDocs/code_objects.md. Only an entry's first byte has the top bit.
+// 0 if the instruction has none. InternalDocs/code_objects.md. Only an entry's first byte has the
+// top bit.
 uint64_t PythonLine(int minor_version, Bytes table, int64_t first_line, uint64_t instruction) {
   enum { kOneLine = 10, kNoColumns = 13, kLong = 14, kNoLocation = 15 };
   if (minor_version < 11) return LineBefore311(table, first_line, instruction);
@@ -65,6 +64,18 @@ uint64_t PythonLine(int minor_version, Bytes table, int64_t first_line, uint64_t
   }
   return 0;
 }
+
+// In bytes of code.
+uint64_t CoveredBy(int minor_version, Bytes table) {
+  uint64_t size = 0;
+  for (size_t i = 0; i < table.size(); ++i) {
+    if (minor_version < 11 && i % 2 == 0) size += table[i];
+    if (minor_version >= 11 && table[i] >= 0x80) size += 2 * ((table[i] & 7) + 1);
+  }
+  return size;
+}
+
+}  // namespace
 
 std::vector<std::string> PythonInterpreter::Symbols() {
   // Py_Version came with 3.11, and Py_NewRef with 3.10.
@@ -92,6 +103,7 @@ std::optional<PythonInterpreter::Offsets> PythonInterpreter::OffsetsOf(uint32_t 
                    .file_name = 104,
                    .line_table = 120,
                    .first_line = 40,
+                   .instructions = 48,
                    .ascii_data = 48};
   }
   if (minor_version == 11) {
@@ -173,6 +185,22 @@ std::string PythonInterpreter::ReadText(uint64_t object) const {
   return text;
 }
 
+// A code object that was freed still points to its table, whose place may have been taken. So the
+// table must cover the instructions exactly.
+std::string PythonInterpreter::ReadLineTable(uint64_t code) const {
+  const auto size_of = [this](uint64_t object) {
+    return ReadWord(pid_, object + offsets_.bytes_size);
+  };
+  const uint64_t object = ReadWord(pid_, code + offsets_.line_table);
+  const uint64_t size = std::min(size_of(object), kMaxLineTableSize);
+  const std::string table = ReadProcessMemory(pid_, object + offsets_.bytes_data, size);
+  const uint64_t code_size = minor_version_ == 10
+                                 ? size_of(ReadWord(pid_, code + offsets_.instructions))
+                                 : 2 * size_of(code);
+  const uint64_t covered = CoveredBy(minor_version_, AsBytes(table));
+  return covered == code_size || (size == kMaxLineTableSize && covered < code_size) ? table : "";
+}
+
 Frame PythonInterpreter::Describe(const PythonFrame& frame) {
   const std::pair key(frame.code, frame.name);
   // The object may have been freed since, and its place taken by another.
@@ -180,12 +208,12 @@ Frame PythonInterpreter::Describe(const PythonFrame& frame) {
     return frame.name != 0 && ReadWord(pid_, frame.code + layout().code_name) == frame.name;
   };
   if (is_same()) {
-    const uint64_t table = ReadWord(pid_, frame.code + offsets_.line_table);
-    const uint64_t size = std::min(ReadWord(pid_, table + offsets_.bytes_size), kMaxLineTableSize);
-    Code code{ReadText(frame.name), ReadText(ReadWord(pid_, frame.code + offsets_.file_name)),
-              ReadProcessMemory(pid_, table + offsets_.bytes_data, size),
-              static_cast<int32_t>(ReadWord(pid_, frame.code + offsets_.first_line))};
-    if (is_same()) codes_[key] = std::move(code);
+    Code code{.name = ReadText(frame.name),
+              .file = ReadText(ReadWord(pid_, frame.code + offsets_.file_name)),
+              .first_line = static_cast<int32_t>(ReadWord(pid_, frame.code + offsets_.first_line)),
+              .line_table = ReadLineTable(frame.code)};
+    if (is_same() && (!code.line_table.empty() || !codes_.contains(key)))
+      codes_[key] = std::move(code);
   }
   const Code* code = codes_.Find(key);
   if (code == nullptr) return {};

@@ -12,9 +12,6 @@
 
 namespace nvtap {
 
-// The line of the instruction with that index, from a code object's co_linetable. 0 if it has none.
-uint64_t PythonLine(int minor_version, Bytes table, int64_t first_line, uint64_t instruction);
-
 // CPython 3.10 to 3.14 in another process, which runs on meanwhile. Reads may block.
 class PythonInterpreter {
  public:
@@ -39,7 +36,7 @@ class PythonInterpreter {
     uint16_t file_name = 0;
     uint16_t line_table = 0;
     uint16_t first_line = 0;
-    uint16_t instructions = 0;
+    uint16_t instructions = 0;  // In 3.10, of a pointer to them.
     uint16_t bytes_size = 16;
     uint16_t bytes_data = 32;
     uint16_t text_state = 32;
@@ -50,21 +47,22 @@ class PythonInterpreter {
   struct Code {
     std::string name;
     std::string file;
-    std::string line_table;
     int64_t first_line = 0;
+    std::string line_table;
   };
 
   PythonInterpreter(uint32_t pid, int minor_version, const Offsets& offsets, std::string library)
       : pid_(pid), minor_version_(minor_version), offsets_(offsets), library_(std::move(library)) {}
   static std::optional<Offsets> OffsetsOf(uint32_t pid, int minor_version, uint64_t runtime);
   std::string ReadText(uint64_t object) const;
+  std::string ReadLineTable(uint64_t code) const;
   Frame Describe(const PythonFrame& frame);
 
   uint32_t pid_;
   int minor_version_;
   Offsets offsets_;
   std::string library_;
-  // By the addresses of the object and its name, for when the process has ended.
+  // By the addresses of the object and its name, for when either it or the process is gone.
   BoundedMap<std::pair<uint64_t, uint64_t>, Code> codes_{1024};
 };
 

@@ -29,6 +29,8 @@ TEST_P(EachPython, HasItsFramesInAFailedCall) {
   EXPECT_LT(place("ffi_call"), place("allocate"));
 }
 
+TEST_P(EachPython, KeepsTheLineOfCodeThatWasFreed) { ExpectTheLineOfFreedCode(Job("forget")); }
+
 TEST_P(EachPython, HasTheStackThatPySpySees) {
   const ScratchDir dir;
   const char* script = R"(

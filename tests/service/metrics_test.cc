@@ -110,7 +110,7 @@ TEST(Metrics, CountWhatAFullRingLoses) {
   const TestNode node(Cgroups::kV2, {"--gpus", "2"});
   Watcher recorder(node, {"record", "-w", "/dev/null", "--metrics", "0", "--ring-size", "256KiB",
                           "--no-shedding"});
-  kill(recorder.pid(), SIGSTOP);
+  StopProcess(recorder.pid());
   Job job(node, "train-0", {"context"});
   job.Start();
   job.Wait();

@@ -77,6 +77,13 @@ bool WaitUntil(const std::function<bool()>& condition) {
   return true;
 }
 
+std::string StopScript(std::string_view pid) {
+  return Cat("kill -STOP ", pid, "; while grep -qsv ') [TZX] ' /proc/", pid,
+             "/task/*/stat; do sleep 0.01; done; ");
+}
+
+void StopProcess(pid_t pid) { EXPECT_EQ(RunCommand({"sh", "-c", StopScript(Cat(pid))}).status, 0); }
+
 Command operator+(Command left, const Command& right) {
   left.insert(left.end(), right.begin(), right.end());
   return left;

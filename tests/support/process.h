@@ -51,6 +51,10 @@ inline Command WithoutLeakCheck() { return {"env", "ASAN_OPTIONS=detect_leaks=0"
 Outcome RunCommand(const Command& command, std::string_view input = "");
 // Polls for at most kTimeoutSeconds.
 [[nodiscard]] bool WaitUntil(const std::function<bool()>& condition);
+// SIGSTOP leaves a process's other threads running until the one that got it has had a turn. These
+// two wait for that: the first as a script, in which `pid` may be a variable.
+std::string StopScript(std::string_view pid);
+void StopProcess(pid_t pid);
 Command operator+(Command left, const Command& right);
 
 }  // namespace nvtap

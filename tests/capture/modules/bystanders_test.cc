@@ -150,7 +150,7 @@ TEST_F(Bystanders, ANodeGetsTheLargeRingOnlyWithItsFirstCudaProcess) {
   ASSERT_TRUE(WaitUntil([&] { return resident_mib() >= quiet_mib + 120; })) << quiet_mib;
   ASSERT_TRUE(Awaits("tenant", "stopped")) << run_->err();
   ASSERT_TRUE(WaitUntil([&] { return Has(run_->out(), R"("type":"libcuda")"); }));
-  kill(nvtap, SIGSTOP);
+  StopProcess(nvtap);
   scratch_.Write("stopped", "");
   EXPECT_TRUE(Awaits("tenant", "end"));
   kill(nvtap, SIGCONT);
@@ -167,7 +167,7 @@ TEST_F(Bystanders, ANeighboursLargeLoadsLeaveRoomForAQuietContainersImage) {
            trace --pid $!)",
         LibcudaVersions().front(), {"LD_LIBRARY_PATH=" + scratch_.Path("lib")});
   const pid_t nvtap = std::stoi(Read("nvtap.pid"));
-  kill(nvtap, SIGSTOP);
+  StopProcess(nvtap);
   scratch_.Write("stopped", "");
   EXPECT_TRUE(Awaits("tenant", "end")) << Read("noisy");
   kill(nvtap, SIGCONT);

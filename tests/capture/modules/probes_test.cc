@@ -76,7 +76,7 @@ TEST(LibraryProbes, RecordsTheGapOfACopyThatWonTheRace) {
   CopyLibcuda(scratch, "lib/renamed");
   std::filesystem::create_symlink("renamed", scratch.Path("lib/libcuda.so.1"));
   // nvtap is held until the workload has loaded its module.
-  const std::string script = R"(cd "$0"; nvtap=$PPID; kill -STOP $nvtap
+  const std::string script = StopScript("$PPID") + R"(cd "$0"; nvtap=$PPID
       (until [ -e loaded ]; do sleep 0.05; done; kill -CONT $nvtap) &
       LD_LIBRARY_PATH=$0/lib "$1" context load:cubin wait:go destroy context load:cubin)";
   Child run(Traced(Command{"sh", "-c", script, scratch.Path()} + Workload(),

@@ -13,12 +13,9 @@ using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::IsEmpty;
 
-// nvtap, the shell's parent, reads nothing while the commands run. Its other threads go on until
-// the one that got the signal has had a turn.
+// nvtap, the shell's parent, reads nothing while the commands run.
 std::string WhileStopped(const std::string& commands) {
-  return Cat(
-      "kill -STOP $PPID; while grep -qsv ') [TZX] ' /proc/$PPID/task/*/stat; do sleep 0.01; ",
-      "done; ", commands, "; kill -CONT $PPID");
+  return Cat(StopScript("$PPID"), commands, "; kill -CONT $PPID");
 }
 
 std::string Flooder() { return BuildPath("tests/nvtap-flooder"); }

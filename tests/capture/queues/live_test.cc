@@ -204,7 +204,7 @@ TEST_F(QueuesTest, SaysSoIfAProcessEndsWhileItIsBusy) {
                Command{"--", "sh", "-c", R"(echo $$ $PPID >"$0"; exec "$@")", go_ + ".pids"} +
                Workload({"context", "loop:10000000"}));
     EXPECT_TRUE(WaitUntil([&] { return Says(busy.out() + busy.err(), "kernel.launch"); }));
-    RunCommand({"sh", "-c", R"(read job nvtap <"$0"; kill -STOP $nvtap; kill -KILL $job
+    RunCommand({"sh", "-c", R"(read job nvtap <"$0"; )" + StopScript("$nvtap") + R"(kill -KILL $job
                                while [ -e /proc/$job/exe ]; do sleep 0.01; done; kill -CONT $nvtap)",
                 go_ + ".pids"});
     busy.Wait();

@@ -125,8 +125,8 @@ TEST_F(ScenarioTest, UnverifiedModule) {
 TEST_F(ScenarioTest, AModuleWhoseFileIsDeletedAtOnceIsUnverified) {
   const std::string policy = "defaults: {modules: {classes: [shipped, other]}}";
   const auto load = [&](const char* afterwards) {
-    return Cat("cp ", FixturePath("cuda12.cubin"), " ", scratch_.Path("k.cubin"),
-               "; kill -STOP $PPID; ",
+    return Cat("cp ", FixturePath("cuda12.cubin"), " ", scratch_.Path("k.cubin"), "; ",
+               StopScript("$PPID"),
                Contain(Cuda({"context", "load-path:/shared/k.cubin"}) + afterwards),
                " || true; kill -CONT $PPID");
   };
@@ -143,7 +143,7 @@ TEST_F(ScenarioTest, BlindSpot) {
   const auto start = [&](const char* environment) {
     const std::string go = Cat("go", containers_.size());
     const std::string log = scratch_.Path(go + ".log");
-    return Cat("kill -STOP $PPID; ", Contain(environment + Cuda({"context", "wait:/shared/" + go})),
+    return Cat(StopScript("$PPID"), Contain(environment + Cuda({"context", "wait:/shared/" + go})),
                " >", log, " &\nuntil grep -qs wait ", log,
                "; do sleep 0.05; done; kill -CONT $PPID\n", AwaitInTrace("probed"), "touch ",
                scratch_.Path(go), "; wait $!");
@@ -288,7 +288,7 @@ TEST(OverloadTest, IsCountedAndAlerts) {
   const Outcome outcome = RunCommand(
       UnderStandIn({"--driver", "595.45.04"}) +
       Nvtap({"detect", "--json", "--xids", "off", "--ring-size", "256KiB", "--snaplen", "1KiB",
-             "--", "sh", "-c", Cat("kill -STOP $PPID; ", flood, "; kill -CONT $PPID")}));
+             "--", "sh", "-c", Cat(StopScript("$PPID"), flood, "; kill -CONT $PPID")}));
   EXPECT_EQ(outcome.status, 1) << outcome;
   const std::vector<Json> alerts = Where(JsonLines(outcome.out), "evidence.cause", "overload");
   ASSERT_FALSE(alerts.empty()) << outcome;

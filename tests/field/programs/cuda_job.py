@@ -1,5 +1,6 @@
 """Small CUDA jobs for `nvtap explain`, which need only libcuda and the standard library."""
 
+import contextlib
 import ctypes
 import os
 import signal
@@ -70,5 +71,22 @@ def orphan() -> None:
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-JOBS = {"exhaust": exhaust, "stall": stall, "leak": leak, "orphan": orphan}
+def forget() -> None:
+    """Fails while the tracer is stopped, in code whose memory is reused before it goes on."""
+    start()
+    code = compile("x = 1\n" * 6 + "allocate(size)", __file__, "exec")
+    exec(code, {"allocate": allocate, "size": MIB})
+    time.sleep(1)
+    os.system(sys.argv[2].replace("$PPID", str(os.getppid())))
+    with contextlib.suppress(MemoryError):
+        exec(code, {"allocate": allocate, "size": 30 * 1024 * MIB})
+    size = len(code.co_linetable)
+    del code
+    litter = [b"\xdf" * size for _ in range(10_000)]
+    os.kill(os.getppid(), signal.SIGCONT)
+    time.sleep(1)
+    litter.clear()
+
+
+JOBS = {"exhaust": exhaust, "forget": forget, "stall": stall, "leak": leak, "orphan": orphan}
 JOBS[sys.argv[1]]()

@@ -72,9 +72,9 @@ TEST(Library, FiltersAndSaysWhatIsWrong) {
 
 TEST(Library, CountsTheLossesOfAnOverloadedCapture) {
   const ScratchDir dir;
-  const std::string script =
-      "kill -STOP $PPID; perl -e 'open F, q(/dev/zero); ioctl F, 1, 0 for 1..20000';"
-      "kill -CONT $PPID";
+  const std::string script = StopScript("$PPID") +
+                             "perl -e 'open F, q(/dev/zero); ioctl F, 1, 0 for 1..20000';"
+                             "kill -CONT $PPID";
   const Outcome outcome =
       RunCommand(Nvtap({"record", "-w", dir.Path("trace"), "--ring-size", "256KiB"}) +
                  kScenarioOptions + Command{"--", "sh", "-c", script});

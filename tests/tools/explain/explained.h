@@ -59,6 +59,16 @@ inline std::vector<std::string> FramesOfExhaust() {
           JobFrame("exhaust", "# sorts"), JobFrame("<module>", "JOBS[sys")};
 }
 
+inline void ExpectTheLineOfFreedCode(const Command& forget) {
+  const std::vector<Json> findings = FindingsOf(RunCommand(
+      UnderLibcuda() + Nvtap({"explain", "--json", "--"}) + forget + Command{StopScript("$PPID")}));
+  ASSERT_THAT(findings, testing::SizeIs(1));
+  EXPECT_THAT(JobFrames(findings[0]),
+              testing::ElementsAre(JobFrame("allocate", "# allocates"), "<module>:7",
+                                   JobFrame("forget", "30 * 1024 * MIB"),
+                                   JobFrame("<module>", "JOBS[sys")));
+}
+
 // The number after `word`, once the child has printed its line.
 inline std::string AwaitNumber(const Child& child, std::string_view word) {
   EXPECT_TRUE(WaitUntil([&] { return child.out().find(word) != std::string::npos; }))

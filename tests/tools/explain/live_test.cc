@@ -184,6 +184,8 @@ TEST(Stacks, AreAddedToAllocationsAndFailedCalls) {
   EXPECT_THAT(Contents(trace), Not(HasSubstr("LD_LIBRARY_PATH=")));
 }
 
+TEST(Stacks, KeepTheLineOfCodeThatWasFreed) { ExpectTheLineOfFreedCode(Job({"forget"})); }
+
 TEST(Top, TakesEarlierMemoryFromNvml) {
   const TestNode node(Cgroups::kV2, {}, DebianLibcudaVersion());
   const ScratchDir dir;
