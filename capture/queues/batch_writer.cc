@@ -61,26 +61,28 @@ void BatchWriter::Add(QueueFollower::News& news) {
 }
 
 bool BatchWriter::Write(uint64_t until_ns, bool may_wait, const EventTask& task, uint32_t flags) {
-  for (; !waiting_.empty(); waiting_.pop_front()) {
-    const queue::Sighting& sighting = waiting_.front();
-    QueueEvent event = sighting.event;
-    const auto time_ns = static_cast<uint64_t>(event.time_offset_ns);
-    if (time_ns > until_ns && waiting_.size() < kMaxWaiting) break;
+  size_t written = 0;
+  for (; written < waiting_.size(); ++written) {
+    const queue::Sighting& sighting = waiting_[written];
+    const auto time_ns = static_cast<uint64_t>(sighting.event.time_offset_ns);
+    const bool has_room = waiting_.size() - written < kMaxWaiting;
+    if (time_ns > until_ns && has_room) break;
     Name* name = sighting.code != 0 ? names_.Find(sighting.code) : nullptr;
     if (name != nullptr && !name->prints.empty()) {
-      const bool can_wait = may_wait && waiting_.size() < kMaxWaiting &&
-                            (until_ns == UINT64_MAX || until_ns - time_ns < kNameWaitNs);
+      const bool can_wait =
+          may_wait && has_room && (until_ns == UINT64_MAX || until_ns - time_ns < kNameWaitNs);
       if (can_wait && kernels_->awaited != 0) break;
       name->text = kernels_->Find(name->prints);
       waiting_prints_ -= std::exchange(name->prints, {}).size();
     }
     ApplyMappings(time_ns);
-    const Memory* pool =
-        event.channel < channels_.size() ? MemoryAt(channels_[event.channel]) : nullptr;
+    const uint8_t channel = sighting.event.channel;
+    const Memory* pool = channel < channels_.size() ? MemoryAt(channels_[channel]) : nullptr;
     const uint8_t gpu = pool != nullptr ? pool->gpu : 0;
     if (gpu != gpu_ || events_.size() == kMaxQueueBatch || texts_.size() > kMaxTexts)
       Flush(task, flags);
     gpu_ = gpu;
+    QueueEvent& event = events_.emplace_back(sighting.event);
     event.kernel = kNoKernel;
     if (name != nullptr && !name->text.empty()) {
       if (std::exchange(name->batch, batches_) != batches_) {
@@ -93,8 +95,8 @@ bool BatchWriter::Write(uint64_t until_ns, bool may_wait, const EventTask& task,
       event.detail = static_cast<uint8_t>(DirectionOf(sighting));
       event.address = 0;
     }
-    events_.push_back(event);
   }
+  waiting_.erase(waiting_.begin(), waiting_.begin() + static_cast<ptrdiff_t>(written));
   Flush(task, flags);
   return waiting_.empty();
 }

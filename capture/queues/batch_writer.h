@@ -48,7 +48,7 @@ class BatchWriter {
 
   EventRecords& records_;
   const std::shared_ptr<ProcessKernels> kernels_;
-  std::deque<queue::Sighting> waiting_;
+  std::vector<queue::Sighting> waiting_;
   std::deque<std::pair<uint64_t, Memory>> mappings_;  // That no sighting has reached yet.
   std::map<uint64_t, Memory> memory_;                 // By end.
   std::vector<std::string> gpus_ = {""};

@@ -1,10 +1,10 @@
 #include "capture/queues/confined_reader.h"
 
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <sys/uio.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 
 namespace nvtap {
@@ -16,14 +16,18 @@ using queue::Span;
 
 constexpr uint32_t kPollSeconds = 10;
 constexpr uint64_t kMaxBytesOfPoll = 256 << 20;
-constexpr uint64_t kMaxSemaphoreSpan = 4096;
+constexpr uint64_t kMaxWatchedSpan = 4096;
 
-// The start of the shared memory. What is read follows it.
-struct alignas(64) Order {
-  Span span;
+// The two sides take turns, and each leaves a note at the start of the shared memory. `size` bytes
+// follow it: a poll, its answer, or what was read.
+struct alignas(64) Note {
+  uint64_t size = 0;
+  Span span;  // If the sandbox wants it read.
   Span guard;
 };
-constexpr size_t kSharedSize = sizeof(Order) + ProcessMemory::kMaxRead + ProcessMemory::kMaxGuard;
+constexpr size_t kRoom = Sandbox::kMaxAnswerBytes;
+constexpr size_t kSharedSize = sizeof(Note) + kRoom;
+static_assert(kRoom >= ProcessMemory::kMaxRead + ProcessMemory::kMaxGuard);
 
 // The start of an answer.
 struct Pace {
@@ -34,6 +38,16 @@ struct Pace {
 uint8_t* MapShared(int file) {
   void* pages = mmap(nullptr, kSharedSize, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   return pages == MAP_FAILED ? nullptr : static_cast<uint8_t*>(pages);
+}
+
+void Leave(uint8_t* shared, const Note& note) { std::memcpy(shared, &note, sizeof note); }
+
+void Leave(uint8_t* shared, std::string_view message) {
+  Leave(shared, Note{message.copy(reinterpret_cast<char*>(shared + sizeof(Note)), kRoom)});
+}
+
+std::string_view MessageIn(const uint8_t* shared) {
+  return AsText({shared + sizeof(Note), std::min(Load<Note>(shared).size, kRoom)});
 }
 
 template <typename Item>
@@ -60,56 +74,51 @@ bool Get(std::string_view& in, std::vector<Item>& items) {
   return true;
 }
 
-// The sandbox's side. It lasts from one job to the next.
+// The sandbox's side, which is one long job.
 class Inmate final : public ProcessMemory {
  public:
-  static std::string Begin(const Sandbox::Input& input) {
-    return (Self().shared_ = MapShared(input.file)) != nullptr ? "" : "cannot share memory";
+  static std::string Run(const Sandbox::Input& input) {
+    Inmate inmate(input);
+    if (inmate.shared_ == nullptr) return "cannot share memory";
+    for (std::string answer;; Leave(inmate.shared_, answer)) {
+      input.yield();
+      inmate.Answer(MessageIn(inmate.shared_), answer);
+    }
   }
 
-  static std::string Poll(const Sandbox::Input& input) { return Self().Answer(input); }
-
   queue::Words Read(Span span, Span guard) override {
-    const Order order{span, guard};
-    std::memcpy(shared_, &order, sizeof order);
-    input_->advance(0);
-    char is_read = 0;
-    if (TEMP_FAILURE_RETRY(recv(input_->file, &is_read, 1, 0)) != 1) _exit(0);
-    if (is_read == 0) return {};
-    return {reinterpret_cast<const uint32_t*>(shared_ + sizeof order),
-            (span.size + guard.size) / sizeof(uint32_t)};
+    if (span.size == 0) return {};
+    Leave(shared_, Note{0, span, guard});
+    input_.yield();
+    const std::string_view read = MessageIn(shared_);
+    return {reinterpret_cast<const uint32_t*>(read.data()), read.size() / sizeof(uint32_t)};
   }
 
  private:
-  static Inmate& Self() {
-    static auto* const self = new Inmate;
-    return *self;
-  }
+  explicit Inmate(const Sandbox::Input& input) : input_(input), shared_(MapShared(input.file)) {}
 
-  std::string Answer(const Sandbox::Input& input) {
-    input_ = &input;
-    std::string_view request = input.request;
+  void Answer(std::string_view request, std::string& answer) {
     Reader::Poll poll;
-    std::vector<uint32_t> semaphores;
-    if (!Get(request, poll) || !Get(request, semaphores)) return "";
+    Get(request, poll);
+    Get(request, watched_);
     if (std::vector<Span> regions; Get(request, regions)) reader_.SetRegions(std::move(regions));
-    const Reader::News& news = reader_.Take(poll, semaphores);
-    std::string answer(AsText(BytesOf(Pace{news.wants_poll ? 1U : 0U, news.safe_us})));
-    Put(answer, news.semaphores);
+    const Reader::News& news = reader_.Take(poll, watched_);
+    answer = AsText(BytesOf(Pace{news.wants_poll ? 1U : 0U, news.safe_us}));
+    Put(answer, news.watched);
     Put(answer, news.channels);
     Put(answer, news.sightings);
     for (const queue::Code& code : news.codes) Put(answer += AsText(BytesOf(code.id)), code.prints);
-    return answer;
   }
 
-  uint8_t* shared_ = nullptr;
-  const Sandbox::Input* input_ = nullptr;
+  const Sandbox::Input& input_;
+  uint8_t* const shared_;
+  std::vector<uint32_t> watched_;
   Reader reader_{*this};
 };
 
 bool Decode(std::string_view answer, Reader::News& news) {
   Pace pace;
-  if (!Get(answer, pace) || !Get(answer, news.semaphores) || !Get(answer, news.channels) ||
+  if (!Get(answer, pace) || !Get(answer, news.watched) || !Get(answer, news.channels) ||
       !Get(answer, news.sightings))
     return false;
   news.wants_poll = pace.wants_poll != 0;
@@ -119,9 +128,9 @@ bool Decode(std::string_view answer, Reader::News& news) {
     if (!Get(answer, code.id) || !Get(answer, code.prints)) return false;
   }
   return news.channels.size() == Reader::kMaxChannels + 1 &&
-         news.semaphores.size() <= Reader::kMaxChannels &&
-         std::ranges::all_of(news.semaphores,
-                             [](const Span& span) { return span.size <= kMaxSemaphoreSpan; });
+         news.watched.size() <= 2 * Reader::kMaxChannels &&
+         std::ranges::all_of(news.watched,
+                             [](const Span& span) { return span.size <= kMaxWatchedSpan; });
 }
 
 }  // namespace
@@ -132,15 +141,10 @@ ConfinedReader::~ConfinedReader() {
 
 absl::Status ConfinedReader::Start() {
   const UniqueFd pages(memfd_create("nvtap-queues", MFD_CLOEXEC));
-  int ends[2];
   shared_ = ftruncate(pages.get(), kSharedSize) == 0 ? MapShared(pages.get()) : nullptr;
-  if (shared_ == nullptr || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
-    return SystemError("cannot start a reader");
-  }
-  our_bell_.Reset(ends[0]);
-  their_bell_.Reset(ends[1]);
+  if (shared_ == nullptr) return SystemError("cannot start a reader");
   sandbox_.SetTimeout(kPollSeconds);
-  ASSIGN_OR_RETURN(const std::string problem, sandbox_.Run(Inmate::Begin, "", pages.get()));
+  ASSIGN_OR_RETURN(const std::string problem, sandbox_.Run(Inmate::Run, "", pages.get()));
   return problem.empty() ? absl::OkStatus() : Error("cannot start a reader");
 }
 
@@ -177,33 +181,33 @@ bool ConfinedReader::Fetch(Span span, Span guard, uint8_t* target) {
 }
 
 bool ConfinedReader::Peek() {
-  semaphores_.swap(previous_semaphores_);
-  semaphores_.clear();
-  for (const Span& span : news_.semaphores) {
-    semaphores_.resize(semaphores_.size() + span.size);
-    Fetch(span, {}, semaphores_.data() + semaphores_.size() - span.size);
+  watched_.swap(previous_watched_);
+  watched_.clear();
+  for (const Span& span : news_.watched) {
+    watched_.resize(watched_.size() + span.size);
+    Fetch(span, {}, watched_.data() + watched_.size() - span.size);
   }
-  return semaphores_ != previous_semaphores_;
-}
-
-void ConfinedReader::Serve() {
-  const auto order = Load<Order>(shared_);
-  const uint64_t cost = std::max(order.span.size, ProcessMemory::kChunk);
-  const char is_read =
-      cost <= bytes_left_ && Fetch(order.span, order.guard, shared_ + sizeof order) ? 1 : 0;
-  bytes_left_ -= std::min(cost, bytes_left_);
-  send(our_bell_.get(), &is_read, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+  return watched_ != previous_watched_;
 }
 
 absl::StatusOr<const Reader::News*> ConfinedReader::Poll(const Reader::Poll& poll) {
   std::string request(AsText(BytesOf(poll)));
-  request += AsText(BytesOf<uint64_t>(semaphores_.size() / sizeof(uint32_t)));
-  request += AsText(semaphores_);
+  request += AsText(BytesOf<uint64_t>(watched_.size() / sizeof(uint32_t)));
+  request += AsText(watched_);
   if (std::exchange(has_new_regions_, false)) Put(request, regions_);
-  bytes_left_ = kMaxBytesOfPoll;
-  ASSIGN_OR_RETURN(const std::string answer, sandbox_.Run(Inmate::Poll, request, their_bell_.get(),
-                                                          [this](uint64_t) { Serve(); }));
-  if (!Decode(answer, news_)) return Error("the parser's answer makes no sense");
+  Leave(shared_, request);
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(kPollSeconds);
+  for (uint64_t cost = 0;;) {
+    RETURN_IF_ERROR(sandbox_.Resume());
+    const auto order = Load<Note>(shared_);
+    if (order.span.size == 0) break;
+    if (std::chrono::steady_clock::now() > deadline) return Error("the parser ran out of time");
+    cost += std::clamp(order.span.size, ProcessMemory::kChunk, ProcessMemory::kMaxRead);
+    const bool is_read =
+        cost <= kMaxBytesOfPoll && Fetch(order.span, order.guard, shared_ + sizeof order);
+    Leave(shared_, Note{is_read ? order.span.size + order.guard.size : 0});
+  }
+  if (!Decode(MessageIn(shared_), news_)) return Error("the parser's answer makes no sense");
   return &news_;
 }
 

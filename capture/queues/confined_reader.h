@@ -25,7 +25,7 @@ class ConfinedReader {
   absl::Status Start();
   // Nothing else is ever read.
   void SetRegions(std::vector<queue::Span> regions);
-  // Reads the semaphores, and returns whether any has changed.
+  // Reads what the reader watches, and returns whether it has changed.
   bool Peek();
   // Goes by what Peek read. The news is valid until the next call.
   absl::StatusOr<const queue::Reader::News*> Poll(const queue::Reader::Poll& poll);
@@ -36,18 +36,15 @@ class ConfinedReader {
 
  private:
   bool Fetch(queue::Span span, queue::Span guard, uint8_t* target);
-  void Serve();
 
   const pid_t pid_;
   Sandbox sandbox_{0};
-  UniqueFd our_bell_, their_bell_;
   uint8_t* shared_ = nullptr;
   std::vector<queue::Span> regions_;
   bool has_new_regions_ = false;
-  std::vector<uint8_t> semaphores_, previous_semaphores_;
+  std::vector<uint8_t> watched_, previous_watched_;
   queue::Reader::News news_;
   uint64_t bytes_read_ = 0;
-  uint64_t bytes_left_ = 0;  // For this poll.
   int error_ = 0;
 };
 

@@ -59,12 +59,10 @@ class QueueFollower::Loop {
       ended_busy = has_gone && channels_ != 0 && seen_ns_ < moved_ns_ + kRecentNs;
       if (!has_gone) seen_ns_ = poll.now_ns;
       if (has_moved) moved_ns_ = poll.now_ns;
-      if (!has_moved) {
-        const bool rests = poll.now_ns >= moved_ns_ + kRecentNs;
-        busy_pause_ = rests ? kRestPause : std::min(busy_pause_, kRestPause);
-      }
+      moves_in_a_row_ = has_moved ? moves_in_a_row_ + 1 : 0;
       poll.only_counts |= IsOverBudget(poll.now_ns);
       if (has_moved || wants_poll_ || poll.probes || poll.searches || is_last) status = Poll(poll);
+      pause_ = PauseAfter(poll);
     }
     SetBusy(false);
     const std::lock_guard lock(state_.mutex);
@@ -74,10 +72,18 @@ class QueueFollower::Loop {
   }
 
  private:
+  std::chrono::microseconds PauseAfter(const queue::Reader::Poll& poll) const {
+    if (!is_busy_) return kIdlePause;
+    if (poll.only_counts) return kBusyPause;  // Counting misses nothing.
+    if (poll.now_ns >= moved_ns_ + kRecentNs) return kRestPause;
+    // The first look at a burst does not show its pace.
+    return std::clamp(safe_time_ / kPausesInSafeTime, kLeastPause,
+                      moves_in_a_row_ > 1 ? kBusyPause : kRestPause);
+  }
+
   queue::Reader::Poll AwaitTurn() {
     std::unique_lock lock(state_.mutex);
-    state_.wake.wait_until(lock, turn_ + (is_busy_ ? busy_pause_ : kIdlePause),
-                           [this] { return state_.stops; });
+    state_.wake.wait_until(lock, turn_ + pause_, [this] { return state_.stops; });
     turn_ = steady_clock::now();
     queue::Reader::Poll poll{.now_ns = std::chrono::nanoseconds(turn_.time_since_epoch()).count() +
                                        options_.clock_offset_ns,
@@ -125,9 +131,7 @@ class QueueFollower::Loop {
   absl::Status Poll(const queue::Reader::Poll& poll) {
     ASSIGN_OR_RETURN(const queue::Reader::News* read, reader_.Poll(poll));
     wants_poll_ = read->wants_poll;
-    busy_pause_ = std::clamp(std::chrono::microseconds(read->safe_us / kPausesInSafeTime),
-                             kLeastPause, kBusyPause);
-    if (poll.only_counts) busy_pause_ = kBusyPause;  // Counting misses nothing.
+    safe_time_ = std::chrono::microseconds(read->safe_us);
     sightings_ += read->sightings.size();
     channels_ = read->channels.size() - std::ranges::count(read->channels, 0);
     const std::lock_guard lock(state_.mutex);
@@ -150,10 +154,12 @@ class QueueFollower::Loop {
   bool wants_poll_ = false;
   bool is_busy_ = false;
   bool is_over_ = false;
-  std::chrono::microseconds busy_pause_ = kBusyPause;
+  std::chrono::microseconds pause_ = kIdlePause;
+  std::chrono::microseconds safe_time_{};
   steady_clock::time_point turn_;
   uint64_t seen_ns_ = 0;
   uint64_t moved_ns_ = 0;
+  uint64_t moves_in_a_row_ = 0;
   uint64_t probed_ns_ = 0;
   uint64_t searched_ns_ = 0;
   uint64_t search_gap_ns_ = kFirstSearchNs;
@@ -190,7 +196,9 @@ void QueueFollower::Stop() {
 QueueFollower::News QueueFollower::TakeNews() {
   const std::lock_guard lock(state_->mutex);
   News& news = state_->news;
-  return {std::exchange(news.sightings, {}),
+  std::vector<queue::Sighting> next;
+  next.reserve(news.sightings.size() + news.sightings.size() / 2);
+  return {std::exchange(news.sightings, std::move(next)),
           std::exchange(news.codes, {}),
           news.channels,
           news.found_any,

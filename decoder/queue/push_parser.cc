@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "decoder/queue/formats.h"
 
@@ -152,10 +153,13 @@ Format::Format() {
   }
 }
 
+using Registers = std::array<uint32_t, kRegisters>;
+
 class Parser {
  public:
-  Parser(const Format& format, uint64_t semaphore, std::vector<Command>& commands)
-      : format_(format), semaphore_(semaphore), commands_(commands) {}
+  Parser(const Format& format, uint64_t semaphore, std::vector<Command>& commands,
+         Registers& values)
+      : format_(format), semaphore_(semaphore), commands_(commands), values_(values) {}
 
   ParsedPush Parse(Words words) {
     const Format& format = format_;
@@ -163,9 +167,9 @@ class Parser {
       const uint32_t header = words[at];
       const uint32_t opcode = format.opcode.Of(header);
       const uint32_t count = format.count.Of(header);
-      push_.on_copy_engine = format.subchannel.Of(header) == kCopySubchannel;
-      const Role* role = &(push_.on_copy_engine ? format.copy_roles
-                                                : format.compute_roles)[format.method.Of(header)];
+      on_copy_engine_ = format.subchannel.Of(header) == kCopySubchannel;
+      const Role* role =
+          &(on_copy_engine_ ? format.copy_roles : format.compute_roles)[format.method.Of(header)];
       const bool increments = opcode == format.increments;
       if (opcode == format.immediate) {
         if (*role != kInlineData) Take(*role, {&count, 1});
@@ -189,10 +193,8 @@ class Parser {
   }
 
  private:
-  ParsedPush End(ParsedPush::End end, size_t words) {
-    push_.end = end;
-    push_.words = words;
-    return push_;
+  ParsedPush End(ParsedPush::End end, size_t words) const {
+    return {words, number_, end, launches_, on_copy_engine_};
   }
 
   uint64_t Address(Role upper, Role lower) const {
@@ -235,7 +237,7 @@ class Parser {
         break;
       case kSignal2:
         if (const uint32_t action = format_.signal_action.Of(value); action == format_.decrement) {
-          push_.launches = true;
+          launches_ = true;
           commands_.push_back({Kind::kDecrement, {}, signalled});
         } else if ((format_.submitting_actions >> action & 1) != 0) {
           Submit(signalled, nullptr);
@@ -277,7 +279,7 @@ class Parser {
   }
 
   void Submit(uint64_t address, const uint32_t* qmd) {
-    push_.launches = true;
+    launches_ = true;
     commands_.push_back({.kind = Kind::kSubmit, .address = address, .data = qmd});
   }
 
@@ -308,17 +310,19 @@ class Parser {
     commands_.push_back(command);
     if (command.kind != Kind::kRelease || command.address != semaphore_ || semaphore_ == 0) return;
     released_ = true;
-    push_.number = command.amount;
+    number_ = command.amount;
   }
 
   const Format& format_;
   const uint64_t semaphore_;
   std::vector<Command>& commands_;
-  std::array<uint32_t, kRegisters> values_{};
+  Registers& values_;
   uint64_t inline_size_ = 0;
   uint64_t inline_left_ = 0;
   bool released_ = false;
-  ParsedPush push_;
+  uint32_t number_ = 0;
+  bool launches_ = false;
+  bool on_copy_engine_ = false;
 };
 
 }  // namespace
@@ -334,7 +338,9 @@ bool Command::IsMetBy(uint32_t value) const {
 [[gnu::flatten]] ParsedPush ParsePush(Words words, uint64_t semaphore,
                                       std::vector<Command>& commands) {
   static const Format format;
-  return Parser(format, semaphore, commands).Parse(words);
+  // Apart from the parser, whose other members can then stay out of memory.
+  Registers values{};
+  return Parser(format, semaphore, commands, values).Parse(words);
 }
 
 }  // namespace nvtap::queue

@@ -36,9 +36,9 @@ struct Command {
 struct ParsedPush {
   enum class End : uint8_t { kReleased, kOutOfWords, kInvalid };
 
-  End end{};
   size_t words = 0;  // How many were taken.
   uint32_t number = 0;
+  End end{};
   bool launches = false;
   bool on_copy_engine = false;
 };

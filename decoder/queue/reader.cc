@@ -19,8 +19,6 @@ constexpr uint64_t kStallNs = 1'000'000'000;
 constexpr uint64_t kCountingNs = 1'000'000'000;
 constexpr size_t kMaxUnfinished = 8192;
 constexpr size_t kMaxWaits = 8;
-constexpr uint64_t kPaceNs = 1'000'000'000;  // For how long a channel's fastest pace counts.
-constexpr uint64_t kLeastPushNs = 3'000;  // A GPU can finish them faster than libcuda makes them.
 // These three are for one poll.
 constexpr size_t kMaxRuns = 1 << 19;
 constexpr size_t kMaxSightings = 1 << 18;
@@ -49,7 +47,7 @@ void Reader::SetRegions(std::vector<Span> regions) {
   });
 }
 
-const Reader::News& Reader::Take(const Poll& poll, Words semaphores) {
+const Reader::News& Reader::Take(const Poll& poll, Words watched) {
   poll_ = poll;
   news_.codes.clear();
   printed_units_ = 0;
@@ -59,10 +57,7 @@ const Reader::News& Reader::Take(const Poll& poll, Words semaphores) {
   std::vector<Channel*> order;
   for (Channel& channel : channels_) order.push_back(&channel);
   std::ranges::stable_partition(order, &Channel::on_copy_engine);
-  for (Channel* channel : order) {
-    const size_t word = channel->semaphore_word;
-    Advance(*channel, word < semaphores.size() ? semaphores[word] : channel->completed);
-  }
+  for (Channel* channel : order) Advance(*channel, watched);
   FetchStagedCode();
   Publish();
   ListChannels();
@@ -105,8 +100,7 @@ void Reader::AddChannel(Span pool, uint64_t start, uint64_t semaphore) {
                        .number = number,
                        .completed = value[0],
                        .accounted = poll_.joined && !has_searched_ ? value[0] : 0,
-                       .moved_ns = poll_.now_ns,
-                       .worked_ns = poll_.now_ns});
+                       .moved_ns = poll_.now_ns});
   releasers_[semaphore] = number;
   poll_.probes = true;
 }
@@ -114,34 +108,37 @@ void Reader::AddChannel(Span pool, uint64_t start, uint64_t semaphore) {
 // A context's semaphores lie side by side, and are read as one.
 void Reader::ListChannels() {
   constexpr uint64_t kBlock = 256;
-  news_.semaphores.clear();
+  news_.watched.clear();
   news_.channels.assign(kMaxChannels + 1, 0);
-  news_.safe_us = UINT32_MAX;
   for (Channel& channel : channels_) {
-    if (poll_.now_ns - channel.paced_ns < kPaceNs) {
-      news_.safe_us =
-          std::min<uint64_t>(news_.safe_us, channel.slice.SafePushes() * channel.push_ns / 1000);
-    }
     const Span block{channel.slice.semaphore / kBlock * kBlock, kBlock};
-    const size_t index = std::ranges::find(news_.semaphores, block) - news_.semaphores.begin();
-    if (index == news_.semaphores.size()) news_.semaphores.push_back(block);
+    const size_t index = std::ranges::find(news_.watched, block) - news_.watched.begin();
+    if (index == news_.watched.size()) news_.watched.push_back(block);
     channel.semaphore_word = (index * kBlock + channel.slice.semaphore % kBlock) / sizeof(uint32_t);
     news_.channels[channel.number] = channel.slice.span.address;
   }
+  size_t word = news_.watched.size() * kBlock / sizeof(uint32_t);
+  news_.safe_us = UINT32_MAX;
+  for (Channel& channel : channels_) {
+    channel.lap_mark_word = SIZE_MAX;
+    const std::optional<uint64_t> safe_ns = channel.slice.SafeNs(poll_.now_ns);
+    if (!safe_ns) continue;
+    news_.safe_us = std::min<uint64_t>(news_.safe_us, *safe_ns / 1000);
+    const std::optional<Span> mark = channel.slice.LapMark();
+    if (!mark || poll_.only_counts) continue;
+    channel.lap_mark_word = word;
+    word += news_.watched.emplace_back(*mark).size / sizeof(uint32_t);
+  }
 }
 
-void Reader::NotePace(Channel& channel, uint32_t finished) const {
-  const uint64_t took_ns = poll_.now_ns - std::exchange(channel.worked_ns, poll_.now_ns);
-  const uint64_t push_ns = std::clamp(took_ns / finished, kLeastPushNs, kPaceNs);
-  if (push_ns > channel.push_ns && poll_.now_ns - channel.paced_ns < kPaceNs) return;
-  channel.push_ns = push_ns;
-  channel.paced_ns = poll_.now_ns;
-}
-
-void Reader::Advance(Channel& channel, uint32_t completed) {
+void Reader::Advance(Channel& channel, Words watched) {
+  const uint32_t completed =
+      channel.semaphore_word < watched.size() ? watched[channel.semaphore_word] : 0;
+  const bool has_lapped = channel.lap_mark_word < watched.size() &&
+                          !channel.slice.HasLapMark(watched.subspan(channel.lap_mark_word));
   const bool moved = completed != 0 && Slice::IsAfter(completed, channel.completed);
   if (moved) {
-    NotePace(channel, completed - std::exchange(channel.completed, completed));
+    channel.completed = completed;
     if (std::exchange(channel.is_stalled, false)) {
       Add(channel, kResume).event.duration_ns = poll_.now_ns - channel.moved_ns;
     }
@@ -152,8 +149,8 @@ void Reader::Advance(Channel& channel, uint32_t completed) {
   }
   if (moved || channel.unfinished.empty()) channel.moved_ns = poll_.now_ns;
   if (!poll_.only_counts &&
-      (moved || poll_.probes || (channel.slice.has_more() && !channel.is_stalled))) {
-    channel.slice.Follow(memory_, poll_.now_ns, channel.completed, poll_.probes,
+      (moved || has_lapped || poll_.probes || (channel.slice.has_more() && !channel.is_stalled))) {
+    channel.slice.Follow(memory_, poll_.now_ns, channel.completed, has_lapped || poll_.probes,
                          [&](const ParsedPush& push, std::span<const Command> commands) {
                            TakePush(channel, push, commands);
                          });

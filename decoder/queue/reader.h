@@ -47,7 +47,7 @@ class Reader {
   struct News {
     std::vector<Sighting> sightings;
     std::vector<Code> codes;
-    std::vector<Span> semaphores;    // To be read before the next poll.
+    std::vector<Span> watched;       // To be read before the next poll.
     std::vector<uint64_t> channels;  // Where each number's slice is, or 0.
     bool wants_poll = false;         // Even if they have not changed.
     // How soon a channel, at its recent pace, may overwrite a push that has not been read.
@@ -58,8 +58,8 @@ class Reader {
 
   // All that can be read.
   void SetRegions(std::vector<Span> regions);
-  // `semaphores` has the words of the last news's spans, with zeros where they were unreadable.
-  const News& Take(const Poll& poll, Words semaphores);
+  // `watched` has the words of the last news's spans, with zeros where they were unreadable.
+  const News& Take(const Poll& poll, Words watched);
 
  private:
   struct Kernel {
@@ -76,14 +76,12 @@ class Reader {
   struct Channel {
     Slice slice;
     uint8_t number = 0;
-    size_t semaphore_word = SIZE_MAX;
+    size_t semaphore_word = SIZE_MAX;  // These two are among the watched ones.
+    size_t lap_mark_word = SIZE_MAX;
     bool on_copy_engine = false;
     uint32_t completed = 0;
     uint32_t accounted = 0;  // All pushes up to it are reported, or counted.
     uint64_t moved_ns = 0;
-    uint64_t worked_ns = 0;  // When it last finished a push.
-    uint64_t push_ns = 0;    // At its fastest of late,
-    uint64_t paced_ns = 0;   // which was then.
     bool is_stalled = false;
     uint64_t counted = 0;
     uint64_t counted_since_ns = 0;
@@ -94,8 +92,7 @@ class Reader {
   void Search();
   void AddChannel(Span pool, uint64_t start, uint64_t semaphore);
   void ListChannels();
-  void NotePace(Channel& channel, uint32_t finished) const;
-  void Advance(Channel& channel, uint32_t completed);
+  void Advance(Channel& channel, Words watched);
   void TakePush(Channel& channel, const ParsedPush& push, std::span<const Command> commands);
   void TakeQmd(Channel& channel, const Qmd& qmd);
   void TakeUpload(const Channel& channel, std::span<const Command> commands);

@@ -66,15 +66,19 @@ bool Scheduler::Take(const Command& command, bool launches, OnRun on_run) {
       }
       return true;
     case Command::Kind::kSubmit: {
-      if (data != nullptr) Write(command.address, {data, kBlockSize});
-      bool known = Run({block, Signal::kSubmit}, on_run);
+      Block* qmd = data != nullptr ? &blocks_[block] : blocks_.Find(block);
+      if (data != nullptr) {
+        std::memcpy(qmd->words.data(), data, kBlockSize);
+        qmd->tags = {};
+      }
+      bool known = Run(qmd, Signal::kSubmit, on_run);
       for (; !due_branches_.empty(); due_branches_.pop_back()) {
-        known &= Run({due_branches_.back(), Signal::kSubmit}, on_run);
+        known &= Run(blocks_.Find(due_branches_.back()), Signal::kSubmit, on_run);
       }
       return known;
     }
     case Command::Kind::kDecrement:
-      return Run({block, Signal::kDecrement}, on_run);
+      return Run(blocks_.Find(block), Signal::kDecrement, on_run);
     default:
       return true;
   }
@@ -99,38 +103,38 @@ void Scheduler::NoteLaunchedByDevice(uint64_t block) {
   }
 }
 
-bool Scheduler::Run(Signal first, OnRun on_run) {
-  bool known = true;
-  signals_.assign(1, first);
+bool Scheduler::Run(Block* first, Signal::Kind kind, OnRun on_run) {
+  signals_.clear();
+  bool known = fuel_ != 0 && Deliver(first, kind, on_run);
   for (size_t next = 0; next < signals_.size(); ++next) {
     if (fuel_ == 0) return false;
-    --fuel_;
     const Signal signal = signals_[next];
-    Block* block = blocks_.Find(signal.block);
-    const QmdLayout* layout = block != nullptr ? QmdLayout::Of(block->words.data()) : nullptr;
-    if (layout == nullptr) {
-      known &= signal.may_be_unwritten;
-      continue;
-    }
-    const Qmd qmd{*layout, block->words.data()};
-    const bool is_submitted = signal.kind == Signal::kSubmit;
-    if (is_submitted == IsGraphNode(qmd) && (is_submitted || layout->rearms.exists())) continue;
-    if (signal.kind == Signal::kDecrement &&
-        ++block->dependences_met < layout->dependence_counter.In(qmd.words)) {
-      continue;
-    }
-    block->dependences_met = 0;
-    for (const QmdLayout::Dependent& dependent : layout->dependents) {
-      if (dependent.enable.In(qmd.words) == 0) continue;
-      const bool decrements = dependent.action.In(qmd.words) == layout->decrement_action;
-      // From the H100 on, an empty QMD points to where the stream's next launch will be.
-      signals_.push_back({dependent.pointer.In(qmd.words),
-                          decrements ? Signal::kDecrement : Signal::kSchedule,
-                          layout->type.In(qmd.words) < layout->first_grid_type});
-    }
-    on_run(qmd);
+    known &= Deliver(blocks_.Find(signal.block), signal.kind, on_run) || signal.may_be_unwritten;
   }
   return known;
+}
+
+bool Scheduler::Deliver(Block* block, Signal::Kind kind, OnRun on_run) {
+  --fuel_;
+  const QmdLayout* layout = block != nullptr ? QmdLayout::Of(block->words.data()) : nullptr;
+  if (layout == nullptr) return false;
+  const Qmd qmd{*layout, block->words.data()};
+  const bool is_submitted = kind == Signal::kSubmit;
+  if (is_submitted == IsGraphNode(qmd) && (is_submitted || layout->rearms.exists())) return true;
+  if (kind == Signal::kDecrement &&
+      ++block->dependences_met < layout->dependence_counter.In(qmd.words))
+    return true;
+  block->dependences_met = 0;
+  for (const QmdLayout::Dependent& dependent : layout->dependents) {
+    if (dependent.enable.In(qmd.words) == 0) continue;
+    const bool decrements = dependent.action.In(qmd.words) == layout->decrement_action;
+    // From the H100 on, an empty QMD points to where the stream's next launch will be.
+    signals_.push_back({dependent.pointer.In(qmd.words),
+                        decrements ? Signal::kDecrement : Signal::kSchedule,
+                        layout->type.In(qmd.words) < layout->first_grid_type});
+  }
+  on_run(qmd);
+  return true;
 }
 
 void Scheduler::Write(uint64_t address, Bytes bytes) {

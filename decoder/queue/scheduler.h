@@ -69,7 +69,9 @@ class Scheduler {
     bool may_be_unwritten = false;
   };
 
-  bool Run(Signal first, OnRun on_run);
+  // Both return false for a block that is null or no QMD. Run follows the dependents too.
+  bool Run(Block* first, Signal::Kind kind, OnRun on_run);
+  bool Deliver(Block* block, Signal::Kind kind, OnRun on_run);
   void NoteLaunchedByDevice(uint64_t block);
 
   BoundedMap<uint64_t, Block> blocks_{kMaxBlocks};

@@ -11,7 +11,10 @@ namespace {
 constexpr uint64_t kWordSize = sizeof(uint32_t);
 constexpr uint64_t kFirstWindow = 4096;
 constexpr uint64_t kMostAtOnce = 512 << 10;
-constexpr double kMaxPaceNs = 20e6;  // A pace says little about a longer time.
+constexpr uint64_t kMaxForeseenNs = 20'000'000;  // A pace says little about a longer time.
+constexpr uint64_t kPaceNs = 1'000'000'000;      // For how long the fastest pace counts.
+constexpr uint64_t kLeastPushNs = 3'000;  // libcuda is no faster, but reading can lag and catch up.
+constexpr uint64_t kFastPushNs = 100'000;
 // Blackwell's pushes begin at multiples of 128 bytes.
 constexpr size_t kPadWords = 32;
 // After every so many pushes, libcuda begins a new lap if the GPU is idle.
@@ -60,64 +63,95 @@ uint64_t Slice::FindSemaphore(ProcessMemory& memory, Span rest) {
 }
 
 // A full slice ends a lap at any count, so the next check can come soon after.
-uint32_t Slice::SafePushes() const {
+std::optional<uint64_t> Slice::SafeNs(uint64_t now_ns) const {
+  if (least_push_ns_ == 0 || now_ns - fastest_ns_ >= kPaceNs) return std::nullopt;
   const uint64_t room =
       (span.size - std::min(cursor_, span.size)) / std::max(push_size_, kWordSize);
   const uint32_t lap =
       follows_full_lap_ ? std::max(last_ - before_lap_, kLeastReadableLap) : UINT32_MAX;
-  return std::min<uint64_t>({kPushesBetweenChecks, lap, room + kLeastReadableLap});
+  return least_push_ns_ * std::min<uint64_t>({kPushesBetweenChecks, lap, room + kLeastReadableLap});
 }
 
-void Slice::Follow(ProcessMemory& memory, uint64_t now_ns, uint32_t completed, bool is_thorough,
+std::optional<Span> Slice::LapMark() const {
+  if (first_end_ == 0 || least_push_ns_ > kFastPushNs) return std::nullopt;
+  return Span{span.address + first_end_ - sizeof first_tail_, sizeof first_tail_};
+}
+
+bool Slice::HasLapMark(Words words) const {
+  return words.size() >= first_tail_.size() &&
+         std::ranges::equal(words.first(first_tail_.size()), first_tail_);
+}
+
+void Slice::NotePace(uint32_t pushes, uint64_t gap_ns) {
+  // Polls catch up after falling behind, so one gap alone foretells the next badly.
+  constexpr uint64_t kAveraged = 4;
+  recent_pushes_ += pushes - recent_pushes_ / kAveraged;
+  recent_ns_ += std::min(gap_ns, kMaxForeseenNs) - recent_ns_ / kAveraged;
+  if (pushes == 0) return;
+  const uint64_t push_ns = std::clamp(gap_ns / pushes, kLeastPushNs, kPaceNs);
+  if (push_ns > least_push_ns_ && SafeNs(followed_ns_)) return;
+  least_push_ns_ = push_ns;
+  fastest_ns_ = followed_ns_;
+}
+
+void Slice::Follow(ProcessMemory& memory, uint64_t now_ns, uint32_t completed, bool may_have_lapped,
                    OnPush on_push) {
-  const auto gap_ns =
-      static_cast<double>(std::max<uint64_t>(now_ns - std::exchange(followed_ns_, now_ns), 1));
-  likely_bytes_ = static_cast<uint64_t>(
-      std::min<double>(bytes_per_ns_ * std::min(gap_ns, kMaxPaceNs), kMostAtOnce));
-  taken_bytes_ = 0;
+  const uint64_t gap_ns = now_ns - std::exchange(followed_ns_, now_ns);
+  const bool was_new = is_new_;
+  const uint32_t before = last_;
+  // The writer may be far ahead of the semaphore, and each further read costs a round trip.
+  uint32_t likely =
+      last_ + (gap_ns < kMaxForeseenNs ? gap_ns * recent_pushes_ / (recent_ns_ + 1) : 0);
+  if (IsAfter(completed, likely) || is_new_) likely = completed;
   if (IsAfter(completed, written_) || is_new_) written_ = completed;
   has_more_ = false;
-  if (!is_new_) ReadOn(memory, completed, on_push);
-  is_thorough |= taken_bytes_ < likely_bytes_ * 3 / 4;
-  // Twice, since the writer may begin another lap meanwhile.
-  for (int laps = 0; laps < 2 && (is_new_ || is_thorough || IsAfter(completed, last_)); ++laps) {
-    const std::optional<uint32_t> first = FirstNumber(memory);
-    if (!first || !(is_new_ || IsAfter(*first, last_))) break;
-    // A push that is half written can have any number, and no later one would count as new.
-    if (IsAfter(*first, completed + kMostQueued)) break;
-    if (IsAfter(*first, written_)) written_ = *first;
-    // The old lap is whole now, and may have more than could be trusted before.
-    if (!is_new_ && *first != last_ + 1) ReadOn(memory, *first - 1, on_push);
-    is_new_ = false;
-    follows_full_lap_ = cursor_ > span.size - span.size / 16;
-    cursor_ = 0;
-    before_lap_ = last_ = *first - 1;
-    is_thorough = false;
-    ReadOn(memory, completed, on_push);
-  }
-  bytes_per_ns_ = static_cast<double>(taken_bytes_) / gap_ns;
+  if (is_new_ || may_have_lapped) BeginLap(memory, completed, on_push);
+  if (is_new_) return;
+  ReadOn(memory, likely, on_push);
+  if (IsAfter(completed, last_) && BeginLap(memory, completed, on_push))
+    ReadOn(memory, likely, on_push);
+  if (!was_new) NotePace(last_ - before, gap_ns);
+}
+
+// Returns whether the writer had begun one.
+bool Slice::BeginLap(ProcessMemory& memory, uint32_t completed, OnPush on_push) {
+  const std::optional<uint32_t> first = FirstNumber(memory);
+  if (!first || !(is_new_ || IsAfter(*first, cursor_ != 0 ? last_ : last_ + 1))) return false;
+  // A push that is half written can have any number, and no later one would count as new.
+  if (IsAfter(*first, completed + kMostQueued)) return false;
+  if (IsAfter(*first, written_)) written_ = *first;
+  // The old lap is whole now.
+  if (!is_new_ && *first != last_ + 1) ReadOn(memory, *first - 1, on_push);
+  is_new_ = false;
+  follows_full_lap_ = cursor_ > span.size - span.size / 16;
+  cursor_ = 0;
+  before_lap_ = last_ = *first - 1;
+  return true;
 }
 
 std::optional<uint32_t> Slice::FirstNumber(ProcessMemory& memory) {
-  ParsedPush push;
+  std::optional<uint32_t> number;
   ReadEnough(memory, span, kFirstWindow, [&](Words words) {
     commands_.clear();
-    push = ParsePush(words, semaphore, commands_);
-    return push.end == ParsedPush::End::kOutOfWords;
+    const ParsedPush push = ParsePush(words, semaphore, commands_);
+    if (push.end != ParsedPush::End::kReleased) return push.end == ParsedPush::End::kOutOfWords;
+    number = push.number;
+    const size_t end = std::max(push.words, first_tail_.size());
+    std::ranges::copy(words.first(end).last(first_tail_.size()), first_tail_.begin());
+    first_end_ = end * kWordSize;
+    return false;
   });
-  return push.end == ParsedPush::End::kReleased ? std::optional(push.number) : std::nullopt;
+  return number;
 }
 
 // The writer goes upwards. So a read that went upwards too could find a push's stale beginning and
 // its new end, and that is why chunks are read downwards: whatever lies below the chunk with the
 // newest number was whole by the time it was read. In its next lap the writer must pass the words
 // before the cursor first, so the window is intact if they still are afterwards.
-void Slice::ReadOn(ProcessMemory& memory, uint32_t completed, OnPush on_push) {
-  const uint64_t expected = IsAfter(completed, last_) ? completed - last_ : 0;
-  // The writer may be far ahead of the semaphore, and each further read costs a round trip.
-  const uint64_t likely =
-      std::max(expected * push_size_, likely_bytes_ - std::min(likely_bytes_, taken_bytes_));
-  uint64_t size = std::min(kMostAtOnce, RoundUp(kFirstWindow + likely + likely / 8, kFirstWindow));
+void Slice::ReadOn(ProcessMemory& memory, uint32_t likely, OnPush on_push) {
+  const uint64_t start = cursor_;
+  const uint64_t bytes = IsAfter(likely, last_) ? (likely - last_) * push_size_ : 0;
+  uint64_t size = std::min(kMostAtOnce, RoundUp(kFirstWindow + bytes + bytes / 8, kFirstWindow));
   while (cursor_ < span.size) {
     const uint64_t most = std::min(span.size - cursor_, ProcessMemory::kMaxRead);
     const uint64_t guard_size = std::min(cursor_, sizeof before_cursor_);
@@ -156,12 +190,11 @@ void Slice::ReadOn(ProcessMemory& memory, uint32_t completed, OnPush on_push) {
       std::ranges::copy_backward(window.subspan(taken_words - kept, kept), before_cursor_.end());
       last_ += taken;
       cursor_ += taken_words * kWordSize;
-      taken_bytes_ += taken_words * kWordSize;
       push_size_ = taken_words * kWordSize / taken;
     }
     if (!goes_on) return;
-    size =
-        std::min(kMostAtOnce, RoundUp(2 * ProcessMemory::kChunk + taken_bytes_ / 2, kFirstWindow));
+    size = std::min(kMostAtOnce,
+                    RoundUp(2 * ProcessMemory::kChunk + (cursor_ - start) / 2, kFirstWindow));
   }
 }
 
@@ -188,7 +221,10 @@ bool Slice::Parse(Words window) {
     }
     if (!is_wanted(push)) return push.end == ParsedPush::End::kOutOfWords;
     at = start + push.words;
-    found_.push_back({push, at, commands_.size()});
+    Found& found = found_.emplace_back();
+    found.push = push;
+    found.end = at;
+    found.commands_end = commands_.size();
   }
 }
 

@@ -25,17 +25,22 @@ class Slice {
   Slice(Span place, uint64_t semaphore_address) : span(place), semaphore(semaphore_address) {}
 
   // Hands on the pushes that are new, in order. Their numbers skip those that were overwritten.
-  // `completed` is the semaphore's value from before the call. Unless that or the writer's pace
-  // shows work to be missing, the slice's beginning is tried only if `is_thorough`.
-  void Follow(ProcessMemory& memory, uint64_t now_ns, uint32_t completed, bool is_thorough,
+  // `completed` is the semaphore's value from before the call. Unless that shows work to be
+  // missing, the slice's beginning is tried only if `may_have_lapped`.
+  void Follow(ProcessMemory& memory, uint64_t now_ns, uint32_t completed, bool may_have_lapped,
               OnPush on_push);
   // A push was seen that could not be trusted yet.
   bool has_more() const { return has_more_; }
   // The writer had passed the cursor again when it was last read.
   bool was_overtaken() const { return was_overtaken_; }
 
-  // How many more pushes libcuda can make before it may overwrite one that has not been read.
-  uint32_t SafePushes() const;
+  // How soon libcuda, at its fastest pace of late, may overwrite a push that has not been read.
+  // Nothing if it has made none of late.
+  std::optional<uint64_t> SafeNs(uint64_t now_ns) const;
+  // The end of the lap's first push, which a new lap changes long before the semaphore shows it.
+  // Nothing if the channel is too slow for it to be worth watching.
+  std::optional<Span> LapMark() const;
+  bool HasLapMark(Words words) const;
 
   static bool IsAfter(uint32_t number, uint32_t other) {
     return static_cast<int32_t>(number - other) > 0;
@@ -45,13 +50,17 @@ class Slice {
   const uint64_t semaphore;
 
  private:
+  using Tail = std::array<uint32_t, 6>;  // Of a push. It holds the number.
   struct Found {
     ParsedPush push;
     size_t end = 0;  // In words of the window.
     size_t commands_end = 0;
   };
 
-  void ReadOn(ProcessMemory& memory, uint32_t completed, OnPush on_push);
+  bool BeginLap(ProcessMemory& memory, uint32_t completed, OnPush on_push);
+  // `likely` is the number of the newest push, as far as it can be foreseen.
+  void ReadOn(ProcessMemory& memory, uint32_t likely, OnPush on_push);
+  void NotePace(uint32_t pushes, uint64_t gap_ns);
   // Fills found_, and returns whether the pushes may go on after the window.
   bool Parse(Words window);
   // Of the push at the slice's beginning.
@@ -67,11 +76,14 @@ class Slice {
   bool has_more_ = false;
   bool was_overtaken_ = false;
   uint64_t followed_ns_ = 0;
-  double bytes_per_ns_ = 0;    // Up to then.
-  uint64_t likely_bytes_ = 0;  // These two are of the call in hand: at that pace, and so far.
-  uint64_t taken_bytes_ = 0;
-  uint64_t push_size_ = 0;                   // Of late.
-  std::array<uint32_t, 6> before_cursor_{};  // It holds the last push's number.
+  uint64_t recent_pushes_ = 0;  // These two are sums in which older polls count less.
+  uint64_t recent_ns_ = 0;
+  uint64_t least_push_ns_ = 0;  // Of late,
+  uint64_t fastest_ns_ = 0;     // which was then.
+  uint64_t push_size_ = 0;      // Of late.
+  Tail before_cursor_{};
+  Tail first_tail_{};
+  uint64_t first_end_ = 0;
   std::vector<Found> found_;
   std::vector<Command> commands_;
 };

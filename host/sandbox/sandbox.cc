@@ -149,6 +149,11 @@ void Serve(int socket) {
   const auto reply = [socket](Reply head, std::string_view rest = "") {
     if (!SendAll(socket, BytesOf(head)) || !SendAll(socket, AsBytes(rest))) _exit(0);
   };
+  const auto advance = [&](uint64_t done) { reply({Reply::kProgress, done}); };
+  const auto yield = [&] {
+    reply({});
+    if (char turn = 0; !ReceiveAll(socket, &turn, 1)) _exit(0);
+  };
   Request request;
   for (UniqueFd file; Envelope(&request, sizeof request).Receive(socket, file);) {
     try {
@@ -156,9 +161,7 @@ void Serve(int socket) {
       ReserveToFill(bytes, request.size);
       bytes.resize(request.size);
       if (!ReceiveAll(socket, bytes.data(), bytes.size())) return;
-      const std::string answer = request.job({bytes, file.get(), [&](uint64_t done) {
-                                                reply({Reply::kProgress, done});
-                                              }});
+      const std::string answer = request.job({bytes, file.get(), advance, yield});
       file.Reset();
       reply({Reply::kAnswer, answer.size()}, answer);
     } catch (const std::bad_alloc&) {
@@ -243,13 +246,18 @@ absl::StatusOr<UniqueFd> OrderSandbox(uint32_t cpu_seconds) {
   return ours;
 }
 
+absl::Status FailureAfter(const Reply& last) {
+  if (last.kind == Reply::kNotConfined) {
+    return Error("cannot confine the parser: ", std::strerror(static_cast<int>(last.value)));
+  }
+  if (last.kind == Reply::kOutOfMemory) return Error("the parser ran out of memory");
+  return Error("the parser crashed, ran out of time or could not be started");
+}
+
 absl::StatusOr<std::string> AwaitAnswer(int socket, const Sandbox::Progress& advance,
                                         Deadline deadline) {
-  for (Reply reply; ReceiveAll(socket, &reply, sizeof reply, deadline);) {
-    if (reply.kind == Reply::kNotConfined) {
-      return Error("cannot confine the parser: ", std::strerror(static_cast<int>(reply.value)));
-    }
-    if (reply.kind == Reply::kOutOfMemory) return Error("the parser ran out of memory");
+  Reply reply;
+  while (ReceiveAll(socket, &reply, sizeof reply, deadline) && reply.kind <= Reply::kProgress) {
     if (reply.kind == Reply::kProgress) {
       if (deadline && Clock::now() > *deadline) break;
       if (advance) advance(reply.value);
@@ -260,7 +268,7 @@ absl::StatusOr<std::string> AwaitAnswer(int socket, const Sandbox::Progress& adv
     if (!ReceiveAll(socket, answer.data(), answer.size(), deadline)) break;
     return answer;
   }
-  return Error("the parser crashed, ran out of time or could not be started");
+  return FailureAfter(reply);
 }
 
 }  // namespace
@@ -294,7 +302,9 @@ absl::StatusOr<std::string> Sandbox::Run(Job job, std::string_view request, int 
   if (!socket_.valid()) {
     ASSIGN_OR_RETURN(socket_, OrderSandbox(cpu_seconds_));
     const timeval timeout{.tv_sec = timeout_seconds_};
-    setsockopt(socket_.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
+    for (const int option : {SO_SNDTIMEO, SO_RCVTIMEO}) {
+      setsockopt(socket_.get(), SOL_SOCKET, option, &timeout, sizeof timeout);
+    }
   }
   Request head{job, request.size()};
   // A sandbox that has gone may have said why.
@@ -307,6 +317,15 @@ absl::StatusOr<std::string> Sandbox::Run(Job job, std::string_view request, int 
   absl::StatusOr<std::string> answer = AwaitAnswer(socket_.get(), advance, deadline);
   if (!answer.ok()) socket_.Reset();
   return answer;
+}
+
+absl::Status Sandbox::Resume() {
+  Reply reply;
+  if (SendAll(socket_.get(), BytesOf('\0')) && ReceiveAll(socket_.get(), &reply, sizeof reply) &&
+      reply.kind == Reply::kAnswer && reply.value == 0)
+    return absl::OkStatus();
+  socket_.Reset();
+  return FailureAfter(reply);
 }
 
 }  // namespace nvtap

@@ -124,6 +124,26 @@ TEST_F(Sandboxes, GiveUpOnAJobThatSleepsOrChattersIfToldTo) {
   EXPECT_EQ(hasty.Run(Echo, "again").value_or(""), "again");
 }
 
+TEST_F(Sandboxes, TakeTurnsWithAJobUntilItSleepsCrashesOrEnds) {
+  const auto job = [](const Input& input) {
+    for (int turn = 0; turn < 3; ++turn) input.yield();
+    if (input.request == "crash") __builtin_trap();
+    int word = 0;
+    const timespec few_seconds{.tv_sec = 5};
+    if (input.request == "sleep") syscall(SYS_futex, &word, FUTEX_WAIT, 0, &few_seconds);
+    if (input.request == "sleep") input.yield();
+    return Echo(input);
+  };
+  Sandbox hasty(0);
+  hasty.SetTimeout(1);
+  for (const char* end : {"sleep", "crash", "answer"}) {
+    EXPECT_EQ(hasty.Run(job, end).value_or("failed"), "");
+    for (int turn = 0; turn < 2; ++turn) EXPECT_EQ(hasty.Resume(), absl::OkStatus()) << end;
+    EXPECT_THAT(Message(hasty.Resume()), HasSubstr("crashed, ran out of time")) << end;
+  }
+  EXPECT_EQ(hasty.Run(Echo, "again").value_or(""), "again");
+}
+
 TEST(SiteReports, AnUnreadSiteInAnonymousMemoryIsStillADirectClient) {
   const SiteEvent event{.slot = kSlotNone, .syscall = {.memory = kMemoryAnonymous}};
   RecordBuilder builder;

@@ -28,6 +28,12 @@ std::string Triple(const Json& line, const std::string& key) {
   return Cat(line[key + ".0"], "x", line[key + ".1"], "x", line[key + ".2"]);
 }
 
+uint64_t PushesIn(const std::vector<Json>& lines, const char* op) {
+  uint64_t pushes = 0;
+  for (const Json& line : Where(lines, "op", op)) pushes += line.Number("pushes");
+  return pushes;
+}
+
 class QueuesTest : public testing::Test {
  protected:
   Command Tracer(const Command& options = {}) const {
@@ -168,11 +174,10 @@ TEST_F(QueuesTest, SaysAfterWhichKernelAStreamIsStuckAndOnWhat) {
 TEST_F(QueuesTest, OnlyCountsPushesBeyondTheBudgetAndSaysSo) {
   const std::vector<Json> lines =
       Run(UnderLibcuda(), {"--queue-budget", "2MiB"}, {"loop:20000"}, "\"type\":\"loop\"");
-  uint64_t pushes = Where(lines, "op", "kernel.launch").size();
-  EXPECT_LT(pushes, 20'000);
-  for (const char* op : {"channel.pushes", "channel.loss"}) {
-    for (const Json& line : Where(lines, "op", op)) pushes += line.Number("pushes");
-  }
+  const uint64_t read = Where(lines, "op", "kernel.launch").size();
+  EXPECT_LT(read, 20'000);
+  const uint64_t pushes =
+      read + PushesIn(lines, "channel.pushes") + PushesIn(lines, "channel.loss");
   // Making the context takes about two hundred more.
   EXPECT_GE(pushes, 20'000);
   EXPECT_LE(pushes, 20'500);
@@ -186,8 +191,7 @@ TEST_P(GpuModelTest, ReadsOrCountsEveryPushAtLibcudasOwnPace) {
                                         {"--gpu-model", GetParam(), "--pushes-per-ms", "1024"});
   const std::vector<Json> lines = Run(fast_gpu, {}, {"loop:10000"}, "\"type\":\"loop\"");
   const uint64_t read = Where(lines, "op", "kernel.launch").size();
-  uint64_t lost = 0;
-  for (const Json& loss : Where(lines, "op", "channel.loss")) lost += loss.Number("pushes");
+  const uint64_t lost = PushesIn(lines, "channel.loss");
   EXPECT_GT(read, 0);
   // Making the context takes about two hundred more.
   EXPECT_GE(read + lost, 10'000);

@@ -26,6 +26,7 @@ class ReaderTest : public testing::Test, public ProcessMemory {
   Words Read(Span span, Span guard) override {
     if (kSemaphores.Holds(span)) return Words(&completed_, 1);
     if (!kPool.Holds(span)) return {};
+    bytes_read_ += span.size;
     copy_.assign((span.size + guard.size) / 4, 0);
     for (uint64_t end = span.size; end != 0;) {
       const uint64_t start = (end - 1) / kChunk * kChunk;
@@ -61,6 +62,19 @@ class ReaderTest : public testing::Test, public ProcessMemory {
     }
   }
 
+  const Reader::News& Take(const Reader::Poll& poll) {
+    std::vector<uint32_t> words;
+    for (const Span& span : watched_) {
+      const uint32_t* start =
+          kPool.Holds(span) ? &pool_[(span.address - kPool.address) / 4] : nullptr;
+      for (size_t i = 0; i < span.size / 4; ++i)
+        words.push_back(start != nullptr ? start[i] : completed_);
+    }
+    const Reader::News& news = reader_.Take(poll, words);
+    watched_ = news.watched;
+    return news;
+  }
+
   // Runs of launches are joined, as in "1-5".
   std::vector<std::string> Poll(Reader::Poll poll = {}) {
     poll.now_ns = now_ns_ += 2'000'000'000;
@@ -68,7 +82,7 @@ class ReaderTest : public testing::Test, public ProcessMemory {
     std::vector<std::string> seen;
     uint32_t first = 0;
     uint32_t last = 0;
-    for (const Sighting& sighting : reader_.Take(poll, Words(&completed_, 1)).sightings) {
+    for (const Sighting& sighting : Take(poll).sightings) {
       const QueueEvent& event = sighting.event;
       if (event.kind == QueueEventKind::kLaunch) {
         if (last == 0 || event.grid[0] != last + 1) {
@@ -94,12 +108,14 @@ class ReaderTest : public testing::Test, public ProcessMemory {
   uint32_t LaunchAndPoll(int count, uint64_t microseconds) {
     Launch(count);
     completed_ = number_;
-    return reader_.Take({now_ns_ += microseconds * 1000}, Words(&completed_, 1)).safe_us;
+    return Take({now_ns_ += microseconds * 1000}).safe_us;
   }
 
   std::vector<uint32_t> pool_ = std::vector<uint32_t>(kPool.size / 4);
   std::vector<uint32_t> copy_;
   std::function<void()> during_read_;
+  std::vector<Span> watched_;
+  uint64_t bytes_read_ = 0;
   size_t at_ = 0;
   uint32_t number_ = 0;
   uint32_t completed_ = 0;
@@ -166,8 +182,7 @@ TEST_F(ReaderTest, DoesNotTrustAPushWhoseEndIsNewerThanItsBeginning) {
   Reader::Poll probe{.now_ns = now_ns_, .probes = true, .is_last = true};
   std::vector<uint32_t> widths;
   for (int i = 0; i < 2; ++i) {
-    for (const Sighting& seen : reader_.Take(probe, Words(&completed_, 1)).sightings)
-      widths.push_back(seen.event.grid[0]);
+    for (const Sighting& seen : Take(probe).sightings) widths.push_back(seen.event.grid[0]);
   }
   EXPECT_THAT(widths, ElementsAre(6));
 }
@@ -184,17 +199,22 @@ TEST_F(ReaderTest, IsNotBlindedByAFirstPushWhoseNumberIsNotWrittenYet) {
   EXPECT_THAT(Complete(), ElementsAre("4-5"));
 }
 
-TEST_F(ReaderTest, LooksForANewLapWhenTheWriterFallsShortOfItsPace) {
+TEST_F(ReaderTest, SeesANewLapBeforeTheSemaphoreDoesAndReadsLittleOfTheOldOne) {
   Launch(500);
   Complete();
-  for (int poll = 0; poll < 2; ++poll) LaunchAndPoll(300, 1'000);
-  // The semaphore stands still, and so does not show that pushes are missing.
+  for (int poll = 0; poll < 9; ++poll) LaunchAndPoll(1000, 3'000);
   Launch(10);
-  completed_ = number_;
   at_ = 0;
-  Launch(290);
-  const Reader::Poll poll{.now_ns = now_ns_ + 1'000'000, .is_last = true};
-  EXPECT_GT(reader_.Take(poll, Words(&completed_, 1)).sightings.back().event.grid[0], completed_);
+  Launch(990);
+  bytes_read_ = 0;
+  const std::vector<Sighting>& seen =
+      Take({.now_ns = now_ns_ + 3'000'000, .is_last = true}).sightings;
+  EXPECT_EQ(std::ranges::count(seen, QueueEventKind::kLoss,
+                               [](const Sighting& each) { return each.event.kind; }),
+            0);
+  // The newest chunk is not trusted yet.
+  EXPECT_GT(seen.back().event.grid[0], number_ - kChunk / 4 / kLaunchWords - 2);
+  EXPECT_LT(bytes_read_, 1300 * kLaunchWords * 4);
 }
 
 TEST_F(ReaderTest, SaysHowSoonPushesCanBeOverwrittenAtTheFastestRecentPace) {

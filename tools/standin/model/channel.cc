@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <chrono>
 
-#include "decoder/queue/process_memory.h"
-
 namespace nvtap::standin {
 namespace {
 
@@ -73,25 +71,27 @@ void Channel::Drain(uint64_t userd_memory_address, uint32_t most_pushes, Address
   if (Perform(space) && !entries.empty() &&
       ReadAll(process_, queue_.entries_address + next_entry_ * sizeof entries[0], entries.data(),
               entries.size())) {
-    for (std::span<const uint64_t> rest = entries; !rest.empty() && TakeRun(rest, space);) {
+    std::vector<queue::Span> pushes(entries.size());
+    std::ranges::transform(entries, pushes.begin(), PushOf);
+    for (std::span<const queue::Span> rest = pushes; !rest.empty() && TakeRun(rest, space);) {
     }
   }
   space.Publish(process_);
 }
 
-bool Channel::TakeRun(std::span<const uint64_t>& entries, AddressSpace& space) {
-  queue::Span run = PushOf(entries[0]);
+bool Channel::TakeRun(std::span<const queue::Span>& pushes, AddressSpace& space) {
+  queue::Span run = pushes[0];
   size_t count = 1;
-  for (; count < entries.size() && run.size < kMaxRun; ++count) {
-    const queue::Span next = PushOf(entries[count]);
+  for (; count < pushes.size() && run.size < kMaxRun; ++count) {
+    const queue::Span next = pushes[count];
     if (next.address - run.end() > kMaxPadding) break;
     run.size = next.end() - run.address;
   }
   std::vector<uint32_t> words(run.size / sizeof(uint32_t));
   const bool is_read = ReadAll(process_, run.address, words.data(), words.size());
-  for (; count != 0; --count, entries = entries.subspan(1)) {
+  for (; count != 0; --count, pushes = pushes.subspan(1)) {
     next_entry_ = (next_entry_ + 1) % queue_.entry_count;
-    const queue::Span push = PushOf(entries[0]);
+    const queue::Span push = pushes[0];
     if (!is_read) continue;
     Parse(queue::Words(words).subspan((push.address - run.address) / sizeof(uint32_t),
                                       push.size / sizeof(uint32_t)),

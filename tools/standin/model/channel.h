@@ -8,6 +8,7 @@
 #include <optional>
 #include <vector>
 
+#include "decoder/queue/process_memory.h"
 #include "decoder/queue/scheduler.h"
 #include "tools/standin/caller.h"
 
@@ -60,8 +61,8 @@ class Channel {
   void Drain(uint64_t userd_memory_address, uint32_t most_pushes, AddressSpace& space);
 
  private:
-  // Takes the next entries whose pushes lie side by side. Returns false if the channel has to wait.
-  bool TakeRun(std::span<const uint64_t>& entries, AddressSpace& space);
+  // Takes the next pushes that lie side by side. Returns false if the channel has to wait.
+  bool TakeRun(std::span<const queue::Span>& pushes, AddressSpace& space);
   void Parse(queue::Words words, AddressSpace& space);
   // Returns false if the channel has to wait.
   bool Perform(AddressSpace& space);
