@@ -13,7 +13,7 @@ constexpr uint64_t kFirstWindow = 4096;
 constexpr uint64_t kMostAtOnce = 512 << 10;
 constexpr uint64_t kMaxForeseenNs = 20'000'000;  // A pace says little about a longer time.
 constexpr uint64_t kPaceNs = 1'000'000'000;      // For how long the fastest pace counts.
-constexpr uint64_t kLeastPushNs = 3'000;  // libcuda is no faster, but reading can lag and catch up.
+constexpr uint64_t kLeastPushNs = 3'000;  // A GPU can finish them faster than libcuda makes them.
 constexpr uint64_t kFastPushNs = 100'000;
 // Blackwell's pushes begin at multiples of 128 bytes.
 constexpr size_t kPadWords = 32;
@@ -82,13 +82,19 @@ bool Slice::HasLapMark(Words words) const {
          std::ranges::equal(words.first(first_tail_.size()), first_tail_);
 }
 
-void Slice::NotePace(uint32_t pushes, uint64_t gap_ns) {
-  // Polls catch up after falling behind, so one gap alone foretells the next badly.
+// Only what the GPU has finished is overwritten, so this is the GPU's pace. Over a shorter time a
+// few pushes would look fast, and so shorten the next pause too.
+void Slice::NotePace(uint32_t completed) {
+  constexpr uint64_t kLeastGapNs = 1'000'000;
+  const uint64_t gap_ns = followed_ns_ - paced_ns_;
+  if (gap_ns < kLeastGapNs || completed == paced_push_) return;
+  paced_ns_ = followed_ns_;
+  const uint32_t pushes = completed - std::exchange(paced_push_, completed);
+  const uint64_t push_ns = std::clamp(gap_ns / pushes, kLeastPushNs, kPaceNs);
+  // One gap alone foretells the next badly, since the GPU falls behind and catches up in turns.
   constexpr uint64_t kAveraged = 4;
   recent_pushes_ += pushes - recent_pushes_ / kAveraged;
   recent_ns_ += std::min(gap_ns, kMaxForeseenNs) - recent_ns_ / kAveraged;
-  if (pushes == 0) return;
-  const uint64_t push_ns = std::clamp(gap_ns / pushes, kLeastPushNs, kPaceNs);
   if (push_ns > least_push_ns_ && SafeNs(followed_ns_)) return;
   least_push_ns_ = push_ns;
   fastest_ns_ = followed_ns_;
@@ -97,8 +103,8 @@ void Slice::NotePace(uint32_t pushes, uint64_t gap_ns) {
 void Slice::Follow(ProcessMemory& memory, uint64_t now_ns, uint32_t completed, bool may_have_lapped,
                    OnPush on_push) {
   const uint64_t gap_ns = now_ns - std::exchange(followed_ns_, now_ns);
-  const bool was_new = is_new_;
-  const uint32_t before = last_;
+  if (is_new_) std::tie(paced_ns_, paced_push_) = std::pair(now_ns, completed);
+  NotePace(completed);
   // The writer may be far ahead of the semaphore, and each further read costs a round trip.
   uint32_t likely =
       last_ + (gap_ns < kMaxForeseenNs ? gap_ns * recent_pushes_ / (recent_ns_ + 1) : 0);
@@ -110,7 +116,6 @@ void Slice::Follow(ProcessMemory& memory, uint64_t now_ns, uint32_t completed, b
   ReadOn(memory, likely, on_push);
   if (IsAfter(completed, last_) && BeginLap(memory, completed, on_push))
     ReadOn(memory, likely, on_push);
-  if (!was_new) NotePace(last_ - before, gap_ns);
 }
 
 // Returns whether the writer had begun one.

@@ -34,8 +34,8 @@ class Slice {
   // The writer had passed the cursor again when it was last read.
   bool was_overtaken() const { return was_overtaken_; }
 
-  // How soon libcuda, at its fastest pace of late, may overwrite a push that has not been read.
-  // Nothing if it has made none of late.
+  // How soon libcuda, at the GPU's fastest pace of late, may overwrite a push that has not been
+  // read. Nothing if the GPU has finished none of late.
   std::optional<uint64_t> SafeNs(uint64_t now_ns) const;
   // The end of the lap's first push, which a new lap changes long before the semaphore shows it.
   // Nothing if the channel is too slow for it to be worth watching.
@@ -60,7 +60,7 @@ class Slice {
   bool BeginLap(ProcessMemory& memory, uint32_t completed, OnPush on_push);
   // `likely` is the number of the newest push, as far as it can be foreseen.
   void ReadOn(ProcessMemory& memory, uint32_t likely, OnPush on_push);
-  void NotePace(uint32_t pushes, uint64_t gap_ns);
+  void NotePace(uint32_t completed);
   // Fills found_, and returns whether the pushes may go on after the window.
   bool Parse(Words window);
   // Of the push at the slice's beginning.
@@ -76,6 +76,8 @@ class Slice {
   bool has_more_ = false;
   bool was_overtaken_ = false;
   uint64_t followed_ns_ = 0;
+  uint64_t paced_ns_ = 0;       // When the pace was last noted,
+  uint32_t paced_push_ = 0;     // and up to which push.
   uint64_t recent_pushes_ = 0;  // These two are sums in which older polls count less.
   uint64_t recent_ns_ = 0;
   uint64_t least_push_ns_ = 0;  // Of late,

@@ -221,7 +221,8 @@ TEST_F(ReaderTest, SaysHowSoonPushesCanBeOverwrittenAtTheFastestRecentPace) {
   Launch();
   Complete();
   EXPECT_EQ(LaunchAndPoll(100, 2'000), 1024 * 20);
-  EXPECT_EQ(LaunchAndPoll(100, 500), 1024 * 5);
+  EXPECT_EQ(LaunchAndPoll(30, 100), 1024 * 20) << "too short a time to tell";
+  EXPECT_EQ(LaunchAndPoll(170, 900), 1024 * 5);
   EXPECT_EQ(LaunchAndPoll(100, 2'000), 1024 * 5);
   EXPECT_EQ(LaunchAndPoll(100, 1'000'000), 1024 * 10'000);
   EXPECT_EQ(LaunchAndPoll(0, 1'000'000), UINT32_MAX);
