@@ -19,12 +19,17 @@ constexpr uint64_t kStallNs = 1'000'000'000;
 constexpr uint64_t kCountingNs = 1'000'000'000;
 constexpr size_t kMaxUnfinished = 8192;
 constexpr size_t kMaxWaits = 8;
+constexpr size_t kMaxBacklogBytes = 16 << 20;
 // These three are for one poll.
 constexpr size_t kMaxRuns = 1 << 19;
 constexpr size_t kMaxSightings = 1 << 18;
 constexpr size_t kMaxPrintedUnits = 1 << 20;
 
 constexpr QueueEventKind kRetracted{};
+
+// A semaphore is armed with 5 at first, and then with 9, and so on.
+constexpr uint32_t kFirstArming = 5;
+constexpr uint32_t kArmingStep = 4;
 
 bool MayBeCode(const Sighting& copy) {
   return copy.event.kind == kCopy &&
@@ -41,6 +46,7 @@ void Reader::SetRegions(std::vector<Span> regions) {
   regions_ = std::move(regions);
   channels_.remove_if([this](Channel& channel) {
     if (CanRead(channel.slice.span)) return false;
+    TakeBacklogs(true);
     poll_.is_last = true;
     Count(channel);
     return true;
@@ -58,6 +64,9 @@ const Reader::News& Reader::Take(const Poll& poll, Words watched) {
   for (Channel& channel : channels_) order.push_back(&channel);
   std::ranges::stable_partition(order, &Channel::on_copy_engine);
   for (Channel* channel : order) Advance(*channel, watched);
+  TakeBacklogs(poll.is_last || poll.only_counts);
+  for (Channel* channel : order) Conclude(*channel);
+  if (poll_.probes) probed_ns_ = poll.now_ns;
   FetchStagedCode();
   Publish();
   ListChannels();
@@ -97,11 +106,12 @@ void Reader::AddChannel(Span pool, uint64_t start, uint64_t semaphore) {
     if (span.Holds({theirs.address, 1})) span.size = theirs.address - start;
   }
   channels_.push_back({.slice = Slice(span, semaphore),
+                       .backlog = Backlog(backlog_bytes_),
                        .number = number,
                        .completed = value[0],
                        .accounted = poll_.joined && !has_searched_ ? value[0] : 0,
                        .moved_ns = poll_.now_ns});
-  releasers_[semaphore] = number;
+  releases_[semaphore] = {number, channels_.back().accounted};
   poll_.probes = true;
 }
 
@@ -136,6 +146,7 @@ void Reader::Advance(Channel& channel, Words watched) {
       channel.semaphore_word < watched.size() ? watched[channel.semaphore_word] : 0;
   const bool has_lapped = channel.lap_mark_word < watched.size() &&
                           !channel.slice.HasLapMark(watched.subspan(channel.lap_mark_word));
+  channel.completed_before = channel.completed;
   const bool moved = completed != 0 && Slice::IsAfter(completed, channel.completed);
   if (moved) {
     channel.completed = completed;
@@ -152,8 +163,66 @@ void Reader::Advance(Channel& channel, Words watched) {
       (moved || has_lapped || poll_.probes || (channel.slice.has_more() && !channel.is_stalled))) {
     channel.slice.Follow(memory_, poll_.now_ns, channel.completed, has_lapped || poll_.probes,
                          [&](const ParsedPush& push, std::span<const Command> commands) {
-                           TakePush(channel, push, commands);
+                           Offer(channel, push, commands);
                          });
+  }
+  releases_[channel.slice.semaphore] = {channel.number, channel.accounted};
+}
+
+// A stream can move to another channel, and a graph can be launched on one that it was not sent on.
+// So the channels' pushes are taken in the order that their semaphores show.
+void Reader::Offer(Channel& channel, const ParsedPush& push, std::span<const Command> commands) {
+  if (channel.backlog.empty() && !AwaitsOtherPush(commands))
+    return TakePush(channel, push, commands);
+  channel.backlog.Add(push, commands, poll_.now_ns);
+  if (backlog_bytes_ > kMaxBacklogBytes) TakeBacklogs(true);
+}
+
+// libcuda leaves out the wait for a launch that it knows to be over, but still counts it.
+bool Reader::AwaitsOtherPush(std::span<const Command> commands) const {
+  return std::ranges::any_of(commands, [this](const Command& command) {
+    const bool waits = command.kind == Kind::kAcquire && command.address < Scheduler::kLowAddresses;
+    if (!waits && !Scheduler::ArmsSemaphore(command)) return false;
+    const Release* release = releases_.Peek(command.address);
+    if (waits)
+      return release == nullptr ||
+             (release->channel != 0 && Slice::IsAfter(command.amount, release->value));
+    if (release == nullptr) return *command.data != kFirstArming;
+    return Slice::IsAfter(*command.data + 1, release->value + kArmingStep);
+  });
+}
+
+// What a push waits for was submitted before it. So it has been read once the push is finished, or
+// all channels have been probed. If it has not turned up by then, it is lost or the CPU's work.
+void Reader::TakeBacklogs(bool takes_all) {
+  while (backlog_bytes_ != 0) {
+    const size_t bytes_before = backlog_bytes_;
+    Channel* overdue = nullptr;
+    for (Channel& channel : channels_) {
+      while (!channel.backlog.empty() && !AwaitsOtherPush(channel.backlog.front().commands)) {
+        TakeFirstOfBacklog(channel);
+      }
+      if (channel.backlog.empty()) continue;
+      const Backlog::Entry& first = channel.backlog.front();
+      if ((takes_all || first.read_ns < probed_ns_ ||
+           !Slice::IsAfter(first.push.number, channel.completed_before)) &&
+          (overdue == nullptr || first.read_ns < overdue->backlog.front().read_ns))
+        overdue = &channel;
+    }
+    if (backlog_bytes_ != bytes_before) continue;
+    if (overdue == nullptr) return;
+    TakeFirstOfBacklog(*overdue);
+  }
+}
+
+void Reader::TakeFirstOfBacklog(Channel& channel) {
+  TakePush(channel, channel.backlog.front().push, channel.backlog.front().commands);
+  channel.backlog.Pop();
+  releases_[channel.slice.semaphore] = {channel.number, channel.accounted};
+}
+
+void Reader::Conclude(Channel& channel) {
+  if (!poll_.only_counts && channel.backlog.empty()) {
     Account(channel, channel.completed,
             channel.slice.was_overtaken() ? QueueLoss::kOverwritten : QueueLoss::kUnreadable);
   }
@@ -201,12 +270,16 @@ void Reader::TakePush(Channel& channel, const ParsedPush& push, std::span<const 
       copy.event.amount = command.kind == Kind::kCopy ? command.amount : command.source;
       copy.source = command.kind == Kind::kCopy ? command.source : 0;
     } else if (command.kind == Kind::kRelease && command.address != channel.slice.semaphore) {
-      releasers_[command.address] = channel.number;
+      releases_[command.address] = {channel.number, static_cast<uint32_t>(command.amount)};
+    } else if (Scheduler::ArmsSemaphore(command)) {
+      releases_[command.address] = {channel.number, *command.data + 1};
     } else if (command.kind == Kind::kInvalidateCode && !push.launches) {
       TakeUpload(channel, commands.first(std::min(commands.size(), kMaxWaits)));
     } else if (command.kind == Kind::kAcquire) {
-      const uint8_t* releaser = releasers_.Peek(command.address);
-      if (releaser != nullptr && *releaser == channel.number) continue;
+      // One that no push has released by now is taken to be the CPU's.
+      const auto [release, is_new] = releases_.FindOrAdd(command.address);
+      if (is_new) release.value = command.amount;
+      if (release.channel == channel.number) continue;
       DescribeWait(command.address, Add(channel, kWait).event);
       if (unfinished.waits.empty()) unfinished.kernel_before_waits = channel.last_kernel;
       if (unfinished.waits.size() < kMaxWaits) unfinished.waits.push_back(command);
@@ -214,6 +287,7 @@ void Reader::TakePush(Channel& channel, const ParsedPush& push, std::span<const 
     is_whole &=
         scheduler_.Take(command, push.launches, [&](const Qmd& qmd) { TakeQmd(channel, qmd); });
   }
+  is_whole &= scheduler_.EndPush(commands, [&](const Qmd& qmd) { TakeQmd(channel, qmd); });
   const bool overflowed = held_.size() >= kMaxSightings;
   if (!is_whole || overflowed) {
     QueueEvent& loss = Add(channel, kLoss).event;
@@ -230,8 +304,11 @@ void Reader::TakePush(Channel& channel, const ParsedPush& push, std::span<const 
 }
 
 void Reader::TakeQmd(Channel& channel, const Qmd& qmd) {
-  if (const std::optional<Command> release = qmd.release(0))
-    releasers_[release->address] = channel.number;
+  if (const std::optional<Command> release = qmd.release(0)) {
+    Release& known = releases_[release->address];
+    known.channel = channel.number;
+    if (release->op == Command::Op::kSet) known.value = release->amount;
+  }
   if (!qmd.is_kernel()) return;
   Sighting& launch = Add(channel, kLaunch);
   for (size_t axis = 0; axis < launch.event.grid.size(); ++axis) {
@@ -248,12 +325,12 @@ void Reader::TakeQmd(Channel& channel, const Qmd& qmd) {
 // own. That push waits for a copy engine if the code was too large to go inline.
 void Reader::TakeUpload(const Channel& channel, std::span<const Command> commands) {
   const auto wait = std::ranges::find(commands, Kind::kAcquire, &Command::kind);
-  const uint8_t* copier = wait != commands.end() ? releasers_.Peek(wait->address) : nullptr;
+  const uint8_t copier = wait != commands.end() ? ReleaserOf(wait->address) : 0;
   if (staged_code_.size() == kMaxUnfinished) return;
-  if (copier == nullptr || *copier == channel.number) {
+  if (copier == 0 || copier == channel.number) {
     staged_code_.emplace_back(channel.number, push_ - 1);
   } else {
-    staged_code_.emplace_back(*copier, wait->amount);
+    staged_code_.emplace_back(copier, wait->amount);
   }
 }
 
@@ -307,12 +384,16 @@ uint32_t Reader::CodeAt(uint64_t address) {
   return code.id;
 }
 
+uint8_t Reader::ReleaserOf(uint64_t address) const {
+  const Release* release = releases_.Peek(address);
+  return release != nullptr ? release->channel : 0;
+}
+
 // The semaphores in the driver's mappings are libcuda's own, with which it orders its channels.
 void Reader::DescribeWait(uint64_t address, QueueEvent& event) {
-  const uint8_t* releaser = releasers_.Peek(address);
-  const bool is_channel = releaser != nullptr || CanRead({address, sizeof(uint32_t)});
   event.address = address;
-  event.other_channel = releaser != nullptr ? *releaser : 0;
+  event.other_channel = ReleaserOf(address);
+  const bool is_channel = event.other_channel != 0 || CanRead({address, sizeof(uint32_t)});
   event.detail = static_cast<uint8_t>(is_channel ? WaitTarget::kChannel : WaitTarget::kMemory);
 }
 
@@ -361,9 +442,10 @@ void Reader::Publish() {
     if (next->event.kind != kRetracted) news_.sightings.push_back(*next);
   }
   held_.erase(held_.begin(), next);
-  news_.wants_poll = !held_.empty() || std::ranges::any_of(channels_, [](const Channel& channel) {
-    return channel.slice.has_more();
-  });
+  news_.wants_poll = !held_.empty() || backlog_bytes_ != 0 ||
+                     std::ranges::any_of(channels_, [](const Channel& channel) {
+                       return channel.slice.has_more();
+                     });
 }
 
 }  // namespace nvtap::queue

@@ -8,6 +8,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "base/bounded_map.h"
+#include "decoder/queue/backlog.h"
 #include "decoder/queue/scheduler.h"
 #include "decoder/queue/slice.h"
 #include "trace/queue_events.h"
@@ -73,14 +74,21 @@ class Reader {
     Kernel kernel_before_waits;
     absl::InlinedVector<Command, 1> waits;  // On anything but its own channel.
   };
+  // What the pushes that have been taken do to a semaphore.
+  struct Release {
+    uint8_t channel = 0;  // 0: none releases it.
+    uint32_t value = 0;
+  };
   struct Channel {
     Slice slice;
+    Backlog backlog;
     uint8_t number = 0;
     size_t semaphore_word = SIZE_MAX;  // These two are among the watched ones.
     size_t lap_mark_word = SIZE_MAX;
     bool on_copy_engine = false;
     uint32_t completed = 0;
-    uint32_t accounted = 0;  // All pushes up to it are reported, or counted.
+    uint32_t completed_before = 0;  // At the previous poll.
+    uint32_t accounted = 0;         // All pushes up to it are reported, or counted.
     uint64_t moved_ns = 0;
     bool is_stalled = false;
     uint64_t counted = 0;
@@ -93,6 +101,11 @@ class Reader {
   void AddChannel(Span pool, uint64_t start, uint64_t semaphore);
   void ListChannels();
   void Advance(Channel& channel, Words watched);
+  void Offer(Channel& channel, const ParsedPush& push, std::span<const Command> commands);
+  bool AwaitsOtherPush(std::span<const Command> commands) const;
+  void TakeBacklogs(bool takes_all);
+  void TakeFirstOfBacklog(Channel& channel);
+  void Conclude(Channel& channel);
   void TakePush(Channel& channel, const ParsedPush& push, std::span<const Command> commands);
   void TakeQmd(Channel& channel, const Qmd& qmd);
   void TakeUpload(const Channel& channel, std::span<const Command> commands);
@@ -100,6 +113,7 @@ class Reader {
   void Account(Channel& channel, uint32_t number, QueueLoss cause);
   void Count(Channel& channel);
   void NoteStall(Channel& channel);
+  uint8_t ReleaserOf(uint64_t address) const;
   void DescribeWait(uint64_t address, QueueEvent& event);
   uint32_t CodeAt(uint64_t address);
   Sighting& Add(const Channel& channel, QueueEventKind kind);
@@ -110,7 +124,9 @@ class Reader {
   std::vector<Span> regions_;
   std::list<Channel> channels_;
   Scheduler scheduler_;
-  BoundedMap<uint64_t, uint8_t> releasers_{1 << 16};       // The channel, by semaphore.
+  BoundedMap<uint64_t, Release> releases_{1 << 16};  // By the semaphore's address.
+  size_t backlog_bytes_ = 0;
+  uint64_t probed_ns_ = 0;                                 // Before this poll.
   std::vector<std::pair<uint8_t, uint32_t>> staged_code_;  // The channel and push of its copy.
   Poll poll_;
   std::vector<Sighting> held_;

@@ -3,8 +3,12 @@
 #include <algorithm>
 #include <cstring>
 
+#include "absl/container/flat_hash_set.h"
+
 namespace nvtap::queue {
 namespace {
+
+constexpr size_t kMaxPredecessors = 1024;
 
 // Whether only a signal runs it. A QMD that runs once and no more is taken to run when it is
 // submitted, so that lost pushes cannot hold up the rest of its stream.
@@ -46,6 +50,18 @@ std::optional<Command> Qmd::release(size_t index) const {
                  fields.payload.In(words)};
 }
 
+bool Qmd::LeadsTo(uint64_t block) const {
+  return std::ranges::any_of(layout.dependents, [&](const QmdLayout::Dependent& dependent) {
+    return dependent.enable.In(words) != 0 && dependent.pointer.In(words) == block;
+  });
+}
+
+std::optional<Qmd> Scheduler::QmdIn(const Block* block) {
+  const QmdLayout* layout = block != nullptr ? QmdLayout::Of(block->words.data()) : nullptr;
+  if (layout == nullptr) return std::nullopt;
+  return Qmd{*layout, block->words.data()};
+}
+
 bool Scheduler::Take(const Command& command, bool launches, OnRun on_run) {
   const auto* data = reinterpret_cast<const uint8_t*>(command.data);
   const uint64_t block = command.address >> kQmdShift;
@@ -53,28 +69,28 @@ bool Scheduler::Take(const Command& command, bool launches, OnRun on_run) {
     case Command::Kind::kWrite:
       if (!launches) {
         Write(command.address, {data, command.amount});
-      } else if (command.amount == sizeof(uint32_t)) {
-        const uint64_t* branch = branches_.empty() ? nullptr : branches_.Find(command.address);
-        if (branch != nullptr && due_branches_.size() < kMaxBlocks)
-          due_branches_.push_back(*branch);
-      } else if (command.address < kLowAddresses) {
+      } else if (command.address < kLowAddresses && !ArmsSemaphore(command)) {
         // The rest of what a launch writes is its arguments.
         const bool is_qmd = command.address % kBlockSize == 0;
         Write(command.address,
               {data, is_qmd ? std::min(command.amount, kBlockSize) : command.amount});
-        if (is_qmd && command.amount < kBlockSize) NoteLaunchedByDevice(block);
+      }
+      // Turing's nodes are only written, and those of later GPUs are submitted too.
+      if (command.address < kLowAddresses && command.address % kBlockSize == 0 &&
+          command.amount < kBlockSize) {
+        const std::optional<Qmd> qmd = QmdIn(blocks_.Peek(block));
+        if (qmd && !qmd->layout.rearms.exists()) NoteNode(block, *qmd);
       }
       return true;
     case Command::Kind::kSubmit: {
-      Block* qmd = data != nullptr ? &blocks_[block] : blocks_.Find(block);
+      Block* contents = data != nullptr ? &blocks_[block] : blocks_.Find(block);
       if (data != nullptr) {
-        std::memcpy(qmd->words.data(), data, kBlockSize);
-        qmd->tags = {};
+        std::memcpy(contents->words.data(), data, kBlockSize);
+        contents->tags = {};
+        contents->ran_in_push = 0;
       }
-      bool known = Run(qmd, Signal::kSubmit, on_run);
-      for (; !due_branches_.empty(); due_branches_.pop_back()) {
-        known &= Run(blocks_.Find(due_branches_.back()), Signal::kSubmit, on_run);
-      }
+      const bool known = Run(contents, Signal::kSubmit, on_run);
+      if (known && contents->ran_in_push == 0) NoteNode(block, *QmdIn(contents));
       return known;
     }
     case Command::Kind::kDecrement:
@@ -84,22 +100,82 @@ bool Scheduler::Take(const Command& command, bool launches, OnRun on_run) {
   }
 }
 
-// A branch is written from its last QMD to its first.
-void Scheduler::NoteLaunchedByDevice(uint64_t block) {
-  constexpr size_t kMaxLength = 4096;
-  uint64_t next = block;
-  for (size_t length = 0; length < kMaxLength && fuel_ != 0; ++length, --fuel_) {
-    const Block* found = blocks_.Find(next);
-    const QmdLayout* layout = found != nullptr ? QmdLayout::Of(found->words.data()) : nullptr;
-    if (layout == nullptr || layout->rearms.exists()) return;
-    const Qmd qmd{*layout, found->words.data()};
-    if (length == 0 && IsGraphNode(qmd)) return;
-    if (layout->dependents[0].enable.In(qmd.words) == 0) {
-      if (const std::optional<Command> release = qmd.release(0))
-        branches_[release->address] = block;
-      return;
+void Scheduler::NoteNode(uint64_t block, const Qmd& qmd) {
+  for (const QmdLayout::Dependent& dependent : qmd.layout.dependents) {
+    if (dependent.enable.In(qmd.words) == 0) continue;
+    std::vector<uint64_t>& known = predecessors_[dependent.pointer.In(qmd.words)];
+    if (std::ranges::count(known, block) != 0) continue;
+    if (known.size() == kMaxPredecessors) known.erase(known.begin());
+    known.push_back(block);
+  }
+  const std::optional<Command> release = qmd.release(0);
+  if (!release) return;
+  Branch& branch = branches_[release->address];
+  branch.end = block;
+  branch.is_rewritten = true;
+}
+
+// Each launch of a graph starts the same QMDs and arms the same semaphores.
+uint64_t Scheduler::SignatureOf(std::span<const Command> commands) const {
+  uint64_t signature = 0;
+  for (const Command& command : commands) {
+    const std::optional<Qmd> submitted = command.kind == Command::Kind::kSubmit
+                                             ? QmdIn(blocks_.Peek(command.address >> kQmdShift))
+                                             : std::nullopt;
+    if (ArmsSemaphore(command) || (submitted && !IsGraphNode(*submitted)))
+      signature += absl::Hash<uint64_t>()(command.address);
+  }
+  return signature;
+}
+
+bool Scheduler::EndPush(std::span<const Command> commands, OnRun on_run) {
+  const uint64_t push = push_++;
+  if (branches_.empty()) return true;
+  std::optional<uint64_t> signature;
+  for (const Command& command : commands) {
+    Branch* branch = ArmsSemaphore(command) ? branches_.Find(command.address) : nullptr;
+    if (branch == nullptr) continue;
+    if (std::exchange(branch->is_rewritten, false)) {
+      if (!signature) signature = SignatureOf(commands);
+      // A new graph often gets both the semaphore and the last QMD of one that is gone.
+      if (std::exchange(branch->signature, *signature) != *signature) branch->nodes.clear();
+      FindNodes(*branch);
     }
-    next = layout->dependents[0].pointer.In(qmd.words);
+    if (fuel_ == 0) return false;
+    for (const uint64_t node : branch->nodes) {
+      Block* block = blocks_.Find(node);
+      const std::optional<Qmd> qmd = QmdIn(block);
+      if (!qmd || fuel_ == 0) return false;
+      --fuel_;
+      block->dependences_met = 0;
+      if (std::exchange(block->ran_in_push, push) != push) on_run(*qmd);
+    }
+  }
+  return true;
+}
+
+// What has run since it was written is started by a signal, or belongs to a graph that is gone.
+// An update writes only single nodes again, though, so those that were found before still count.
+void Scheduler::FindNodes(Branch& branch) {
+  const absl::flat_hash_set<uint64_t> before(branch.nodes.begin(), branch.nodes.end());
+  branch.nodes.clear();
+  absl::flat_hash_set<uint64_t> seen = {branch.end};
+  // Each node, and how many of its predecessors have been tried.
+  std::vector<std::pair<uint64_t, size_t>> path = {{branch.end, 0}};
+  for (; !path.empty() && fuel_ != 0; --fuel_) {
+    const uint64_t node = path.back().first;
+    const std::vector<uint64_t>* all = predecessors_.Peek(node);
+    if (all == nullptr || path.back().second == all->size()) {
+      branch.nodes.push_back(node);
+      path.pop_back();
+      continue;
+    }
+    const uint64_t earlier = (*all)[path.back().second++];
+    const Block* block = blocks_.Peek(earlier);
+    const std::optional<Qmd> qmd = QmdIn(block);
+    if (qmd && (block->ran_in_push == 0 || before.contains(earlier)) && qmd->LeadsTo(node) &&
+        seen.insert(earlier).second)
+      path.emplace_back(earlier, 0);
   }
 }
 
@@ -125,6 +201,10 @@ bool Scheduler::Deliver(Block* block, Signal::Kind kind, OnRun on_run) {
       ++block->dependences_met < layout->dependence_counter.In(qmd.words))
     return true;
   block->dependences_met = 0;
+  block->ran_in_push = push_;
+  // A signal reaches this end, or the semaphore has passed to it from a graph that is gone.
+  if (const std::optional<Command> release = branches_.empty() ? std::nullopt : qmd.release(0))
+    branches_.Erase(release->address);
   for (const QmdLayout::Dependent& dependent : layout->dependents) {
     if (dependent.enable.In(qmd.words) == 0) continue;
     const bool decrements = dependent.action.In(qmd.words) == layout->decrement_action;
@@ -144,6 +224,7 @@ void Scheduler::Write(uint64_t address, Bytes bytes) {
     const size_t size = std::min(bytes.size(), kBlockSize - offset);
     std::memcpy(reinterpret_cast<uint8_t*>(block.words.data()) + offset, bytes.data(), size);
     block.tags = {};
+    block.ran_in_push = 0;
     address += size;
     bytes = bytes.subspan(size);
   }

@@ -42,8 +42,12 @@ class QueuesTest : public testing::Test {
   // The last step keeps the process alive, so that a busy machine cannot cost its last pushes.
   std::vector<Json> Run(const Command& stand_in, const Command& options, const Command& steps,
                         const std::string& awaited) {
-    Child run(stand_in + Tracer(options) + Command{"--"} +
-              Workload(Command{"context"} + steps + Command{"wait:" + go_}));
+    return RunJob(stand_in, options, Workload(Command{"context"} + steps + Command{"wait:" + go_}),
+                  awaited);
+  }
+  std::vector<Json> RunJob(const Command& stand_in, const Command& options, const Command& job,
+                           const std::string& awaited) {
+    Child run(stand_in + Tracer(options) + Command{"--"} + job);
     EXPECT_TRUE(WaitUntil([&] { return Says(run.out() + run.err(), awaited); })) << run.err();
     scratch_.Write("go", "");
     outcome_ = run.Wait();
@@ -113,6 +117,22 @@ TEST_P(GpuModelTest, RecoversKnownWorkExactlyAndNoneOfItsData) {
   const std::string stored = Contents(trace_);
   EXPECT_THAT(stored, HasSubstr("twin_a twin_b"));
   for (const char* half : {"SeCr", "Et!!"}) EXPECT_EQ(stored.find(half), std::string::npos) << half;
+}
+
+// libcuda spreads a graph over channels, has kernels of its own start some of its nodes, and gives
+// the memory of one graph to the next.
+TEST_P(GpuModelTest, CountsEachKernelOfRandomGraphsOnManyStreams) {
+  const std::vector<Json> lines = RunJob(
+      UnderLibcuda(LibcudaVersions().front(), {"--gpu-model", GetParam()}), {},
+      {"/usr/bin/python3", SourcePath("tests/capture/queues/random_graphs.py"), "0", "40", go_},
+      ",7,1],\"block\":[32,");
+  EXPECT_THAT(Where(lines, "op", "channel.loss"), IsEmpty());
+  const std::vector<Json> launches = Where(lines, "op", "kernel.launch");
+  Counts by_width;
+  for (const Json& launch : Where(launches, "grid.1", "2")) ++by_width[launch["grid.0"]];
+  EXPECT_EQ(by_width.size(), Where(launches, "grid.1", "7").at(0).Number("grid.0"));
+  std::erase_if(by_width, [](const auto& entry) { return entry.second == 3; });
+  EXPECT_THAT(by_width, IsEmpty());
 }
 
 INSTANTIATE_TEST_SUITE_P(All, GpuModelTest,

@@ -87,64 +87,64 @@ bool Channel::TakeRun(std::span<const queue::Span>& pushes, AddressSpace& space)
     if (next.address - run.end() > kMaxPadding) break;
     run.size = next.end() - run.address;
   }
-  std::vector<uint32_t> words(run.size / sizeof(uint32_t));
-  const bool is_read = ReadAll(process_, run.address, words.data(), words.size());
+  words_.resize(run.size / sizeof(uint32_t));
+  const bool is_read = ReadAll(process_, run.address, words_.data(), words_.size());
   for (; count != 0; --count, pushes = pushes.subspan(1)) {
     next_entry_ = (next_entry_ + 1) % queue_.entry_count;
     const queue::Span push = pushes[0];
     if (!is_read) continue;
-    Parse(queue::Words(words).subspan((push.address - run.address) / sizeof(uint32_t),
-                                      push.size / sizeof(uint32_t)),
-          space);
+    Parse(queue::Words(words_).subspan((push.address - run.address) / sizeof(uint32_t),
+                                       push.size / sizeof(uint32_t)));
     if (!Perform(space)) return false;
   }
   return true;
 }
 
-void Channel::Parse(queue::Words words, AddressSpace& space) {
-  std::vector<Command> commands;
-  bool launches = false;
+void Channel::Parse(queue::Words words) {
+  performed_ = 0;
+  launches_ = false;
   // A word that is no method is passed over.
   for (queue::Words rest = words; !rest.empty();) {
-    const queue::ParsedPush push = queue::ParsePush(rest, 0, commands);
-    launches |= push.launches;
+    const queue::ParsedPush push = queue::ParsePush(rest, 0, commands_);
+    launches_ |= push.launches;
     rest = rest.subspan(std::min(rest.size(), push.words + 1));
-  }
-  space.scheduler.Refuel(kRunsPerEntry);
-  for (const Command& command : commands) {
-    if (command.kind == Command::Kind::kRelease || command.kind == Command::Kind::kAcquire) {
-      semaphores_.push_back(command);
-    } else if (command.kind == Command::Kind::kWrite && command.source == sizeof(uint32_t) &&
-               command.address < queue::Scheduler::kLowAddresses) {
-      semaphores_.push_back({Command::Kind::kRelease, {}, command.address, *command.data});
-    }
-    space.scheduler.Take(command, launches, [this](const queue::Qmd& qmd) {
-      for (size_t i = 0; i < qmd.layout.releases.size(); ++i) {
-        if (const std::optional<Command> release = qmd.release(i)) semaphores_.push_back(*release);
-      }
-    });
   }
 }
 
 bool Channel::Perform(AddressSpace& space) {
-  for (; !semaphores_.empty(); semaphores_.pop_front()) {
-    const Command& next = semaphores_.front();
-    if (next.kind == Command::Kind::kAcquire) {
-      const std::optional<uint32_t> value = space.Read(process_, next.address);
-      if (value && !next.IsMetBy(*value)) return false;
-      continue;
+  const auto run = [&](const queue::Qmd& qmd) {
+    for (size_t i = 0; i < qmd.layout.releases.size(); ++i) {
+      if (const std::optional<Command> release = qmd.release(i)) Release(*release, space);
     }
-    if (next.op == Command::Op::kSetWithTime) {
-      const uint64_t now_ns =
-          std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
-      space.Write(next.address + kTimeOffset, now_ns);
-      space.Write(next.address + kTimeOffset + sizeof(uint32_t), now_ns >> 32);
+  };
+  space.scheduler.Refuel(kRunsPerEntry);
+  for (; performed_ < commands_.size(); ++performed_) {
+    const Command& command = commands_[performed_];
+    if (command.kind == Command::Kind::kAcquire) {
+      const std::optional<uint32_t> value = space.Read(process_, command.address);
+      if (value && !command.IsMetBy(*value)) return false;
+    } else if (command.kind == Command::Kind::kRelease) {
+      Release(command, space);
+    } else if (queue::Scheduler::ArmsSemaphore(command)) {
+      space.Write(command.address, *command.data);
     }
-    const bool adds = next.op == Command::Op::kAdd;
-    space.Write(next.address,
-                next.amount + (adds ? space.Read(process_, next.address).value_or(0) : 0));
+    space.scheduler.Take(command, launches_, run);
   }
+  space.scheduler.EndPush(commands_, run);
+  commands_.clear();
   return true;
+}
+
+void Channel::Release(const Command& release, AddressSpace& space) const {
+  if (release.op == Command::Op::kSetWithTime) {
+    const uint64_t now_ns =
+        std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+    space.Write(release.address + kTimeOffset, now_ns);
+    space.Write(release.address + kTimeOffset + sizeof(uint32_t), now_ns >> 32);
+  }
+  const bool adds = release.op == Command::Op::kAdd;
+  space.Write(release.address,
+              release.amount + (adds ? space.Read(process_, release.address).value_or(0) : 0));
 }
 
 }  // namespace nvtap::standin

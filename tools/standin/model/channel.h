@@ -2,7 +2,6 @@
 #define NVTAP_TOOLS_STANDIN_MODEL_CHANNEL_H_
 
 #include <cstdint>
-#include <deque>
 #include <map>
 #include <memory>
 #include <optional>
@@ -63,14 +62,18 @@ class Channel {
  private:
   // Takes the next pushes that lie side by side. Returns false if the channel has to wait.
   bool TakeRun(std::span<const queue::Span>& pushes, AddressSpace& space);
-  void Parse(queue::Words words, AddressSpace& space);
+  void Parse(queue::Words words);
+  void Release(const queue::Command& release, AddressSpace& space) const;
   // Returns false if the channel has to wait.
   bool Perform(AddressSpace& space);
 
   Caller process_;
   Queue queue_;
   uint32_t next_entry_ = 0;
-  std::deque<queue::Command> semaphores_;
+  std::vector<uint32_t> words_;
+  std::vector<queue::Command> commands_;  // Of the push in hand, which lies in those words.
+  size_t performed_ = 0;
+  bool launches_ = false;
 };
 
 }  // namespace nvtap::standin
