@@ -19,17 +19,12 @@ constexpr uint64_t kStallNs = 1'000'000'000;
 constexpr uint64_t kCountingNs = 1'000'000'000;
 constexpr size_t kMaxUnfinished = 8192;
 constexpr size_t kMaxWaits = 8;
-constexpr size_t kMaxBacklogBytes = 16 << 20;
 // These three are for one poll.
 constexpr size_t kMaxRuns = 1 << 19;
 constexpr size_t kMaxSightings = 1 << 18;
 constexpr size_t kMaxPrintedUnits = 1 << 20;
 
 constexpr QueueEventKind kRetracted{};
-
-// A semaphore is armed with 5 at first, and then with 9, and so on.
-constexpr uint32_t kFirstArming = 5;
-constexpr uint32_t kArmingStep = 4;
 
 bool MayBeCode(const Sighting& copy) {
   return copy.event.kind == kCopy &&
@@ -46,7 +41,7 @@ void Reader::SetRegions(std::vector<Span> regions) {
   regions_ = std::move(regions);
   channels_.remove_if([this](Channel& channel) {
     if (CanRead(channel.slice.span)) return false;
-    TakeBacklogs(true);
+    TakeHeldPushes(true);
     poll_.is_last = true;
     Count(channel);
     return true;
@@ -60,12 +55,12 @@ const Reader::News& Reader::Take(const Poll& poll, Words watched) {
   scheduler_.Refuel(kMaxRuns);
   if (poll.searches && !poll.only_counts) Search();
   // Code and data reach the GPU before the kernels that use them.
-  std::vector<Channel*> order;
-  for (Channel& channel : channels_) order.push_back(&channel);
-  std::ranges::stable_partition(order, &Channel::on_copy_engine);
-  for (Channel* channel : order) Advance(*channel, watched);
-  TakeBacklogs(poll.is_last || poll.only_counts);
-  for (Channel* channel : order) Conclude(*channel);
+  std::vector<Channel*> sorted;
+  for (Channel& channel : channels_) sorted.push_back(&channel);
+  std::ranges::stable_partition(sorted, &Channel::on_copy_engine);
+  for (Channel* channel : sorted) Advance(*channel, watched);
+  TakeHeldPushes(poll.is_last || poll.only_counts);
+  for (Channel* channel : sorted) Conclude(*channel);
   if (poll_.probes) probed_ns_ = poll.now_ns;
   FetchStagedCode();
   Publish();
@@ -106,12 +101,11 @@ void Reader::AddChannel(Span pool, uint64_t start, uint64_t semaphore) {
     if (span.Holds({theirs.address, 1})) span.size = theirs.address - start;
   }
   channels_.push_back({.slice = Slice(span, semaphore),
-                       .backlog = Backlog(backlog_bytes_),
                        .number = number,
                        .completed = value[0],
                        .accounted = poll_.joined && !has_searched_ ? value[0] : 0,
                        .moved_ns = poll_.now_ns});
-  releases_[semaphore] = {number, channels_.back().accounted};
+  NoteProgress(channels_.back());
   poll_.probes = true;
 }
 
@@ -163,66 +157,41 @@ void Reader::Advance(Channel& channel, Words watched) {
       (moved || has_lapped || poll_.probes || (channel.slice.has_more() && !channel.is_stalled))) {
     channel.slice.Follow(memory_, poll_.now_ns, channel.completed, has_lapped || poll_.probes,
                          [&](const ParsedPush& push, std::span<const Command> commands) {
-                           Offer(channel, push, commands);
+                           if (order_.MayTake(channel.number, commands))
+                             return TakePush(channel, push, commands);
+                           order_.Hold(channel.number, push, commands, poll_.now_ns);
+                           if (order_.is_full()) TakeHeldPushes(true);
                          });
   }
-  releases_[channel.slice.semaphore] = {channel.number, channel.accounted};
+  NoteProgress(channel);
 }
 
-// A stream can move to another channel, and a graph can be launched on one that it was not sent on.
-// So the channels' pushes are taken in the order that their semaphores show.
-void Reader::Offer(Channel& channel, const ParsedPush& push, std::span<const Command> commands) {
-  if (channel.backlog.empty() && !AwaitsOtherPush(commands))
-    return TakePush(channel, push, commands);
-  channel.backlog.Add(push, commands, poll_.now_ns);
-  if (backlog_bytes_ > kMaxBacklogBytes) TakeBacklogs(true);
-}
-
-// libcuda leaves out the wait for a launch that it knows to be over, but still counts it.
-bool Reader::AwaitsOtherPush(std::span<const Command> commands) const {
-  return std::ranges::any_of(commands, [this](const Command& command) {
-    const bool waits = command.kind == Kind::kAcquire && command.address < Scheduler::kLowAddresses;
-    if (!waits && !Scheduler::ArmsSemaphore(command)) return false;
-    const Release* release = releases_.Peek(command.address);
-    if (waits)
-      return release == nullptr ||
-             (release->channel != 0 && Slice::IsAfter(command.amount, release->value));
-    if (release == nullptr) return *command.data != kFirstArming;
-    return Slice::IsAfter(*command.data + 1, release->value + kArmingStep);
-  });
+// No channel waits for the pushes that another has lost.
+void Reader::NoteProgress(const Channel& channel) {
+  order_.Note(channel.number,
+              {Kind::kRelease, Command::Op::kSet, channel.slice.semaphore, channel.accounted});
 }
 
 // What a push waits for was submitted before it. So it has been read once the push is finished, or
 // all channels have been probed. If it has not turned up by then, it is lost or the CPU's work.
-void Reader::TakeBacklogs(bool takes_all) {
-  while (backlog_bytes_ != 0) {
-    const size_t bytes_before = backlog_bytes_;
-    Channel* overdue = nullptr;
-    for (Channel& channel : channels_) {
-      while (!channel.backlog.empty() && !AwaitsOtherPush(channel.backlog.front().commands)) {
-        TakeFirstOfBacklog(channel);
-      }
-      if (channel.backlog.empty()) continue;
-      const Backlog::Entry& first = channel.backlog.front();
-      if ((takes_all || first.read_ns < probed_ns_ ||
-           !Slice::IsAfter(first.push.number, channel.completed_before)) &&
-          (overdue == nullptr || first.read_ns < overdue->backlog.front().read_ns))
-        overdue = &channel;
-    }
-    if (backlog_bytes_ != bytes_before) continue;
-    if (overdue == nullptr) return;
-    TakeFirstOfBacklog(*overdue);
-  }
-}
-
-void Reader::TakeFirstOfBacklog(Channel& channel) {
-  TakePush(channel, channel.backlog.front().push, channel.backlog.front().commands);
-  channel.backlog.Pop();
-  releases_[channel.slice.semaphore] = {channel.number, channel.accounted};
+void Reader::TakeHeldPushes(bool takes_all) {
+  const auto channel_of = [this](const PushOrder::Held& held) -> Channel& {
+    return *std::ranges::find(channels_, held.channel, &Channel::number);
+  };
+  order_.HandOn(
+      [&](const PushOrder::Held& held) {
+        return takes_all || held.read_ns < probed_ns_ ||
+               !Slice::IsAfter(held.push.number, channel_of(held).completed_before);
+      },
+      [&](const PushOrder::Held& held) {
+        Channel& channel = channel_of(held);
+        TakePush(channel, held.push, held.commands);
+        NoteProgress(channel);
+      });
 }
 
 void Reader::Conclude(Channel& channel) {
-  if (!poll_.only_counts && channel.backlog.empty()) {
+  if (!poll_.only_counts && !order_.Holds(channel.number)) {
     Account(channel, channel.completed,
             channel.slice.was_overtaken() ? QueueLoss::kOverwritten : QueueLoss::kUnreadable);
   }
@@ -263,23 +232,17 @@ void Reader::TakePush(Channel& channel, const ParsedPush& push, std::span<const 
   Unfinished unfinished{push.number};
   bool is_whole = true;
   for (const Command& command : commands) {
+    if (command.address != channel.slice.semaphore) order_.Note(channel.number, command);
     if (command.kind == Kind::kCopy ||
         (command.kind == Kind::kWrite && command.source != 0 && !push.launches)) {
       Sighting& copy = Add(channel, kCopy);
       copy.event.address = command.address;
       copy.event.amount = command.kind == Kind::kCopy ? command.amount : command.source;
       copy.source = command.kind == Kind::kCopy ? command.source : 0;
-    } else if (command.kind == Kind::kRelease && command.address != channel.slice.semaphore) {
-      releases_[command.address] = {channel.number, static_cast<uint32_t>(command.amount)};
-    } else if (Scheduler::ArmsSemaphore(command)) {
-      releases_[command.address] = {channel.number, *command.data + 1};
     } else if (command.kind == Kind::kInvalidateCode && !push.launches) {
       TakeUpload(channel, commands.first(std::min(commands.size(), kMaxWaits)));
     } else if (command.kind == Kind::kAcquire) {
-      // One that no push has released by now is taken to be the CPU's.
-      const auto [release, is_new] = releases_.FindOrAdd(command.address);
-      if (is_new) release.value = command.amount;
-      if (release.channel == channel.number) continue;
+      if (order_.ReleaserOf(command.address) == channel.number) continue;
       DescribeWait(command.address, Add(channel, kWait).event);
       if (unfinished.waits.empty()) unfinished.kernel_before_waits = channel.last_kernel;
       if (unfinished.waits.size() < kMaxWaits) unfinished.waits.push_back(command);
@@ -304,11 +267,7 @@ void Reader::TakePush(Channel& channel, const ParsedPush& push, std::span<const 
 }
 
 void Reader::TakeQmd(Channel& channel, const Qmd& qmd) {
-  if (const std::optional<Command> release = qmd.release(0)) {
-    Release& known = releases_[release->address];
-    known.channel = channel.number;
-    if (release->op == Command::Op::kSet) known.value = release->amount;
-  }
+  if (const std::optional<Command> release = qmd.release(0)) order_.Note(channel.number, *release);
   if (!qmd.is_kernel()) return;
   Sighting& launch = Add(channel, kLaunch);
   for (size_t axis = 0; axis < launch.event.grid.size(); ++axis) {
@@ -325,7 +284,7 @@ void Reader::TakeQmd(Channel& channel, const Qmd& qmd) {
 // own. That push waits for a copy engine if the code was too large to go inline.
 void Reader::TakeUpload(const Channel& channel, std::span<const Command> commands) {
   const auto wait = std::ranges::find(commands, Kind::kAcquire, &Command::kind);
-  const uint8_t copier = wait != commands.end() ? ReleaserOf(wait->address) : 0;
+  const uint8_t copier = wait != commands.end() ? order_.ReleaserOf(wait->address) : 0;
   if (staged_code_.size() == kMaxUnfinished) return;
   if (copier == 0 || copier == channel.number) {
     staged_code_.emplace_back(channel.number, push_ - 1);
@@ -384,15 +343,10 @@ uint32_t Reader::CodeAt(uint64_t address) {
   return code.id;
 }
 
-uint8_t Reader::ReleaserOf(uint64_t address) const {
-  const Release* release = releases_.Peek(address);
-  return release != nullptr ? release->channel : 0;
-}
-
 // The semaphores in the driver's mappings are libcuda's own, with which it orders its channels.
 void Reader::DescribeWait(uint64_t address, QueueEvent& event) {
   event.address = address;
-  event.other_channel = ReleaserOf(address);
+  event.other_channel = order_.ReleaserOf(address);
   const bool is_channel = event.other_channel != 0 || CanRead({address, sizeof(uint32_t)});
   event.detail = static_cast<uint8_t>(is_channel ? WaitTarget::kChannel : WaitTarget::kMemory);
 }
@@ -442,7 +396,7 @@ void Reader::Publish() {
     if (next->event.kind != kRetracted) news_.sightings.push_back(*next);
   }
   held_.erase(held_.begin(), next);
-  news_.wants_poll = !held_.empty() || backlog_bytes_ != 0 ||
+  news_.wants_poll = !held_.empty() || !order_.empty() ||
                      std::ranges::any_of(channels_, [](const Channel& channel) {
                        return channel.slice.has_more();
                      });

@@ -7,8 +7,7 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
-#include "base/bounded_map.h"
-#include "decoder/queue/backlog.h"
+#include "decoder/queue/push_order.h"
 #include "decoder/queue/scheduler.h"
 #include "decoder/queue/slice.h"
 #include "trace/queue_events.h"
@@ -74,14 +73,8 @@ class Reader {
     Kernel kernel_before_waits;
     absl::InlinedVector<Command, 1> waits;  // On anything but its own channel.
   };
-  // What the pushes that have been taken do to a semaphore.
-  struct Release {
-    uint8_t channel = 0;  // 0: none releases it.
-    uint32_t value = 0;
-  };
   struct Channel {
     Slice slice;
-    Backlog backlog;
     uint8_t number = 0;
     size_t semaphore_word = SIZE_MAX;  // These two are among the watched ones.
     size_t lap_mark_word = SIZE_MAX;
@@ -101,10 +94,8 @@ class Reader {
   void AddChannel(Span pool, uint64_t start, uint64_t semaphore);
   void ListChannels();
   void Advance(Channel& channel, Words watched);
-  void Offer(Channel& channel, const ParsedPush& push, std::span<const Command> commands);
-  bool AwaitsOtherPush(std::span<const Command> commands) const;
-  void TakeBacklogs(bool takes_all);
-  void TakeFirstOfBacklog(Channel& channel);
+  void NoteProgress(const Channel& channel);
+  void TakeHeldPushes(bool takes_all);
   void Conclude(Channel& channel);
   void TakePush(Channel& channel, const ParsedPush& push, std::span<const Command> commands);
   void TakeQmd(Channel& channel, const Qmd& qmd);
@@ -113,7 +104,6 @@ class Reader {
   void Account(Channel& channel, uint32_t number, QueueLoss cause);
   void Count(Channel& channel);
   void NoteStall(Channel& channel);
-  uint8_t ReleaserOf(uint64_t address) const;
   void DescribeWait(uint64_t address, QueueEvent& event);
   uint32_t CodeAt(uint64_t address);
   Sighting& Add(const Channel& channel, QueueEventKind kind);
@@ -124,8 +114,7 @@ class Reader {
   std::vector<Span> regions_;
   std::list<Channel> channels_;
   Scheduler scheduler_;
-  BoundedMap<uint64_t, Release> releases_{1 << 16};  // By the semaphore's address.
-  size_t backlog_bytes_ = 0;
+  PushOrder order_;
   uint64_t probed_ns_ = 0;                                 // Before this poll.
   std::vector<std::pair<uint8_t, uint32_t>> staged_code_;  // The channel and push of its copy.
   Poll poll_;

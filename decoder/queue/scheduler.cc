@@ -90,7 +90,8 @@ bool Scheduler::Take(const Command& command, bool launches, OnRun on_run) {
         contents->ran_in_push = 0;
       }
       const bool known = Run(contents, Signal::kSubmit, on_run);
-      if (known && contents->ran_in_push == 0) NoteNode(block, *QmdIn(contents));
+      if (contents == nullptr || contents->ran_in_push != 0) return known;
+      if (const std::optional<Qmd> node = QmdIn(contents)) NoteNode(block, *node);
       return known;
     }
     case Command::Kind::kDecrement:
@@ -192,9 +193,10 @@ bool Scheduler::Run(Block* first, Signal::Kind kind, OnRun on_run) {
 
 bool Scheduler::Deliver(Block* block, Signal::Kind kind, OnRun on_run) {
   --fuel_;
-  const QmdLayout* layout = block != nullptr ? QmdLayout::Of(block->words.data()) : nullptr;
-  if (layout == nullptr) return false;
-  const Qmd qmd{*layout, block->words.data()};
+  const std::optional<Qmd> found = QmdIn(block);
+  if (!found) return false;
+  const Qmd& qmd = *found;
+  const QmdLayout* layout = &qmd.layout;
   const bool is_submitted = kind == Signal::kSubmit;
   if (is_submitted == IsGraphNode(qmd) && (is_submitted || layout->rearms.exists())) return true;
   if (kind == Signal::kDecrement &&

@@ -67,8 +67,7 @@ class OrdinaryPathTest : public testing::TestWithParam<size_t>, protected Scene 
       {.shards = GetParam()}};
 };
 
-// Two shards on two CPUs change threads by chance, and a thread's first turn stocks its shelves.
-INSTANTIATE_TEST_SUITE_P(Shards, OrdinaryPathTest, testing::Values(1, 3));
+INSTANTIATE_TEST_SUITE_P(Shards, OrdinaryPathTest, testing::Values(1, 2, 3));
 
 TEST_P(OrdinaryPathTest, TakesNoMutexAndAllocatesNothing) {
   Context();
@@ -79,7 +78,13 @@ TEST_P(OrdinaryPathTest, TakesNoMutexAndAllocatesNothing) {
   }
   Take();
   Work(50);
-  const Cost ordinary = Judge();
+  Cost ordinary = Judge();
+  // Two shards on two CPUs change threads by chance, and a thread's first turn stocks its shelves.
+  for (int turn = 0; turn < 3 && GetParam() == 2 && ordinary.allocations + ordinary.locks != 0;
+       ++turn) {
+    Work(50);
+    ordinary = Judge();
+  }
   EXPECT_GE(Take().size(), 5 * 50U);
   // Under ASan no block is recycled.
   if (recycling::kLargest != 0) {

@@ -1,0 +1,99 @@
+#include "decoder/queue/push_order.h"
+
+#include "decoder/queue/scheduler.h"
+#include "decoder/queue/slice.h"
+
+namespace nvtap::queue {
+namespace {
+
+using Kind = Command::Kind;
+
+constexpr size_t kMaxHeldBytes = 16 << 20;
+// libcuda arms a semaphore with 5 at first, then with 9, and so on.
+constexpr uint32_t kFirstArming = 5;
+constexpr uint32_t kArmingStep = 4;
+
+Words DataOf(const Command& command) {
+  if (command.data == nullptr) return {};
+  if (command.kind == Kind::kSubmit) return {command.data, kQmdWords};
+  return {command.data, RoundUp(command.amount, sizeof(uint32_t)) / sizeof(uint32_t)};
+}
+
+size_t BytesIn(const PushOrder::Held& held) {
+  return sizeof held + std::span(held.commands).size_bytes() + Words(held.data).size_bytes();
+}
+
+}  // namespace
+
+bool PushOrder::is_full() const { return held_bytes_ > kMaxHeldBytes; }
+
+void PushOrder::Hold(uint8_t channel, const ParsedPush& push, std::span<const Command> commands,
+                     uint64_t now_ns) {
+  Held& held =
+      held_[channel].emplace_back(Held{channel, push, now_ns, {commands.begin(), commands.end()}});
+  size_t words = 0;
+  for (const Command& command : commands) words += DataOf(command).size();
+  held.data.reserve(words);
+  for (Command& command : held.commands) {
+    const Words data = DataOf(command);
+    if (!data.empty()) command.data = &*held.data.insert(held.data.end(), data.begin(), data.end());
+  }
+  held_bytes_ += BytesIn(held);
+}
+
+void PushOrder::HandOn(absl::FunctionRef<bool(const Held&)> is_overdue,
+                       absl::FunctionRef<void(const Held&)> take) {
+  const auto take_first = [&](std::deque<Held>& pushes) {
+    take(pushes.front());
+    held_bytes_ -= BytesIn(pushes.front());
+    pushes.pop_front();
+  };
+  for (size_t bytes_before = 0; std::exchange(bytes_before, held_bytes_) != held_bytes_;) {
+    std::deque<Held>* oldest = nullptr;
+    for (auto& [channel, pushes] : held_) {
+      while (!pushes.empty() && !AwaitsOtherPush(pushes.front().commands)) take_first(pushes);
+      if (!pushes.empty() && is_overdue(pushes.front()) &&
+          (oldest == nullptr || pushes.front().read_ns < oldest->front().read_ns))
+        oldest = &pushes;
+    }
+    if (held_bytes_ == bytes_before && oldest != nullptr) take_first(*oldest);
+  }
+  std::erase_if(held_, [](const auto& entry) { return entry.second.empty(); });
+}
+
+// libcuda leaves out the wait for a launch that it knows to be over, but arms in order all the
+// same.
+bool PushOrder::AwaitsOtherPush(std::span<const Command> commands) const {
+  return std::ranges::any_of(commands, [this](const Command& command) {
+    if (Scheduler::ArmsSemaphore(command)) {
+      const Semaphore* known = semaphores_.Peek(command.address);
+      return known == nullptr ? *command.data != kFirstArming
+                              : Slice::IsAfter(*command.data + 1, known->value + kArmingStep);
+    }
+    if (command.kind != Kind::kAcquire || command.address >= Scheduler::kLowAddresses) return false;
+    const Semaphore* known = semaphores_.Peek(command.address);
+    return known == nullptr ||
+           (known->releaser != 0 && Slice::IsAfter(command.amount, known->value));
+  });
+}
+
+void PushOrder::Note(uint8_t channel, const Command& command) {
+  if (Scheduler::ArmsSemaphore(command)) {
+    semaphores_[command.address] = {channel, *command.data + 1};
+  } else if (command.kind == Kind::kRelease) {
+    Semaphore& known = semaphores_[command.address];
+    known.releaser = channel;
+    if (command.op != Command::Op::kAdd) known.value = command.amount;
+  } else if (command.kind == Kind::kAcquire) {
+    // One that no push has released by now is taken to be the CPU's.
+    const auto [known, is_new] = semaphores_.FindOrAdd(command.address);
+    if (is_new) known.value = command.amount;
+  }
+}
+
+uint8_t PushOrder::ReleaserOf(uint64_t semaphore) const {
+  const Semaphore* known = semaphores_.Peek(semaphore);
+  return known != nullptr ? known->releaser : 0;
+}
+
+}  // namespace nvtap::queue

@@ -1,0 +1,60 @@
+#ifndef NVTAP_DECODER_QUEUE_PUSH_ORDER_H_
+#define NVTAP_DECODER_QUEUE_PUSH_ORDER_H_
+
+#include <deque>
+#include <map>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "base/bounded_map.h"
+#include "decoder/queue/push_parser.h"
+
+namespace nvtap::queue {
+
+// Channels are read one after another. But a stream can move to another channel, and a graph can be
+// launched on one that it was not sent on. So a push is held until its semaphores show that those
+// before it have been taken.
+class PushOrder {
+ public:
+  struct Held {
+    uint8_t channel = 0;
+    ParsedPush push;
+    uint64_t read_ns = 0;
+    std::vector<Command> commands;
+    std::vector<uint32_t> data;  // What the commands point to.
+  };
+
+  bool MayTake(uint8_t channel, std::span<const Command> commands) const {
+    return !Holds(channel) && !AwaitsOtherPush(commands);
+  }
+  void Hold(uint8_t channel, const ParsedPush& push, std::span<const Command> commands,
+            uint64_t now_ns);
+  // Hands on those whose turn has come. When none's has, it goes on with the oldest that is
+  // overdue.
+  void HandOn(absl::FunctionRef<bool(const Held&)> is_overdue,
+              absl::FunctionRef<void(const Held&)> take);
+  bool Holds(uint8_t channel) const { return held_.contains(channel); }
+  bool empty() const { return held_.empty(); }
+  bool is_full() const;
+
+  // For each command that is taken, including a QMD's release.
+  void Note(uint8_t channel, const Command& command);
+  // The channel that did so last, or 0.
+  uint8_t ReleaserOf(uint64_t semaphore) const;
+
+ private:
+  struct Semaphore {
+    uint8_t releaser = 0;  // 0: no push releases it.
+    uint32_t value = 0;    // Once the pushes that have been taken are finished.
+  };
+
+  bool AwaitsOtherPush(std::span<const Command> commands) const;
+
+  BoundedMap<uint64_t, Semaphore> semaphores_{1 << 16};
+  std::map<uint8_t, std::deque<Held>> held_;  // None is empty.
+  size_t held_bytes_ = 0;
+};
+
+}  // namespace nvtap::queue
+
+#endif  // NVTAP_DECODER_QUEUE_PUSH_ORDER_H_
