@@ -1,8 +1,5 @@
 #include "capture/queues/follower.h"
 
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
 #include <optional>
@@ -32,20 +29,6 @@ constexpr uint64_t kLastSearchNs = 10 * kSecond;
 constexpr uint64_t kCostOfSighting = 256;
 // While so many wait for the capture's thread, pushes are only counted.
 constexpr size_t kMaxUntaken = 1 << 19;
-
-// From Linux 6.12 a thread that asks for short turns gets a CPU sooner, though no more of it.
-void AskForShortTurns() {
-  struct {  // A sched_attr, which glibc declares only from 2.41.
-    uint32_t size, policy;
-    uint64_t flags;
-    int32_t nice;
-    uint32_t priority;
-    uint64_t runtime_ns, deadline_ns, period_ns;
-  } attributes{};
-  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0) return;
-  attributes.runtime_ns = 300'000;
-  syscall(SYS_sched_setattr, 0, &attributes, 0);
-}
 
 }  // namespace
 
@@ -188,7 +171,6 @@ class QueueFollower::Loop {
 
 QueueFollower::QueueFollower(Options options) : state_(std::make_shared<State>()) {
   StartWithoutSignals("nvtap-queues", [options = std::move(options), state = state_] {
-    AskForShortTurns();
     Loop(options, *state).Run();
   }).detach();
 }
