@@ -84,6 +84,7 @@ bool Scheduler::Take(const Command& command, bool launches, OnRun on_run) {
       return true;
     case Command::Kind::kSubmit: {
       Block* contents = data != nullptr ? &blocks_[block] : blocks_.Find(block);
+      // Write would look the block up again, and copy with a size that is not constant.
       if (data != nullptr) {
         std::memcpy(contents->words.data(), data, kBlockSize);
         contents->tags = {};
@@ -196,24 +197,23 @@ bool Scheduler::Deliver(Block* block, Signal::Kind kind, OnRun on_run) {
   const std::optional<Qmd> found = QmdIn(block);
   if (!found) return false;
   const Qmd& qmd = *found;
-  const QmdLayout* layout = &qmd.layout;
   const bool is_submitted = kind == Signal::kSubmit;
-  if (is_submitted == IsGraphNode(qmd) && (is_submitted || layout->rearms.exists())) return true;
+  if (is_submitted == IsGraphNode(qmd) && (is_submitted || qmd.layout.rearms.exists())) return true;
   if (kind == Signal::kDecrement &&
-      ++block->dependences_met < layout->dependence_counter.In(qmd.words))
+      ++block->dependences_met < qmd.layout.dependence_counter.In(qmd.words))
     return true;
   block->dependences_met = 0;
   block->ran_in_push = push_;
   // A signal reaches this end, or the semaphore has passed to it from a graph that is gone.
   if (const std::optional<Command> release = branches_.empty() ? std::nullopt : qmd.release(0))
     branches_.Erase(release->address);
-  for (const QmdLayout::Dependent& dependent : layout->dependents) {
+  for (const QmdLayout::Dependent& dependent : qmd.layout.dependents) {
     if (dependent.enable.In(qmd.words) == 0) continue;
-    const bool decrements = dependent.action.In(qmd.words) == layout->decrement_action;
+    const bool decrements = dependent.action.In(qmd.words) == qmd.layout.decrement_action;
     // From the H100 on, an empty QMD points to where the stream's next launch will be.
     signals_.push_back({dependent.pointer.In(qmd.words),
                         decrements ? Signal::kDecrement : Signal::kSchedule,
-                        layout->type.In(qmd.words) < layout->first_grid_type});
+                        qmd.layout.type.In(qmd.words) < qmd.layout.first_grid_type});
   }
   on_run(qmd);
   return true;

@@ -226,6 +226,7 @@ bool Slice::Parse(Words window) {
     }
     if (!is_wanted(push)) return push.end == ParsedPush::End::kOutOfWords;
     at = start + push.words;
+    // In place, since a copy would wait for the stores that made it.
     Found& found = found_.emplace_back();
     found.push = push;
     found.end = at;
