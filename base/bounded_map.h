@@ -49,6 +49,13 @@ class BoundedMap {
     return found == index_.end() ? nullptr : &Use(found->second);
   }
 
+  // The same, but it counts only once the map is half full, which is in time to spare the entry.
+  Value* FindCheaply(const Key& key) {
+    const auto found = index_.find(key);
+    if (found == index_.end()) return nullptr;
+    return weight_ < capacity_ / 2 ? &found->second->value : &Use(found->second);
+  }
+
   // These two do not count as a use.
   template <typename Like = Key>
   const Value* Peek(const Like& key) const {

@@ -30,7 +30,8 @@ constexpr size_t kSharedSize = sizeof(Note) + kRoom;
 static_assert(kRoom >= ProcessMemory::kMaxRead + ProcessMemory::kMaxGuard);
 
 // The start of an answer.
-struct Pace {
+struct Head {
+  uint32_t channels_found = 0;
   uint32_t wants_poll = 0;
   uint32_t safe_us = 0;
 };
@@ -103,7 +104,7 @@ class Inmate final : public ProcessMemory {
     Get(request, watched_);
     if (std::vector<Span> regions; Get(request, regions)) reader_.SetRegions(std::move(regions));
     const Reader::News& news = reader_.Take(poll, watched_);
-    answer = AsText(BytesOf(Pace{news.wants_poll ? 1U : 0U, news.safe_us}));
+    answer = AsText(BytesOf(Head{news.channels_found, news.wants_poll ? 1U : 0U, news.safe_us}));
     Put(answer, news.watched);
     Put(answer, news.channels);
     Put(answer, news.sightings);
@@ -117,12 +118,13 @@ class Inmate final : public ProcessMemory {
 };
 
 bool Decode(std::string_view answer, Reader::News& news) {
-  Pace pace;
-  if (!Get(answer, pace) || !Get(answer, news.watched) || !Get(answer, news.channels) ||
+  Head head;
+  if (!Get(answer, head) || !Get(answer, news.watched) || !Get(answer, news.channels) ||
       !Get(answer, news.sightings))
     return false;
-  news.wants_poll = pace.wants_poll != 0;
-  news.safe_us = pace.safe_us;
+  news.channels_found = head.channels_found;
+  news.wants_poll = head.wants_poll != 0;
+  news.safe_us = head.safe_us;
   for (news.codes.clear(); !answer.empty();) {
     queue::Code& code = news.codes.emplace_back();
     if (!Get(answer, code.id) || !Get(answer, code.prints)) return false;

@@ -37,7 +37,6 @@ struct QueueFollower::State {
   std::condition_variable wake;
   std::optional<std::vector<queue::Span>> regions;
   size_t expected_channels = 0;
-  bool has_changed = false;
   bool stops = false;
   News news;
 };
@@ -93,11 +92,11 @@ class QueueFollower::Loop {
     if (auto regions = std::exchange(state_.regions, std::nullopt)) {
       reader_.SetRegions(*std::move(regions));
       wants_poll_ = true;
+      search_gap_ns_ = kFirstSearchNs;
     }
-    if (std::exchange(state_.has_changed, false)) search_gap_ns_ = kFirstSearchNs;
     // Without a count, as after joining, it goes on until the gap has grown to its limit.
     const size_t expected = state_.expected_channels;
-    const bool lacks_some = channels_ < expected ||
+    const bool lacks_some = state_.news.channels_found < expected ||
                             ((options_.joined || expected == 0) && search_gap_ns_ < kLastSearchNs);
     if (lacks_some && (poll.now_ns >= searched_ns_ + search_gap_ns_ || poll.is_last)) {
       poll.searches = true;
@@ -141,7 +140,7 @@ class QueueFollower::Loop {
     news.channels.resize(read->channels.size());
     std::ranges::transform(read->channels, news.channels, news.channels.begin(),
                            [](uint64_t now, uint64_t before) { return now != 0 ? now : before; });
-    news.found_any |= channels_ != 0;
+    news.channels_found = read->channels_found;
     // A process that has ended says nothing about why its queues were not found.
     if (reader_.error() != ESRCH) news.read_error = reader_.error();
     return absl::OkStatus();
@@ -175,16 +174,10 @@ QueueFollower::QueueFollower(Options options) : state_(std::make_shared<State>()
   }).detach();
 }
 
-void QueueFollower::SetRegions(std::vector<queue::Span> regions) {
+void QueueFollower::Expect(std::vector<queue::Span> regions, size_t channels) {
   const std::lock_guard lock(state_->mutex);
   state_->regions = std::move(regions);
-  state_->has_changed = true;
-}
-
-void QueueFollower::ExpectChannels(size_t count) {
-  const std::lock_guard lock(state_->mutex);
-  state_->expected_channels = count;
-  state_->has_changed = true;
+  state_->expected_channels = channels;
 }
 
 void QueueFollower::Stop() {
@@ -201,7 +194,7 @@ QueueFollower::News QueueFollower::TakeNews() {
   return {std::exchange(news.sightings, std::move(next)),
           std::exchange(news.codes, {}),
           news.channels,
-          news.found_any,
+          news.channels_found,
           news.read_error,
           news.failure,
           news.is_last,

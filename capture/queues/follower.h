@@ -34,7 +34,7 @@ class QueueFollower {
     std::vector<queue::Sighting> sightings;
     std::vector<queue::Code> codes;
     std::vector<uint64_t> channels;  // Where each number's slice is or last was.
-    bool found_any = false;
+    size_t channels_found = 0;       // Those that have ended too.
     int read_error = 0;
     std::string failure;
     bool is_last = false;
@@ -45,9 +45,9 @@ class QueueFollower {
   QueueFollower(const QueueFollower&) = delete;
   ~QueueFollower() { Stop(); }
 
-  void SetRegions(std::vector<queue::Span> regions);
-  // How many channels the process has. Slices are searched for until as many are found.
-  void ExpectChannels(size_t count);
+  // `channels` is how many the process has ever made. Slices are searched for until as many have
+  // been found.
+  void Expect(std::vector<queue::Span> regions, size_t channels);
   // It polls once more.
   void Stop();
   News TakeNews();

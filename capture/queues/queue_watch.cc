@@ -32,8 +32,8 @@ struct Process {
   EventTask task{};
   uint32_t flags = 0;
   std::vector<Span> regions;
-  size_t channels = 0;
-  uint64_t used_gpu_ns = 0;  // When it made its first channel, or was found with a pool.
+  size_t channels = 0;       // Those that have ended too.
+  uint64_t used_gpu_ns = 0;  // When it made its latest channel, or was found with a pool.
   uint64_t ended_ns = 0;
   bool joined = false;
   bool is_stale = false;  // The follower has not heard of the regions or the channels.
@@ -45,6 +45,19 @@ struct Process {
 
 bool MayBePool(const Span& span) {
   return span.end() <= queue::Scheduler::kLowAddresses && span.size >= 4 * queue::Slice::kAlignment;
+}
+
+std::string WhyNotFound(const QueueFollower::News& news) {
+  if (news.channels_found != 0) {
+    return Cat("some of its command queues are not seen, as with a video codec, a context that ",
+               "ended at once, or more than ", queue::Reader::kMaxChannels, " channels");
+  }
+  if (news.read_error != 0) {
+    return Cat("its command queues are not seen: its memory cannot be read: ",
+               std::strerror(news.read_error));
+  }
+  return "its command queues are not seen: none was found in system memory, as with confidential "
+         "computing, a client other than libcuda, or a process that ended at once";
 }
 
 class QueueWatch final : public Extension, private Observer {
@@ -151,16 +164,10 @@ class QueueWatch final : public Extension, private Observer {
   }
 
   void OnOperation(const Observation& seen, const Operation& operation,
-                   graph::Process& owner) override {
+                   graph::Process& /*owner*/) override {
     using enum OperationKind;
     const bool maps =
         operation.kind == kMemoryMap && operation.space == "gpu" && !operation.memory_kind.empty();
-    if (operation.kind == kChannelDestroy) {
-      const auto found = processes_.find(owner.pid.value_or(0));
-      if (found == processes_.end() || found->second.channels == 0) return;
-      --found->second.channels;
-      found->second.is_stale = true;
-    }
     Process* process = maps || operation.kind == kChannelCreate ? ProcessOf(seen.record) : nullptr;
     if (process == nullptr) return;
     if (maps) {
@@ -168,7 +175,7 @@ class QueueWatch final : public Extension, private Observer {
                                   {operation.address.value_or(0), operation.size.value_or(0)},
                                   operation.memory_kind == "video", operation.gpu.uuid);
     }
-    if (process->used_gpu_ns == 0) process->used_gpu_ns = context_->tracer.NowNs();
+    process->used_gpu_ns = context_->tracer.NowNs();
     ++process->channels;
     process->is_stale = true;
   }
@@ -206,8 +213,7 @@ class QueueWatch final : public Extension, private Observer {
              "may have no direction");
       }
     }
-    process.follower->SetRegions(process.regions);
-    process.follower->ExpectChannels(process.channels);
+    process.follower->Expect(process.regions, process.channels);
   }
 
   void Refuse(Process& process, const std::string& reason) {
@@ -229,15 +235,9 @@ class QueueWatch final : public Extension, private Observer {
     }
     if (!news.failure.empty()) {
       Refuse(process, news.failure);
-    } else if (!news.found_any &&
+    } else if (news.channels_found < std::max<size_t>(process.channels, 1) &&
                (is_ending ? news.is_last : now_ns > process.used_gpu_ns + kSearchNs)) {
-      Tell(process, "not-seen",
-           news.read_error != 0
-               ? Cat("its command queues are not seen: its memory cannot be read: ",
-                     std::strerror(news.read_error))
-               : "its command queues are not seen: none was found in system memory, as with "
-                 "confidential computing, a client other than libcuda, or a process that ended at "
-                 "once");
+      Tell(process, "not-seen", WhyNotFound(news));
     }
     if (news.ended_busy) {
       Tell(process, "unfinished", "it ended while it was busy, so its last pushes may be missing");

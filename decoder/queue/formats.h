@@ -52,13 +52,21 @@ class Section {
   std::vector<Entry> entries_;
 };
 
-// A QMD describes one grid to launch. All that nvtap reads of it lies in its first 256 bytes.
-inline constexpr size_t kQmdWords = 64;
+// A QMD describes one grid to launch. It begins at a block of 256 bytes, which is all that it has
+// up to Ada. Of the later ones, nvtap also reads the shape of the clusters, which comes just after.
 inline constexpr int kQmdShift = 8;
+inline constexpr size_t kLeastQmdWords = 64;
+inline constexpr size_t kQmdWords = 72;
 
 struct QmdLayout {
   struct Dependent {
     Field enable, action, pointer;
+  };
+  // Blocks that are started together. QMDs of the `types`, a bit for each, count their grid in
+  // them.
+  struct Cluster {
+    uint32_t types = 0;
+    std::array<Field, 3> shape;
   };
   struct Release {
     Field enable, adds, address_lower, address_upper, payload;
@@ -75,7 +83,8 @@ struct QmdLayout {
   uint32_t decrement_action = 0;
   std::array<Dependent, 2> dependents;
   std::array<Release, 3> releases;
-  std::array<Field, 3> grid, cluster, block;
+  std::array<Field, 3> grid, block;
+  std::array<Cluster, 2> clusters;  // Within a GPC, and across the GPU for a cooperative launch.
   Field shared_size, program_lower, program_upper;
   int shared_shift = 0, program_shift = 0;
 };

@@ -15,7 +15,6 @@ constexpr uint32_t kArmingStep = 4;
 
 Words DataOf(const Command& command) {
   if (command.data == nullptr) return {};
-  if (command.kind == Kind::kSubmit) return {command.data, kQmdWords};
   return {command.data, RoundUp(command.amount, sizeof(uint32_t)) / sizeof(uint32_t)};
 }
 
@@ -89,6 +88,11 @@ void PushOrder::Note(uint8_t channel, const Command& command) {
     const auto [known, is_new] = semaphores_.FindOrAdd(command.address);
     if (is_new) known.value = command.amount;
   }
+}
+
+void PushOrder::Forget(uint8_t channel) {
+  semaphores_.EraseIf(
+      [channel](uint64_t, const Semaphore& known) { return known.releaser == channel; });
 }
 
 uint8_t PushOrder::ReleaserOf(uint64_t semaphore) const {

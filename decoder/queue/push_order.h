@@ -39,7 +39,9 @@ class PushOrder {
 
   // For each command that is taken, including a QMD's release.
   void Note(uint8_t channel, const Command& command);
-  // The channel that did so last, or 0.
+  // The semaphores that it released last, once it has ended.
+  void Forget(uint8_t channel);
+  // The channel that released it last, or 0.
   uint8_t ReleaserOf(uint64_t semaphore) const;
 
  private:

@@ -217,9 +217,10 @@ class Parser {
         return data.size();
       case kInlineQmd:
         // The methods that follow it, to the end of the run, are the rest of the QMD.
-        Submit((uint64_t{format_.qmd_upper.Of(values_[kQmdUpper])} << 32 | values_[kQmdLower])
-                   << kQmdShift,
-               data.size() >= kQmdWords ? data.data() : nullptr);
+        Submit(
+            (uint64_t{format_.qmd_upper.Of(values_[kQmdUpper])} << 32 | values_[kQmdLower])
+                << kQmdShift,
+            data.size() >= kLeastQmdWords ? data.first(std::min(data.size(), kQmdWords)) : Words());
         return data.size();
       case kLaunchInline:
         inline_size_ = inline_left_ = uint64_t{values_[kLineLength]} * values_[kLineCount];
@@ -233,14 +234,14 @@ class Parser {
                              uint64_t{value} << 32 | data[1]});
         break;
       case kSignal:
-        if (format_.schedules.Of(value) != 0) Submit(signalled, nullptr);
+        if (format_.schedules.Of(value) != 0) Submit(signalled, {});
         break;
       case kSignal2:
         if (const uint32_t action = format_.signal_action.Of(value); action == format_.decrement) {
           launches_ = true;
           commands_.push_back({Kind::kDecrement, {}, signalled});
         } else if ((format_.submitting_actions >> action & 1) != 0) {
-          Submit(signalled, nullptr);
+          Submit(signalled, {});
         }
         break;
       case kInvalidate:
@@ -278,9 +279,12 @@ class Parser {
     inline_left_ -= size;
   }
 
-  void Submit(uint64_t address, const uint32_t* qmd) {
+  void Submit(uint64_t address, Words qmd) {
     launches_ = true;
-    commands_.push_back({.kind = Kind::kSubmit, .address = address, .data = qmd});
+    commands_.push_back({.kind = Kind::kSubmit,
+                         .address = address,
+                         .amount = qmd.size_bytes(),
+                         .data = qmd.data()});
   }
 
   // A transfer that remaps is a fill.

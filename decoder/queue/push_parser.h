@@ -5,6 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "base/bytes.h"
+
 namespace nvtap::queue {
 
 using Words = std::span<const uint32_t>;
@@ -14,7 +16,7 @@ struct Command {
   enum class Kind : uint8_t {
     kWrite,      // `amount` bytes of `data`. `source`: the size of the whole, in its first part.
     kCopy,       // `amount` bytes from `source`.
-    kSubmit,     // A QMD. `data`: its kQmdWords, or null if they are in memory already.
+    kSubmit,     // A QMD: `amount` bytes of `data`, or none if it is in memory already.
     kDecrement,  // A QMD's count of what it depends on.
     kRelease,    // `amount`: the payload. `op`.
     kAcquire,    // `amount`: the payload. `op`.
@@ -22,6 +24,7 @@ struct Command {
   };
   enum class Op : uint8_t { kSet, kSetWithTime, kAdd, kEqual, kAtLeast, kAnd, kNor };
 
+  Bytes bytes() const { return {reinterpret_cast<const uint8_t*>(data), amount}; }
   // For an acquire. Like libcuda's numbers, the comparison wraps around.
   bool IsMetBy(uint32_t value) const;
 

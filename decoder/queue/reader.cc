@@ -28,7 +28,7 @@ constexpr QueueEventKind kRetracted{};
 
 bool MayBeCode(const Sighting& copy) {
   return copy.event.kind == kCopy &&
-         (copy.event.address | copy.event.amount) % Scheduler::kCodeUnit == 0;
+         (copy.event.address | copy.event.amount) % GpuMemory::kCodeUnit == 0;
 }
 
 }  // namespace
@@ -37,22 +37,12 @@ bool Reader::CanRead(Span span) const {
   return std::ranges::any_of(regions_, [&](const Span& region) { return region.Holds(span); });
 }
 
-void Reader::SetRegions(std::vector<Span> regions) {
-  regions_ = std::move(regions);
-  channels_.remove_if([this](Channel& channel) {
-    if (CanRead(channel.slice.span)) return false;
-    TakeHeldPushes(true);
-    poll_.is_last = true;
-    Count(channel);
-    return true;
-  });
-}
-
 const Reader::News& Reader::Take(const Poll& poll, Words watched) {
   poll_ = poll;
   news_.codes.clear();
   printed_units_ = 0;
   scheduler_.Refuel(kMaxRuns);
+  if (!poll.is_last) DropEnded(watched);
   if (poll.searches && !poll.only_counts) Search();
   // Code and data reach the GPU before the kernels that use them.
   std::vector<Channel*> sorted;
@@ -66,6 +56,26 @@ const Reader::News& Reader::Take(const Poll& poll, Words watched) {
   Publish();
   ListChannels();
   return news_;
+}
+
+// A new context gets the addresses of one that has ended, often before the regions show either.
+// But no semaphore goes back while its context lasts.
+void Reader::DropEnded(Words watched) {
+  const auto has_ended = [&](const Channel& channel) {
+    return !CanRead(channel.slice.span) ||
+           (channel.semaphore_word < watched.size() &&
+            Slice::IsAfter(channel.completed, watched[channel.semaphore_word]));
+  };
+  for (auto ended = channels_.end();
+       (ended = std::ranges::find_if(channels_, has_ended)) != channels_.end();) {
+    TakeHeldPushes(true);
+    channels_.remove_if([this, pool = ended->pool](Channel& channel) {
+      if (channel.pool != pool) return false;
+      Count(channel, true);
+      order_.Forget(channel.number);
+      return true;
+    });
+  }
 }
 
 void Reader::Search() {
@@ -101,12 +111,14 @@ void Reader::AddChannel(Span pool, uint64_t start, uint64_t semaphore) {
     if (span.Holds({theirs.address, 1})) span.size = theirs.address - start;
   }
   channels_.push_back({.slice = Slice(span, semaphore),
+                       .pool = pool,
                        .number = number,
                        .completed = value[0],
                        .accounted = poll_.joined && !has_searched_ ? value[0] : 0,
                        .moved_ns = poll_.now_ns});
   NoteProgress(channels_.back());
   poll_.probes = true;
+  ++news_.channels_found;
 }
 
 // A context's semaphores lie side by side, and are read as one.
@@ -195,7 +207,7 @@ void Reader::Conclude(Channel& channel) {
     Account(channel, channel.completed,
             channel.slice.was_overtaken() ? QueueLoss::kOverwritten : QueueLoss::kUnreadable);
   }
-  Count(channel);
+  Count(channel, poll_.is_last);
   if (!channel.is_stalled && poll_.now_ns - channel.moved_ns >= kStallNs) NoteStall(channel);
 }
 
@@ -207,14 +219,13 @@ void Reader::Account(Channel& channel, uint32_t number, QueueLoss cause) {
   loss.detail = static_cast<uint8_t>(cause);
 }
 
-void Reader::Count(Channel& channel) {
+void Reader::Count(Channel& channel, bool is_last) {
   if (channel.counted == 0) channel.counted_since_ns = poll_.now_ns;
   if (poll_.only_counts && Slice::IsAfter(channel.completed, channel.accounted)) {
     channel.counted += channel.completed - std::exchange(channel.accounted, channel.completed);
   }
   const uint64_t duration_ns = poll_.now_ns - channel.counted_since_ns;
-  if (channel.counted == 0 || (poll_.only_counts && !poll_.is_last && duration_ns < kCountingNs))
-    return;
+  if (channel.counted == 0 || (poll_.only_counts && !is_last && duration_ns < kCountingNs)) return;
   QueueEvent& event = Add(channel, kPushes).event;
   event.amount = std::exchange(channel.counted, 0);
   event.duration_ns = duration_ns;
@@ -311,11 +322,11 @@ void Reader::FetchStagedCode() {
     if (copy->source == 0 || replaced.size() == kMaxWaits) continue;
     next_piece[event.channel] = event.address;
     replaced.push_back({event.address, event.amount});
-    scheduler_.Forget(event.address, event.amount);
+    scheduler_.memory().Forget(event.address, event.amount);
     const Words code =
         event.amount <= kMaxCodeSize ? memory_.Read({copy->source, event.amount}) : Words();
-    scheduler_.Write(event.address,
-                     {reinterpret_cast<const uint8_t*>(code.data()), code.size_bytes()});
+    scheduler_.memory().Write(event.address,
+                              {reinterpret_cast<const uint8_t*>(code.data()), code.size_bytes()});
     for (auto later = copy.base(); later != held_.end(); ++later) {
       if (replaced.back().Holds({later->event.code, 1})) later->code = 0;
     }
@@ -329,13 +340,13 @@ void Reader::FetchStagedCode() {
 }
 
 uint32_t Reader::CodeAt(uint64_t address) {
-  uint32_t* tag = scheduler_.TagAt(address);
+  uint32_t* tag = scheduler_.memory().TagAt(address);
   if (tag == nullptr) return 0;
   if (*tag != 0 || printed_units_ >= kMaxPrintedUnits) return *tag;
   Code& code = news_.codes.emplace_back(Code{* tag = ++codes_});
   Xxh64 hash;
-  for (uint64_t at = 0; at < kMaxCodeSize; at += Scheduler::kCodeUnit, ++printed_units_) {
-    const Bytes unit = scheduler_.CodeAt(address + at);
+  for (uint64_t at = 0; at < kMaxCodeSize; at += GpuMemory::kCodeUnit, ++printed_units_) {
+    const Bytes unit = scheduler_.memory().CodeAt(address + at);
     if (unit.empty()) break;
     hash.Add(unit);
     code.prints.push_back(hash.Digest());

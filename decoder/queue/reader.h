@@ -49,6 +49,7 @@ class Reader {
     std::vector<Code> codes;
     std::vector<Span> watched;       // To be read before the next poll.
     std::vector<uint64_t> channels;  // Where each number's slice is, or 0.
+    uint32_t channels_found = 0;     // Those that have ended too.
     bool wants_poll = false;         // Even if they have not changed.
     // How soon a channel, at its recent pace, may overwrite a push that has not been read.
     uint32_t safe_us = 0;
@@ -57,7 +58,7 @@ class Reader {
   explicit Reader(ProcessMemory& memory) : memory_(memory) {}
 
   // All that can be read.
-  void SetRegions(std::vector<Span> regions);
+  void SetRegions(std::vector<Span> regions) { regions_ = std::move(regions); }
   // `watched` has the words of the last news's spans, with zeros where they were unreadable.
   const News& Take(const Poll& poll, Words watched);
 
@@ -75,6 +76,7 @@ class Reader {
   };
   struct Channel {
     Slice slice;
+    Span pool;
     uint8_t number = 0;
     size_t semaphore_word = SIZE_MAX;  // These two are among the watched ones.
     size_t lap_mark_word = SIZE_MAX;
@@ -90,6 +92,7 @@ class Reader {
     std::deque<Unfinished> unfinished;
   };
 
+  void DropEnded(Words watched);
   void Search();
   void AddChannel(Span pool, uint64_t start, uint64_t semaphore);
   void ListChannels();
@@ -102,7 +105,7 @@ class Reader {
   void TakeUpload(const Channel& channel, std::span<const Command> commands);
   void FetchStagedCode();
   void Account(Channel& channel, uint32_t number, QueueLoss cause);
-  void Count(Channel& channel);
+  void Count(Channel& channel, bool is_last);
   void NoteStall(Channel& channel);
   void DescribeWait(uint64_t address, QueueEvent& event);
   uint32_t CodeAt(uint64_t address);

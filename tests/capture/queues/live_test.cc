@@ -122,10 +122,11 @@ TEST_P(GpuModelTest, RecoversKnownWorkExactlyAndNoneOfItsData) {
 // libcuda spreads a graph over channels, has kernels of its own start some of its nodes, and gives
 // the memory of one graph to the next.
 TEST_P(GpuModelTest, CountsEachKernelOfRandomGraphsOnManyStreams) {
-  const std::vector<Json> lines = RunJob(
-      UnderLibcuda(LibcudaVersions().front(), {"--gpu-model", GetParam()}), {},
-      {"/usr/bin/python3", SourcePath("tests/capture/queues/random_graphs.py"), "0", "40", go_},
-      ",7,1],\"block\":[32,");
+  const std::vector<Json> lines =
+      RunJob(UnderLibcuda(LibcudaVersions().front(), {"--gpu-model", GetParam()}), {},
+             {"/usr/bin/python3", "-B", SourcePath("tests/capture/queues/random_graphs.py"), "0",
+              "40", go_},
+             ",7,1],\"block\":[32,");
   EXPECT_THAT(Where(lines, "op", "channel.loss"), IsEmpty());
   const std::vector<Json> launches = Where(lines, "op", "kernel.launch");
   Counts by_width;
@@ -133,6 +134,28 @@ TEST_P(GpuModelTest, CountsEachKernelOfRandomGraphsOnManyStreams) {
   EXPECT_EQ(by_width.size(), Where(launches, "grid.1", "7").at(0).Number("grid.0"));
   std::erase_if(by_width, [](const auto& entry) { return entry.second == 3; });
   EXPECT_THAT(by_width, IsEmpty());
+}
+
+// libcuda gives each new context the addresses of the last.
+TEST_P(GpuModelTest, ReadsEachKindOfLaunchInOneContextAfterAnother) {
+  const std::string list = scratch_.Path("launches");
+  const std::vector<Json> lines = RunJob(
+      UnderLibcuda(LibcudaVersions().front(), {"--gpu-model", GetParam()}), {},
+      {"/usr/bin/python3", "-B", SourcePath("tests/capture/queues/launch_kinds.py"), list, go_},
+      ",77,");
+  EXPECT_THAT(Where(lines, "op", "channel.loss"), IsEmpty());
+  EXPECT_THAT(outcome_.err, Not(HasSubstr("not seen")));
+  const std::string listed = Contents(list);
+  Counts expected;
+  for (const std::string_view line : Split(listed, '\n')) {
+    if (!line.empty()) ++expected[std::string(line)];
+  }
+  Counts launches;
+  for (const Json& launch : Where(Where(lines, "op", "kernel.launch"), "block.2", "2")) {
+    ++launches[Cat(Triple(launch, "grid"), " ", Triple(launch, "block"), " ",
+                   launch["shared_bytes"])];
+  }
+  EXPECT_EQ(launches, expected);
 }
 
 INSTANTIATE_TEST_SUITE_P(All, GpuModelTest,

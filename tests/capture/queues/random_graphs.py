@@ -7,32 +7,16 @@ has height 7, and is as wide as there were kernels before it. Then the program w
 import ctypes
 import random
 import sys
-import time
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 from itertools import count
-from pathlib import Path
 
-cuda = ctypes.CDLL("libcuda.so.1")
-PTX = b".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry node() { ret; }\n"
+from libcuda import await_last_argument, call, make, make_context
+
 SIZE = c_size_t(70_000)
 WITHOUT_TIMING = 2
 BLOCK_WIDTH_WORD = 5  # Of a CUDA_KERNEL_NODE_PARAMS.
 
-
-def call(name: str, *arguments: object) -> None:
-    result = getattr(cuda, name)(*arguments)
-    assert result == 0, (name, result)
-
-
-def make(name: str, *arguments: object) -> c_void_p:
-    handle = c_void_p()
-    call(name, byref(handle), *arguments)
-    return handle
-
-
-call("cuInit", 0)
-make("cuCtxCreate_v2", 0, 0)
-kernel = make("cuModuleGetFunction", make("cuModuleLoadData", PTX), b"node")
+_, kernel = make_context()
 device = make("cuMemAlloc_v2", SIZE)
 host = make("cuMemAllocHost_v2", SIZE)
 streams = [make("cuStreamCreate", 1) for _ in range(30)]
@@ -110,5 +94,4 @@ for seed in range(int(sys.argv[1]), int(sys.argv[1]) + int(sys.argv[2])):
     run(random.Random(seed))
 launch(streams[0], next(widths) - 1001, height=7)
 call("cuCtxSynchronize")
-while not Path(sys.argv[3]).exists():
-    time.sleep(0.05)
+await_last_argument()
