@@ -54,15 +54,17 @@ QmdLayout BindQmd(std::string_view name) {
   for (uint32_t i = 0; i < std::size(kAxes); ++i) {
     layout.grid[i] = qmd.Bits({Cat("GRID_", kAxes[i]), Cat("CTA_RASTER_", kAxes[i])});
     layout.clusters[0].shape[i] = qmd.Bits(Cat("GPC_CGA_", kAxes[i]));
-    layout.clusters[1].shape[i] = qmd.Bits(Cat("GPU_CGA_", kAxes[i]));
+    layout.clusters[1].shape[i] = qmd.Bits(Cat("LARGE_GPC_CGA_", kAxes[i], "_MINUS_ONE"));
+    layout.clusters[2].shape[i] = qmd.Bits(Cat("GPU_CGA_", kAxes[i]));
     layout.block[i] = qmd.Bits({"CTA_THREAD_DIMENSION#"}, i);
   }
   if (layout.type.exists()) {
     const auto bit = [&](const char* type) {
       return 1U << qmd.Number(Cat("QMD_TYPE_GRID_", type));
     };
-    layout.clusters[0].types = bit("GPC_CGA") | bit("GPU_GPC_CGA");
-    layout.clusters[1].types = bit("GPU_CGA") | bit("GPU_GPC_CGA");
+    layout.clusters[1].least = 1;
+    layout.clusters[0].types = layout.clusters[1].types = bit("GPC_CGA") | bit("GPU_GPC_CGA");
+    layout.clusters[2].types = bit("GPU_CGA") | bit("GPU_GPC_CGA");
   }
   layout.shared_size = qmd.Bits({"SHARED_MEMORY_SIZE", "SHARED_MEMORY_SIZE_SHIFTED7"});
   layout.shared_shift = qmd.Bits("SHARED_MEMORY_SIZE").exists() ? 0 : 7;

@@ -67,6 +67,7 @@ struct QmdLayout {
   struct Cluster {
     uint32_t types = 0;
     std::array<Field, 3> shape;
+    uint32_t least = 0;  // What a field of 0 stands for.
   };
   struct Release {
     Field enable, adds, address_lower, address_upper, payload;
@@ -84,7 +85,8 @@ struct QmdLayout {
   std::array<Dependent, 2> dependents;
   std::array<Release, 3> releases;
   std::array<Field, 3> grid, block;
-  std::array<Cluster, 2> clusters;  // Within a GPC, and across the GPU for a cooperative launch.
+  // A cluster, the larger one that Blackwell may prefer, and the whole of a cooperative launch.
+  std::array<Cluster, 3> clusters;
   Field shared_size, program_lower, program_upper;
   int shared_shift = 0, program_shift = 0;
 };

@@ -38,7 +38,7 @@ struct Qmd {
     uint32_t blocks = layout.grid[axis].In(words);
     for (const QmdLayout::Cluster& cluster : layout.clusters) {
       if ((cluster.types >> layout.type.In(words) & 1) != 0)
-        blocks *= cluster.shape[axis].In(words);
+        blocks *= cluster.least + cluster.shape[axis].In(words);
     }
     return blocks;
   }

@@ -15,7 +15,7 @@ from pathlib import Path
 from libcuda import await_last_argument, call, make, make_context
 
 # CUlaunchAttributeID, and CUdevice_attribute.
-COOPERATIVE, CLUSTER, OVERLAPS, PRIORITY = 2, 4, 6, 8
+COOPERATIVE, CLUSTER, OVERLAPS, PRIORITY, PREFERRED_CLUSTER = 2, 4, 6, 8, 11
 MAJOR_VERSION = 75
 Attributes = dict[int, tuple[int, ...]]
 
@@ -35,7 +35,8 @@ host_function = ctypes.CFUNCTYPE(None, c_void_p)(lambda _: None)
 
 
 def launch(kernel: c_void_p, stream: c_void_p, attributes: Attributes, height: int = 0) -> str:
-    grid = [side * dice.randint(1, 2) for side in attributes.get(CLUSTER, (3, 1, 2))]
+    unit = attributes.get(PREFERRED_CLUSTER, attributes.get(CLUSTER, (3, 1, 2)))
+    grid = [side * dice.randint(1, 2) for side in unit]
     grid[1] = height or grid[1]
     block = [32, dice.randint(1, 4), 2]
     shared = 256 * dice.randrange(9)
@@ -52,6 +53,8 @@ def kinds() -> list[Attributes]:
     if major.value >= 9:
         known += [{CLUSTER: shape} for shape in [(2, 1, 1), (1, 4, 2), (2, 2, 2)]]
         known += [{CLUSTER: (2, 1, 2), OVERLAPS: (1,)}, {CLUSTER: (1, 2, 1), COOPERATIVE: (1,)}]
+    if major.value >= 10:
+        known += [{CLUSTER: (1, 2, 1), PREFERRED_CLUSTER: (2, 4, 1)}]
     return known
 
 
