@@ -76,17 +76,21 @@ bool PushOrder::AwaitsOtherPush(std::span<const Command> commands) const {
   });
 }
 
+PushOrder::Semaphore& PushOrder::SemaphoreAt(uint64_t address) {
+  Semaphore* known = semaphores_.FindCheaply(address);
+  return known != nullptr ? *known : semaphores_[address];
+}
+
 void PushOrder::Note(uint8_t channel, const Command& command) {
   if (Scheduler::ArmsSemaphore(command)) {
-    semaphores_[command.address] = {channel, *command.data + 1};
+    SemaphoreAt(command.address) = {channel, *command.data + 1};
   } else if (command.kind == Kind::kRelease) {
-    Semaphore& known = semaphores_[command.address];
+    Semaphore& known = SemaphoreAt(command.address);
     known.releaser = channel;
     if (command.op != Command::Op::kAdd) known.value = command.amount;
   } else if (command.kind == Kind::kAcquire) {
     // One that no push has released by now is taken to be the CPU's.
-    const auto [known, is_new] = semaphores_.FindOrAdd(command.address);
-    if (is_new) known.value = command.amount;
+    if (!semaphores_.contains(command.address)) semaphores_[command.address].value = command.amount;
   }
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "base/recycling.h"
 #include "decoder/queue/push_order.h"
 #include "decoder/queue/scheduler.h"
 #include "decoder/queue/slice.h"
@@ -89,7 +90,7 @@ class Reader {
     uint64_t counted = 0;
     uint64_t counted_since_ns = 0;
     Kernel last_kernel;
-    std::deque<Unfinished> unfinished;
+    std::deque<Unfinished, RecyclingAllocator<Unfinished>> unfinished;
   };
 
   void DropEnded(Words watched);

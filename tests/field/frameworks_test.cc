@@ -25,7 +25,7 @@ class Framework : public ::testing::Test {
   // `program` is a file in programs/, with its arguments.
   void Choose(const std::string& environment, Command program, const Command& variables = {},
               const std::string& driver = LibcudaVersions().front()) {
-    node_ = UnderLibcuda(driver, {"--gpus", "2"});
+    node_ = UnderLibcuda(driver, {"--gpus", "2", "--gpu-model", gpu_model_});
     program[0] = SourcePath("tests/field/programs/" + program[0]);
     job_ = InEnvironment(environment, home_.Path()) + variables +
            Command{"FIELD_REPORT=" + home_.Path("report"), "python"} + program;
@@ -85,6 +85,9 @@ class Framework : public ::testing::Test {
     return RunCommand(Command{EnvironmentFolder("cuobjdump") + "/bin/cuobjdump"} + arguments).out;
   }
 
+  std::string FileOfJob(const std::string& name) const { return Contents(home_.Path(name)); }
+
+  std::string gpu_model_ = "ada";
   std::vector<Json> operations_;
   std::vector<Json> loads_;
 
@@ -178,6 +181,37 @@ TEST_F(Framework, SteadyTrainingIsNoMiningPattern) {
       Column(AlertsUnder("defaults: {rules: {mining-pattern: {window: 4s, count: 100}}}"), "rule"),
       Contains("mining-pattern"));
 }
+
+class FrameworkOnModel : public Framework, public testing::WithParamInterface<const char*> {};
+
+TEST_P(FrameworkOnModel, QueuesShowTheLaunchesThatCuptiLists) {
+  gpu_model_ = GetParam();
+  Choose("pytorch", {"torch_jobs.py", "layers"},
+         {"TORCHINDUCTOR_COMPILE_THREADS=1",
+          "TRITON_PTXAS_BLACKWELL_PATH=" + EnvironmentFolder("pytorch") + "/bin/ptxas"});
+  RunFirst({"--queues"});
+  std::multiset<std::string> seen;  // A kernel without a certain name has only its shape.
+  for (const Json& launch : Where(operations_, "op", "kernel.launch")) {
+    std::string line;
+    for (const char* key : {"grid.0", "grid.1", "grid.2", "block.0", "block.1", "block.2"})
+      line += launch[key] + " ";
+    seen.insert(line + (launch["kernel"] == "null" ? "" : launch["kernel"]));
+  }
+  const std::string listed = FileOfJob("launches");
+  size_t named = 0;
+  size_t unnamed = 0;
+  for (const std::string_view line : Split(listed, '\n')) {
+    if (line.empty()) continue;
+    const bool has_name = !seen.extract(std::string(line)).empty();
+    ++(has_name ? named : unnamed);
+    EXPECT_TRUE(has_name || seen.extract(std::string(line.substr(0, line.rfind(' ') + 1)))) << line;
+  }
+  EXPECT_GT(named, unnamed);
+  EXPECT_THAT(seen, Each(testing::EndsWith(" "))) << "only libcuda's own kernels are left";
+}
+
+INSTANTIATE_TEST_SUITE_P(All, FrameworkOnModel, testing::Values("a100", "h100", "b200"),
+                         [](const auto& each) { return std::string(each.param); });
 
 TEST_F(Framework, CuPyCompilesAndThenUsesItsCache) {
   Choose("cupy", {"cupy_job.py"});

@@ -97,10 +97,10 @@ absl::StatusOr<Input> Input::Open(const std::string& path, std::function<void()>
   }
 
   const bool is_plain = layers == 0;
-  size_t threads = ReadingThreads(is_plain ? kMaxPlainThreads : 1);
+  const size_t spare_cpus = ReadingThreads(is_plain ? kMaxPlainThreads : 1);
   // Of two CPUs, the caller's has time to copy the file, and then has the records in its cache.
-  if (is_plain && threads == 1) threads = 0;
-  if ((is_plain || threads != 0) && input.reader_ &&
+  const size_t threads = is_plain && spare_cpus == 1 ? 0 : spare_cpus;
+  if (spare_cpus != 0 && input.reader_ &&
       file.size() >= (is_plain ? kLeastPlainSize : kLeastPackedSize)) {
     ByteReader reader = std::exchange(input.reader_, nullptr);
     input.ahead_ = std::make_unique<ReadAhead>(

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from multiprocessing.queues import Queue
 from pathlib import Path
 
+import cupti
 import report
 import torch
 from torch import distributed, multiprocessing, nn
@@ -80,6 +81,21 @@ def steady() -> None:
         optimizer.step()
 
 
+def layers() -> None:
+    """Launches kernels of cuBLAS, cuDNN, FlashAttention and Triton, and lists them as CUPTI does."""
+    with cupti.listing_launches(Path("launches")):
+        half = {"device": "cuda", "dtype": torch.float16}
+        model = nn.TransformerEncoderLayer(512, 8, batch_first=True, **half)
+        model(torch.randn(16, 256, 512, **half)).sum().backward()
+        square = torch.randn(4096, 4096, **half)
+        torch.mm(square, square)
+        convolution = nn.Sequential(nn.Conv2d(3, 64, 3), nn.Conv2d(64, 64, 3)).cuda()
+        convolution(torch.randn(8, 3, 64, 64, device="cuda")).sum().backward()
+        compiled()
+    # nvtap reads the queues a little later.
+    time.sleep(1)
+
+
 def reduce_as(rank: int) -> None:
     torch.cuda.set_device(rank)
     distributed.init_process_group(
@@ -105,7 +121,7 @@ def nccl() -> None:
         raise RuntimeError("the second rank failed")
 
 
-JOBS: list[Callable[[], None]] = [train, share, graph, compiled, tiny, steady, nccl]
+JOBS: list[Callable[[], None]] = [train, share, graph, compiled, tiny, steady, layers, nccl]
 
 if __name__ == "__main__":
     for name in sys.argv[1:]:
