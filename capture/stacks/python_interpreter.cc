@@ -26,18 +26,6 @@ void AppendUtf8(std::string& out, uint32_t letter) {
     out += static_cast<char>(0x80 | (letter >> 6 * left & 0x3f));
 }
 
-// Objects/lnotab_notes.txt.
-uint64_t LineBefore311(Bytes table, int64_t line, uint64_t instruction) {
-  constexpr int8_t kNoLine = -128;
-  for (uint64_t end = 0; table.size() >= 2; table = table.subspan(2)) {
-    const auto change = static_cast<int8_t>(table[1]);
-    if (change != kNoLine) line += change;
-    end += table[0];
-    if (2 * instruction < end) return change != kNoLine ? std::max<int64_t>(line, 0) : 0;
-  }
-  return 0;
-}
-
 int64_t SignedVarint(Bytes bytes) {
   constexpr size_t kMostBytes = 6;
   int64_t value = 0;
@@ -48,31 +36,37 @@ int64_t SignedVarint(Bytes bytes) {
   return (value & 1) != 0 ? -(value >> 1) : value >> 1;
 }
 
-// 0 if the instruction has none. InternalDocs/code_objects.md. Only an entry's first byte has the
-// top bit.
-uint64_t PythonLine(int minor_version, Bytes table, int64_t first_line, uint64_t instruction) {
-  enum { kOneLine = 10, kNoColumns = 13, kLong = 14, kNoLocation = 15 };
-  if (minor_version < 11) return LineBefore311(table, first_line, instruction);
-  int64_t line = first_line;
-  for (uint64_t end = 0; !table.empty(); table = table.subspan(1)) {
-    if (table[0] < 0x80) continue;
-    const int form = table[0] >> 3 & 15;
-    if (form >= kOneLine && form < kNoColumns) line += form - kOneLine;
-    if (form == kNoColumns || form == kLong) line += SignedVarint(table.subspan(1));
-    end += (table[0] & 7) + 1;
-    if (instruction < end) return form != kNoLocation ? std::max<int64_t>(line, 0) : 0;
-  }
-  return 0;
-}
+// Of the instructions that one entry of a line table covers.
+struct LineRange {
+  uint64_t end = 0;   // In bytes of code.
+  uint64_t line = 0;  // 0: they have none.
+};
 
-// In bytes of code.
-uint64_t CoveredBy(int minor_version, Bytes table) {
-  uint64_t size = 0;
-  for (size_t i = 0; i < table.size(); ++i) {
-    if (minor_version < 11 && i % 2 == 0) size += table[i];
-    if (minor_version >= 11 && table[i] >= 0x80) size += 2 * ((table[i] & 7) + 1);
+// The range that holds `offset`, or else one without a line that ends where the table does.
+// Objects/lnotab_notes.txt has the format of 3.10, and InternalDocs/code_objects.md the later one,
+// in which only an entry's first byte has the top bit.
+LineRange RangeAt(int minor_version, Bytes table, int64_t line, uint64_t offset) {
+  constexpr int8_t kNoLine = -128;
+  enum { kOneLine = 10, kNoColumns = 13, kLong = 14, kNoLocation = 15 };
+  const size_t step = minor_version < 11 ? 2 : 1;
+  uint64_t end = 0;
+  for (; table.size() >= step; table = table.subspan(step)) {
+    bool has_line = true;
+    if (minor_version < 11) {
+      const auto change = static_cast<int8_t>(table[1]);
+      has_line = change != kNoLine;
+      if (has_line) line += change;
+      end += table[0];
+    } else if (table[0] >= 0x80) {
+      const int form = table[0] >> 3 & 15;
+      has_line = form != kNoLocation;
+      if (form >= kOneLine && form < kNoColumns) line += form - kOneLine;
+      if (form == kNoColumns || form == kLong) line += SignedVarint(table.subspan(1));
+      end += 2 * ((table[0] & 7) + 1);
+    }
+    if (offset < end) return {end, has_line && line > 0 ? static_cast<uint64_t>(line) : 0};
   }
-  return size;
+  return {end};
 }
 
 }  // namespace
@@ -197,7 +191,7 @@ std::string PythonInterpreter::ReadLineTable(uint64_t code) const {
   const uint64_t code_size = minor_version_ == 10
                                  ? size_of(ReadWord(pid_, code + offsets_.instructions))
                                  : 2 * size_of(code);
-  const uint64_t covered = CoveredBy(minor_version_, AsBytes(table));
+  const uint64_t covered = RangeAt(minor_version_, AsBytes(table), 0, UINT64_MAX).end;
   return covered == code_size || (size == kMaxLineTableSize && covered < code_size) ? table : "";
 }
 
@@ -217,11 +211,11 @@ Frame PythonInterpreter::Describe(const PythonFrame& frame) {
   }
   const Code* code = codes_.Find(key);
   if (code == nullptr) return {};
-  const uint64_t instruction = minor_version_ == 10
-                                   ? static_cast<uint32_t>(frame.instruction)
-                                   : (frame.instruction - frame.code - offsets_.instructions) / 2;
+  const uint64_t offset = minor_version_ == 10
+                              ? 2 * uint64_t{static_cast<uint32_t>(frame.instruction)}
+                              : frame.instruction - frame.code - offsets_.instructions;
   return {code->name, code->file,
-          PythonLine(minor_version_, AsBytes(code->line_table), code->first_line, instruction)};
+          RangeAt(minor_version_, AsBytes(code->line_table), code->first_line, offset).line};
 }
 
 std::vector<Frame> PythonInterpreter::Describe(std::span<const PythonFrame> frames) {

@@ -84,7 +84,8 @@ void AddTable(JsonMembers members, std::string_view key, const Table& table, std
 
 void CudaSummary::AddOperation(const Record& record) {
   const std::optional<Fact> fact = Fact::Of(record);
-  if (!fact) return;
+  // The rest of a load's names is no call.
+  if (!fact || fact->kind() == "module.kernels") return;
   if (fact->kind() == "module.load") Count(loads_, fact->Text("file"), *fact, "size");
   if (fact->kind().starts_with("module.")) Count(module_calls_, fact->Text("function"), *fact, "");
   // One that has not returned is among the waits, and is counted if it does.

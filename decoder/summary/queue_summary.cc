@@ -2,8 +2,8 @@
 
 #include "absl/strings/str_format.h"
 #include "decoder/print/operation_printer.h"
-#include "decoder/queue/lines.h"
-#include "decoder/queue/totals.h"
+#include "decoder/print/queue_lines.h"
+#include "decoder/summary/queue_totals.h"
 
 namespace nvtap {
 
@@ -15,7 +15,8 @@ void AppendQueueText(std::string& out, const graph::Process& process, TextStyle 
   const auto kernels = totals->Kernels();
   const size_t shown = style.verbose ? kernels.size() : std::min(kernels.size(), kKernelsShown);
   for (const auto& [kernel, launches] : std::span(kernels).first(shown)) {
-    out += Cat(absl::StrFormat("  %10d  ", launches), Printable(kernel), "\n");
+    out += Cat(absl::StrFormat("  %10d  ", launches),
+               style.verbose ? Printable(kernel) : KernelText(kernel), "\n");
   }
   if (shown < kernels.size())
     out += Cat("    and ", kernels.size() - shown, " more kernels; -v lists all\n");

@@ -7,8 +7,8 @@
 #include "decoder/call/uvm_lines.h"
 #include "decoder/filter/relative_times.h"
 #include "decoder/print/fact_printer.h"
+#include "decoder/print/queue_lines.h"
 #include "decoder/print/struct_text.h"
-#include "decoder/queue/lines.h"
 
 namespace nvtap {
 namespace {
@@ -262,7 +262,7 @@ void TimelineBuilder::State::TakeQueueEvents(const Record& record) {
       timeline_.processes[event.pid].threads[track] = Cat("channel ", queued.channel);
     }
     event.tid = track;
-    event.name = queued.kind == QueueEventKind::kLaunch ? Printable(KernelLabel(batch, queued))
+    event.name = queued.kind == QueueEventKind::kLaunch ? KernelText(KernelLabel(batch, queued))
                                                         : std::string(fact.kind());
     if (queued.kind == QueueEventKind::kResume) {
       event.shape = kSlice;
@@ -276,7 +276,7 @@ void TimelineBuilder::State::TakeQueueEvents(const Record& record) {
 
 void TimelineBuilder::State::TakeFact(const Record& record, const Fact& fact) {
   const std::string_view kind = fact.kind();
-  if (record.type() != RecordType::kOperation) return;
+  if (record.type() != RecordType::kOperation || kind == "module.kernels") return;
   const std::optional<uint64_t> duration_ns = fact.Number("duration_ns");
   const bool is_module = kind.starts_with("module.");
   const bool is_cuda = kind == "cuda.call";

@@ -3,8 +3,8 @@
 #include <sys/wait.h>
 
 #include "decoder/graph/object_graph.h"
-#include "decoder/queue/lines.h"
-#include "decoder/queue/totals.h"
+#include "decoder/print/queue_lines.h"
+#include "decoder/summary/queue_totals.h"
 #include "detect/explain/failures.h"
 #include "detect/explain/kernel_images.h"
 #include "detect/explain/memory_findings.h"

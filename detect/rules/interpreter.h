@@ -6,7 +6,7 @@
 
 #include "decoder/call/named_fields.h"
 #include "decoder/call/uvm_lines.h"
-#include "decoder/queue/lines.h"
+#include "decoder/print/queue_lines.h"
 #include "detect/rules/workloads.h"
 
 namespace nvtap::detect {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "decoder/queue/lines.h"
+#include "decoder/print/queue_lines.h"
 #include "detect/rules/rule_input.h"
 
 namespace nvtap::detect {
@@ -100,6 +100,9 @@ void JudgeRepetition(const RuleInput& c) {
   for (size_t i = 0; i < batch.size(); ++i) {
     const QueueEvent event = batch[i];
     if (event.kind == QueueEventKind::kCopy) run.copied_bytes += event.amount;
+    // A server's graphs are often older than the capture, and hold most of its kernels.
+    if (event.kind == QueueEventKind::kLoss && QueueLoss{event.detail} == QueueLoss::kUnknownGraph)
+      run = {};
     if (event.kind != QueueEventKind::kLaunch) continue;
     if (std::ranges::count(run.kernels, event.code) == 0) run.kernels.push_back(event.code);
     // Not the trace's clock: launches may be written late, while their modules are hashed.

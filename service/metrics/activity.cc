@@ -19,6 +19,11 @@ std::string_view NameOf(const Record& record, const Call* call) {
   return call->request != nullptr ? call->request->name : "unknown";
 }
 
+bool SaysQueuesAreNotSeen(const Record& record) {
+  const std::optional<Fact> fact = record.text() == "health" ? Fact::Of(record) : std::nullopt;
+  return fact && fact->Text("source") == "queues" && fact->Text("problem") == "not-seen";
+}
+
 template <typename Map>
 void Count(Map& counts, const typename Map::key_type& key, uint64_t count) {
   if (counts.size() < kMaxKinds || counts.contains(key)) counts[key] += count;
@@ -84,6 +89,7 @@ struct Activity::Counts {
   uint64_t launches = 0;
   decltype(Totals::copied_bytes) copied_bytes{};
   uint64_t unread_pushes = 0;
+  bool hides_queues = false;
   uint64_t calls = 0;
   uint64_t failures = 0;
   uint64_t lost = 0;
@@ -110,6 +116,7 @@ class Activity::Counter final : public Observer {
       seen.process.attachments.Get<Counts>().lost += record.body<LossBody>().count;
     }
     if (record.type() == RecordType::kOperation && record.text() != kXidKind) return;
+    if (SaysQueuesAreNotSeen(record)) seen.process.attachments.Get<Counts>().hides_queues = true;
     if (std::optional<std::vector<Holder>> holders = ReadHolders(record)) {
       seen.process.attachments.Get<Counts>().holders = *std::move(holders);
     }
@@ -265,6 +272,7 @@ NodeReport Activity::MakeReport(uint64_t now_ns) {
     AddHoldings(*held, process);
     counts->AddTo(process);
     counts->AddTo(container);
+    container.hides_queues |= process.hides_queues = counts->hides_queues;
     const std::vector<Wait> waits = counts->waits.At(now_ns);
     AddStuck(waits, process);
     AddStuck(waits, container);

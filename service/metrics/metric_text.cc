@@ -6,7 +6,7 @@
 #include <set>
 
 #include "decoder/call/syscall_names.h"
-#include "decoder/queue/lines.h"
+#include "decoder/print/queue_lines.h"
 
 namespace nvtap {
 namespace {

@@ -57,6 +57,7 @@ struct Totals {
   uint64_t launches = 0;                   // These three are from the command queues.
   std::array<uint64_t, 5> copied_bytes{};  // By CopyDirection.
   uint64_t unread_pushes = 0;
+  bool hides_queues = false;  // Some of a running process's are not seen.
 
   uint64_t stuck = 0;
   TimedCall longest_stuck;

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/stable_hash.h"
-#include "decoder/queue/lines.h"
+#include "decoder/print/queue_lines.h"
 #include "trace/driver_error.h"
 #include "trace/snapshot.h"
 

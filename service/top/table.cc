@@ -9,7 +9,7 @@
 namespace nvtap::top {
 namespace {
 
-constexpr size_t kMinNameWidth = 24;
+constexpr size_t kMinNameWidth = 15;  // With it, all columns fit in 80.
 constexpr size_t kWideNameWidth = 32;
 constexpr size_t kWideWidth = 120;  // From here on, the slowest call is named in its row.
 
@@ -23,6 +23,7 @@ struct Entry {
   double calls_per_second = 0;
   double failures_per_second = 0;
   double launches_per_second = 0;
+  bool misses_launches = false;
 };
 
 std::string DurationText(uint64_t ns) {
@@ -69,13 +70,15 @@ struct Column {
   size_t width;
   double (*value)(const Entry&);
   std::string (*text)(double);
-  bool is_held = false;  // It is in doubt if calls went unseen.
+  bool (*is_in_doubt)(const Entry&) = [](const Entry&) { return false; };
 };
 
 template <typename Number>
 double Real(Number number) {
   return static_cast<double>(number);
 }
+
+bool IsPartial(const Entry& entry) { return entry.tally->partial; }
 
 // The first two have texts of their own.
 constexpr size_t kName = 0;
@@ -89,10 +92,10 @@ constexpr Column kColumns[] = {
      },
      nullptr},
     {"contexts", "CTX", 4, [](const Entry& entry) { return Real(entry.tally->total.contexts); },
-     Count, true},
+     Count, IsPartial},
     {"video", "VIDEO", 6,
      [](const Entry& entry) { return Real(entry.tally->total.bytes_of(MemoryKind::kVideo)); }, Size,
-     true},
+     [](const Entry& entry) { return IsPartial(entry) && !entry.tally->knows_video; }},
     {"other", "OTHER", 6,
      [](const Entry& entry) {
        const Holding& total = entry.tally->total;
@@ -100,7 +103,7 @@ constexpr Column kColumns[] = {
               Real(total.bytes_of(MemoryKind::kPinned)) +
               Real(total.bytes_of(MemoryKind::kManaged));
      },
-     Size, true},
+     Size, IsPartial},
     {"calls", "CALL/s", 6, [](const Entry& entry) { return entry.calls_per_second; }, Count},
     {"errors", "ERR/s", 5, [](const Entry& entry) { return entry.failures_per_second; }, Count},
     {"slowest", "SLOWEST", 7, [](const Entry& entry) { return Real(entry.tally->slowest.ns); },
@@ -110,8 +113,8 @@ constexpr Column kColumns[] = {
     {"stuck", "STUCK", 5, [](const Entry& entry) { return Real(entry.tally->stuck); }, Count},
     {"lost", "LOST", 4, [](const Entry& entry) { return Real(entry.tally->lost); }, Count},
     // It is shown only with --queues.
-    {"launches", "LAUNCH/s", 8, [](const Entry& entry) { return entry.launches_per_second; },
-     Count},
+    {"launches", "LAUNCH/s", 8, [](const Entry& entry) { return entry.launches_per_second; }, Count,
+     [](const Entry& entry) { return entry.misses_launches; }},
 };
 
 // Both ends of a name tell most.
@@ -212,6 +215,8 @@ class Builder {
     const auto found = earlier_.find(entry.serial);
     const Totals none;
     const Totals& earlier = found != earlier_.end() ? *found->second : none;
+    entry.misses_launches =
+        entry.tally->hides_queues || entry.tally->unread_pushes != earlier.unread_pushes;
     if (seconds_ > 0) {
       entry.calls_per_second = Real(entry.tally->calls - earlier.calls) / seconds_;
       entry.failures_per_second = Real(entry.tally->failures - earlier.failures) / seconds_;
@@ -275,9 +280,8 @@ class Builder {
     if (entry.process != nullptr) text += Fit(entry.name, name_width_ - text.size());
     AppendCell(text, GpuText(tally, kColumns[kGpu].width), kColumns[kGpu].width);
     for (const Column& column : columns_.subspan(kGpu + 1)) {
-      const bool is_in_doubt =
-          column.is_held && tally.partial && !(column.name == "video" && tally.knows_video);
-      AppendCell(text, column.text(column.value(entry)) + (is_in_doubt ? "?" : ""), column.width);
+      AppendCell(text, column.text(column.value(entry)) + (column.is_in_doubt(entry) ? "?" : ""),
+                 column.width);
     }
     if (width_ >= kWideWidth) {
       text += "  ";

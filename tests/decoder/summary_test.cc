@@ -7,6 +7,7 @@
 
 #include "decoder/print/moment.h"
 #include "decoder/print/operation_printer.h"
+#include "decoder/summary/cuda_summary.h"
 #include "tests/decoder/graph_script.h"
 
 namespace nvtap::script {
@@ -36,6 +37,19 @@ class SummaryTest : public testing::Test, protected Script {
  protected:
   SummaryTest() { control_file = Open(Node::kControl); }
 };
+
+TEST(CudaSummary, DoesNotCountTheRestOfAModulesNamesAsACall) {
+  CudaSummary summary;
+  RecordBuilder builder;
+  const auto add = [&](const FactBuilder& fact) {
+    builder.Start({.type = fact.type()}, {});
+    fact.AddTo(builder);
+    summary.Add(builder.Finish());
+  };
+  add(FactBuilder(RecordType::kOperation, "module.load").Text("function", "cuModuleLoadData"));
+  add(FactBuilder(RecordType::kOperation, "module.kernels").Number("load", 1));
+  EXPECT_THAT(summary.functions(), testing::ElementsAre(testing::Key("cuModuleLoadData")));
+}
 
 TEST_F(SummaryTest, CountsAndTimesEachCommand) {
   Alloc(0, kClient, "NV01_ROOT_CLIENT");

@@ -11,7 +11,8 @@ class MiningPatternTest : public testing::Test {
   // Each second has a round of `kernels` launches and one copy, and then the pause.
   std::vector<Json> AlertsAfter(uint64_t seconds, uint64_t kernels, uint64_t copied_bytes,
                                 uint64_t pause = 0) {
-    std::vector<QueueEvent> events = {{.amount = copied_bytes, .kind = QueueEventKind::kCopy}};
+    std::vector<QueueEvent> events = others_;
+    events.push_back({.amount = copied_bytes, .kind = QueueEventKind::kCopy});
     for (uint64_t i = 0; i < 3 * kernels; ++i)
       events.push_back({.code = 0x1000 * (1 + i % kernels), .kind = QueueEventKind::kLaunch});
     const Scene scene;
@@ -35,6 +36,8 @@ class MiningPatternTest : public testing::Test {
     judging.detector.Finish();
     return Where(JsonLines(judging.json), "rule", "mining-pattern");
   }
+
+  std::vector<QueueEvent> others_;
 };
 
 TEST_F(MiningPatternTest, FiresOnTenSteadyMinutesOfAFewNamelessKernels) {
@@ -50,6 +53,13 @@ TEST_F(MiningPatternTest, IsSilentOnManyKernelsOnDataAndOnPauses) {
   EXPECT_THAT(AlertsAfter(1300, 9, 64), testing::IsEmpty());
   EXPECT_THAT(AlertsAfter(1300, 3, 1 << 20), testing::IsEmpty());
   EXPECT_THAT(AlertsAfter(1300, 3, 64, 60), testing::IsEmpty());
+}
+
+TEST_F(MiningPatternTest, OutlastsLostPushesButClaimsNothingOfAnUnknownGraph) {
+  others_ = {{.amount = 1, .kind = QueueEventKind::kLoss}};
+  EXPECT_THAT(AlertsAfter(610, 3, 64), testing::SizeIs(1));
+  others_[0].detail = static_cast<uint8_t>(QueueLoss::kUnknownGraph);
+  EXPECT_THAT(AlertsAfter(610, 3, 64), testing::IsEmpty());
 }
 
 }  // namespace

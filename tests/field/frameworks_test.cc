@@ -85,6 +85,7 @@ class Framework : public ::testing::Test {
     return RunCommand(Command{EnvironmentFolder("cuobjdump") + "/bin/cuobjdump"} + arguments).out;
   }
 
+  std::string Summary() const { return RunCommand(Nvtap({"read", trace_, "--summary"})).out; }
   std::string FileOfJob(const std::string& name) const { return Contents(home_.Path(name)); }
 
   std::string gpu_model_ = "ada";
@@ -207,6 +208,7 @@ TEST_P(FrameworkOnModel, QueuesShowTheLaunchesThatCuptiLists) {
     EXPECT_TRUE(has_name || seen.extract(std::string(line.substr(0, line.rfind(' ') + 1)))) << line;
   }
   EXPECT_GT(named, unnamed);
+  EXPECT_THAT(Summary(), HasSubstr(" at::native::"));
   EXPECT_THAT(seen, Each(testing::EndsWith(" "))) << "only libcuda's own kernels are left";
 }
 

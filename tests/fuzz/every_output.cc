@@ -6,7 +6,7 @@
 #include "decoder/call/uvm_lines.h"
 #include "decoder/print/json_printer.h"
 #include "decoder/print/operation_printer.h"
-#include "decoder/queue/lines.h"
+#include "decoder/print/queue_lines.h"
 #include "decoder/summary/call_statistics.h"
 #include "decoder/summary/uvm_summary.h"
 #include "detect/detector.h"

@@ -1,5 +1,7 @@
 #include "absl/strings/str_join.h"
+#include "service/metrics/activity.h"
 #include "service/top/table.h"
+#include "tests/decoder/graph_script.h"
 #include "tests/service/node.h"
 
 namespace nvtap {
@@ -152,6 +154,33 @@ TEST(Top, MistakesAreNamed) {
   Terminal dumb(Command{"env", "TERM=dumb"} + Nvtap({"top", "--pid", Cat(getpid())}));
   EXPECT_TRUE(dumb.Shows("status 2")) << dumb.screen;
   EXPECT_THAT(dumb.screen, HasSubstr("cannot draw"));
+}
+
+TEST(TopTable, TellsAnIdleProcessFromOneWhoseLaunchesAreNotSeen) {
+  const Catalog catalog;
+  Pipeline pipeline(catalog);
+  Activity activity(pipeline);
+  script::Script script;
+  script.copy = &pipeline;
+  for (const char* problem : {"joined", "not-seen"}) {
+    ++script.header.pid;
+    script.Open(Node::kControl);
+    script.Write(
+        FactBuilder(RecordType::kFact, "health").Text("source", "queues").Text("problem", problem));
+  }
+  NodeReport now = activity.MakeReport(script.header.time_ns);
+  now.reads_queues = true;
+  const NodeReport before = now;
+  // Of the host, and of its two processes.
+  const auto launches = [&] {
+    std::vector<std::string> cells;
+    for (const top::Table::Row& row : top::MakeTable(now, &before, {}, 80).rows)
+      cells.emplace_back(Split(row.text).back());
+    return cells;
+  };
+  EXPECT_THAT(launches(), ElementsAre("0?", "0", "0?"));
+  ++now.containers.at(0).processes.at(0).unread_pushes;
+  EXPECT_THAT(launches(), ElementsAre("0?", "0?", "0?"));
 }
 
 TEST(TopTable, RatesAreOfTheIntervalAndTheLargestValuesKeepTheirColumns) {

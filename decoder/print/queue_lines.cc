@@ -1,6 +1,8 @@
-#include "decoder/queue/lines.h"
+#include "decoder/print/queue_lines.h"
 
 #include <algorithm>
+
+#include "decoder/print/demangle.h"
 
 namespace nvtap {
 namespace {
@@ -39,6 +41,11 @@ std::string KernelLabel(const QueueBatch& batch, const QueueEvent& event) {
   if (others.empty()) return "unnamed at " + Hex(event.code);
   const std::string_view first = TakeUntil(others, ' ');
   return others.empty() ? std::string(first) : Cat(first, " (or another with the same code)");
+}
+
+std::string KernelText(std::string_view label) {
+  const std::string_view symbol = label.substr(0, label.find(' '));
+  return Printable(Cat(Demangle(symbol), label.substr(symbol.size())));
 }
 
 void QueueLines::Expand(const Record& record, Visitor visitor) {

@@ -1,5 +1,5 @@
-#ifndef NVTAP_DECODER_QUEUE_TOTALS_H_
-#define NVTAP_DECODER_QUEUE_TOTALS_H_
+#ifndef NVTAP_DECODER_SUMMARY_QUEUE_TOTALS_H_
+#define NVTAP_DECODER_SUMMARY_QUEUE_TOTALS_H_
 
 #include <array>
 #include <map>
@@ -53,4 +53,4 @@ class QueueTotals {
 
 }  // namespace nvtap
 
-#endif  // NVTAP_DECODER_QUEUE_TOTALS_H_
+#endif  // NVTAP_DECODER_SUMMARY_QUEUE_TOTALS_H_

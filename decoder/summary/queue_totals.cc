@@ -1,8 +1,8 @@
-#include "decoder/queue/totals.h"
+#include "decoder/summary/queue_totals.h"
 
 #include <algorithm>
 
-#include "decoder/queue/lines.h"
+#include "decoder/print/queue_lines.h"
 
 namespace nvtap {
 namespace {
@@ -13,7 +13,7 @@ constexpr size_t kMaxKernelBytes = 4 << 20;
 
 std::string QueueTotals::Stall::Text() const {
   const std::string name = Cat("channel ", event.channel);
-  const std::string after = kernel.empty() ? "" : Cat(" after kernel ", Printable(kernel));
+  const std::string after = kernel.empty() ? "" : Cat(" after kernel ", KernelText(kernel));
   switch (WaitTarget{event.detail}) {
     case WaitTarget::kChannel:
       return Cat(
@@ -24,7 +24,7 @@ std::string QueueTotals::Stall::Text() const {
     default:
       return kernel.empty()
                  ? Cat(name, " finishes none of its work")
-                 : Cat(name, " has not finished the work up to kernel ", Printable(kernel));
+                 : Cat(name, " has not finished the work up to kernel ", KernelText(kernel));
   }
 }
 

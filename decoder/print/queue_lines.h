@@ -1,5 +1,5 @@
-#ifndef NVTAP_DECODER_QUEUE_LINES_H_
-#define NVTAP_DECODER_QUEUE_LINES_H_
+#ifndef NVTAP_DECODER_PRINT_QUEUE_LINES_H_
+#define NVTAP_DECODER_PRINT_QUEUE_LINES_H_
 
 #include <string_view>
 
@@ -17,6 +17,8 @@ std::string_view NameOf(QueueLoss cause);
 
 // A kernel for people: its symbol, with a mark if that is ambiguous, or else its address.
 std::string KernelLabel(const QueueBatch& batch, const QueueEvent& event);
+// Such a label as people read it: demangled, and printable.
+std::string KernelText(std::string_view label);
 
 // Turns each event of a kQueues record into an operation record, which printers and filters take
 // like any other. They all have the sequence number of their batch.
@@ -38,4 +40,4 @@ class QueueLines {
 
 }  // namespace nvtap
 
-#endif  // NVTAP_DECODER_QUEUE_LINES_H_
+#endif  // NVTAP_DECODER_PRINT_QUEUE_LINES_H_
