@@ -71,6 +71,7 @@ void Reader::DropEnded(Words watched) {
     TakeHeldPushes(true);
     channels_.remove_if([this, pool = ended->pool](Channel& channel) {
       if (channel.pool != pool) return false;
+      EndStall(channel);
       Count(channel, true);
       order_.Forget(channel.number);
       return true;
@@ -156,9 +157,7 @@ void Reader::Advance(Channel& channel, Words watched) {
   const bool moved = completed != 0 && Slice::IsAfter(completed, channel.completed);
   if (moved) {
     channel.completed = completed;
-    if (std::exchange(channel.is_stalled, false)) {
-      Add(channel, kResume).event.duration_ns = poll_.now_ns - channel.moved_ns;
-    }
+    EndStall(channel);
     while (!channel.unfinished.empty() &&
            !Slice::IsAfter(channel.unfinished.front().number, completed)) {
       channel.unfinished.pop_front();
@@ -381,6 +380,11 @@ void Reader::NoteStall(Channel& channel) {
   stall.event.amount = channel.unfinished.size();
   stall.event.duration_ns = poll_.now_ns - channel.moved_ns;
   if (cause != nullptr) DescribeWait(cause->address, stall.event);
+}
+
+void Reader::EndStall(Channel& channel) {
+  if (!std::exchange(channel.is_stalled, false)) return;
+  Add(channel, kResume).event.duration_ns = poll_.now_ns - channel.moved_ns;
 }
 
 Sighting& Reader::Add(const Channel& channel, QueueEventKind kind) {

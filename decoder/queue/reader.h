@@ -108,6 +108,7 @@ class Reader {
   void Account(Channel& channel, uint32_t number, QueueLoss cause);
   void Count(Channel& channel, bool is_last);
   void NoteStall(Channel& channel);
+  void EndStall(Channel& channel);
   void DescribeWait(uint64_t address, QueueEvent& event);
   uint32_t CodeAt(uint64_t address);
   Sighting& Add(const Channel& channel, QueueEventKind kind);

@@ -13,14 +13,15 @@ constexpr size_t kMaxKernelBytes = 4 << 20;
 
 std::string QueueTotals::Stall::Text() const {
   const std::string name = Cat("channel ", event.channel);
-  const std::string after = kernel.empty() ? "" : Cat(" after kernel ", KernelText(kernel));
+  const std::string after = kernel.empty() ? "" : Cat(", after kernel ", KernelText(kernel));
   switch (WaitTarget{event.detail}) {
     case WaitTarget::kChannel:
       return Cat(
-          name, " is stuck", after, ", waiting for ",
-          event.other_channel != 0 ? Cat("channel ", event.other_channel) : "another channel");
+          name, " is stuck waiting for ",
+          event.other_channel != 0 ? Cat("channel ", event.other_channel) : "another channel",
+          after);
     case WaitTarget::kMemory:
-      return Cat(name, " is stuck", after, ", waiting for a value at ", Hex(event.address));
+      return Cat(name, " is stuck waiting for a value at ", Hex(event.address), after);
     default:
       return kernel.empty()
                  ? Cat(name, " finishes none of its work")

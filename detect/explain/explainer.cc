@@ -22,6 +22,8 @@ struct Evidence {
 
   uint64_t trace_id = 0;
   Ending ending = Ending::kUnknown;
+  std::optional<uint64_t> exit_ns;
+  bool has_succeeded = false;
   Failures failures;
   KernelImages images;
   Waits waits{kMaxWaitingThreads};
@@ -36,9 +38,17 @@ void TakeExit(const Observation& seen, Evidence& evidence) {
   // Being told to stop says nothing of the last call.
   const bool was_stopped = signal != 0 && signal != SIGABRT && signal != SIGSEGV;
   evidence.ending = status == 0 || was_stopped ? Ending::kSuccess : Ending::kFailure;
+  evidence.exit_ns = header.time_ns;
+  evidence.has_succeeded = status == 0;
   evidence.memory.NoteExit(header);
   if (signal == 0) return;
   FindStuckThreads(evidence.waits.AtDeath(header.time_ns), seen.process, signal, evidence.at_death);
+}
+
+std::string_view AdviceOn(WaitTarget target) {
+  if (target == WaitTarget::kChannel) return "Look at that channel, since this one only waits.";
+  if (target == WaitTarget::kMemory) return "Look for the code that should write the value.";
+  return "A kernel or a copy runs long, or never ends. Look for a loop, or a wait for another GPU.";
 }
 
 // A stall that has ended is no finding.
@@ -49,14 +59,12 @@ void FindStuckChannels(const graph::Process& process, uint64_t end_ns,
   for (const auto& [channel, stall] : queues->stalls) {
     Finding& finding = findings.emplace_back(Finding{.kind = Kind::kStuck});
     const uint64_t wait_ns =
-        process.exited ? stall.event.duration_ns : end_ns - std::min(end_ns, stall.since_ns);
+        std::max(stall.event.duration_ns, end_ns - std::min(end_ns, stall.since_ns));
     finding.message = Cat("On the GPU, ", stall.Text(), ".");
     finding.evidence = {Cat(stall.event.amount,
-                            " pushes are left, and none has finished for at least ",
-                            TimeWords(wait_ns))};
-    finding.advice =
-        "If it waits for another channel, look at that one. If it waits for a value, look for the "
-        "code that should write it.";
+                            stall.event.amount == 1 ? " push is" : " pushes are",
+                            " left, and none has finished for at least ", TimeWords(wait_ns))};
+    finding.advice = AdviceOn(WaitTarget{stall.event.detail});
     finding.time_ns = stall.since_ns;
     JsonMembers members = finding.Members();
     members.Number("wait_ns", wait_ns);
@@ -89,7 +97,9 @@ std::vector<Finding> Conclude(const graph::Process& process, uint64_t end_ns,
   const bool knows_images = evidence.images.Conclude(findings);
   evidence.failures.Conclude(evidence.ending, knows_images, findings);
   if (!process.exited) FindStuckThreads(evidence.waits.At(end_ns), process, 0, findings);
-  FindStuckChannels(process, end_ns, findings);
+  // A job may end right after a long kernel, before its queues are read again.
+  if (!evidence.has_succeeded)
+    FindStuckChannels(process, process.exited ? evidence.exit_ns.value_or(0) : end_ns, findings);
   evidence.memory.Conclude(process, end_ns, borrowers, findings);
   for (Finding& finding : findings) {
     finding.who = process.identity;

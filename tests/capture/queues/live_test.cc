@@ -209,9 +209,19 @@ TEST_F(QueuesTest, SaysAfterWhichKernelAStreamIsStuckAndOnWhat) {
   const Json stall = Where(Where(lines, "op", "channel.stall"), "on", "memory").at(0);
   EXPECT_EQ(stall["kernel"], "alpha");
   EXPECT_EQ(stall["pushes"], "2");
-  EXPECT_THAT(Read({"--summary", "--filter", "op == channel.stall"}),
-              HasSubstr("is stuck after kernel alpha, waiting for a value at 0x"));
+  EXPECT_THAT(
+      Read({"--summary", "--filter", "op == channel.stall"}),
+      testing::ContainsRegex("is stuck waiting for a value at 0x[0-9a-f]+, after kernel alpha"));
   EXPECT_EQ(Contents(trace_).find("SeCr"), std::string::npos) << "the awaited value";
+
+  // As if its end had been missed. A job that succeeded was not stuck.
+  const auto findings_in = [&](const char* filter) {
+    const std::string part = scratch_.Path("part.pcapng");
+    Read({"--filter", filter, "-w", part});
+    return Where(JsonLines(RunCommand(Nvtap({"explain", "--json", part})).out), "on", "memory");
+  };
+  EXPECT_THAT(Column(findings_in("op == channel.stall"), "kind"), ElementsAre("stuck"));
+  EXPECT_THAT(findings_in("op == channel.stall or type == exit"), IsEmpty());
 }
 
 TEST_F(QueuesTest, OnlyCountsPushesBeyondTheBudgetAndSaysSo) {

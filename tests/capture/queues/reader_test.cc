@@ -266,6 +266,24 @@ TEST_F(ReaderTest, MarksAGraphWhoseNodesItNeverSaw) {
   EXPECT_THAT(Complete(), ElementsAre("1-1", "lost 1/2"));
 }
 
+TEST_F(ReaderTest, EndsAStallWithItsContextAndReadsTheNextOneAtTheSameAddresses) {
+  Launch(50);
+  Complete();
+  Launch();
+  Poll({.probes = true});
+  Poll();
+  EXPECT_THAT(Poll(), ElementsAre("stall 1/0"));
+  std::ranges::fill(pool_, 0);
+  at_ = number_ = 0;
+  Launch(3);
+  completed_ = number_;
+  const Reader::News& news = Take({.now_ns = now_ns_});
+  ASSERT_THAT(news.sightings, testing::SizeIs(1));
+  EXPECT_EQ(news.sightings[0].event.kind, QueueEventKind::kResume);
+  EXPECT_THAT(Poll(), ElementsAre("1-3"));
+  EXPECT_EQ(news.channels_found, 2);
+}
+
 TEST_F(ReaderTest, ReportsAStallOnceAndThenItsEnd) {
   Launch(1);
   EXPECT_THAT(Complete(), ElementsAre("1-1"));

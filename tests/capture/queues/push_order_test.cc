@@ -1,0 +1,69 @@
+#include "decoder/queue/push_order.h"
+
+#include <gmock/gmock.h>
+
+namespace nvtap::queue {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+using Kind = Command::Kind;
+
+constexpr uint64_t kSemaphore = 0x2'0340'0000;
+
+class PushOrderTest : public testing::Test {
+ protected:
+  static Command Release(uint32_t value) { return {Kind::kRelease, {}, kSemaphore, value}; }
+  static Command Acquire(uint32_t value) { return {Kind::kAcquire, {}, kSemaphore, value}; }
+  static Command Arm(const uint32_t& value) { return {Kind::kWrite, {}, kSemaphore, 4, 4, &value}; }
+
+  void Hold(uint8_t channel, uint32_t number, const Command& command) {
+    order_.Hold(channel, {.number = number}, {&command, 1}, ++now_ns_);
+  }
+  std::vector<uint32_t> HandOn(bool are_overdue = false) {
+    std::vector<uint32_t> numbers;
+    order_.HandOn([&](const PushOrder::Held&) { return are_overdue; },
+                  [&](const PushOrder::Held& held) {
+                    numbers.push_back(held.push.number);
+                    order_.Note(held.channel, held.commands[0]);
+                  });
+    return numbers;
+  }
+
+  PushOrder order_;
+  uint64_t now_ns_ = 0;
+};
+
+TEST_F(PushOrderTest, HoldsAWaitAndAllBehindItUntilTheOtherChannelHasReleased) {
+  Hold(1, 11, Acquire(8));
+  Hold(1, 12, {Kind::kInvalidateCode});
+  Hold(2, 21, Release(7));
+  EXPECT_THAT(HandOn(), ElementsAre(21));
+  Hold(2, 22, Release(8));
+  EXPECT_THAT(HandOn(), ElementsAre(22, 11, 12));
+  EXPECT_TRUE(order_.empty());
+}
+
+TEST_F(PushOrderTest, TakesLaunchesInTheOrderInWhichTheyArmASemaphore) {
+  Hold(1, 11, Arm(9));
+  Hold(2, 21, Arm(5));
+  Hold(2, 22, Arm(13));
+  EXPECT_THAT(HandOn(), ElementsAre(21, 11, 22));
+}
+
+TEST_F(PushOrderTest, GivesUpOnAMissingPushOldestFirst) {
+  Hold(2, 21, Arm(9));
+  Hold(1, 11, Arm(17));
+  EXPECT_THAT(HandOn(), IsEmpty());
+  EXPECT_THAT(HandOn(true), ElementsAre(21, 11));
+}
+
+TEST_F(PushOrderTest, ForgetsWhatAnEndedChannelReleased) {
+  order_.Note(2, Release(100));
+  order_.Forget(2);
+  Hold(1, 11, Acquire(1));
+  EXPECT_THAT(HandOn(), IsEmpty());
+}
+
+}  // namespace
+}  // namespace nvtap::queue
