@@ -1,6 +1,7 @@
 #!/bin/bash
 # Measures --queues on the real libcuda and the stand-in, whose pushbuffers are cached memory.
-# usage: bench/queues.sh [LAUNCHES [ROUNDS]]. It fails if anything is miscounted.
+# usage: bench/queues.sh [LAUNCHES [ROUNDS]]. It fails if anything is miscounted; a missed target is
+# reported, and is no failure.
 set -euo pipefail
 
 launches=${1:-1000000}
@@ -39,8 +40,10 @@ measure() {
   local name=$1 tracer=() before after seen=
   [[ $name == alone ]] || tracer=("$bin/nvtap" record --xids off -w "$scratch/trace.pcapng" "${@:3}" --)
   rm -f "$scratch"/{go,stop,out}
-  LD_LIBRARY_PATH=build/nvidia/$driver "$bin/nvtap-standin" run --driver "$driver" --pushes-per-ms 1024 \
-    -- "${tracer[@]}" "$bin/nvtap-workload" context loop:1 "wait:$scratch/go" "$2:$launches" "wait:$scratch/stop" \
+  # A GPU keeps nobody waiting for a CPU, so the stand-in gets only the time that is left over.
+  LD_LIBRARY_PATH=build/nvidia/$driver chrt --idle 0 "$bin/nvtap-standin" run --driver "$driver" \
+    --pushes-per-ms 1024 -- chrt --other 0 "${tracer[@]}" \
+    "$bin/nvtap-workload" context loop:1 "wait:$scratch/go" "$2:$launches" "wait:$scratch/stop" \
     >"$scratch/out" 2>"$scratch/err" &
   job=$!
   await /go
@@ -77,8 +80,10 @@ for step in loop bursts; do
     echo "$name $(median "$name" 1) $(median "$name" 2) $(median alone 1) $(median "$name" 3)"
   done | awk -v n="$launches" \
     '{ printf "  %-14s %10.0f %10.0f %9.1f%% %12.0f\n", $1, $2 / n, $3 / n, ($2 / $4 - 1) * 100, $5 / n }'
-  awk '{ read += $4; lost += $5 } END { printf "  --queues read %d launches and lost %d\n", read, lost }' \
-    "$scratch/queues.$step"
+  verdict "  --queues: slowdown, %" "$(calc "($(median queues 1) / $(median alone 1) - 1) * 100" 1)" "<" 2
+  verdict "  --queues: nvtap's CPU time" "$(calc "$(median queues 3) / $launches" 0)" "<=" 500
+  verdict "  --queues: pushes lost in all rounds" \
+    "$(awk '{ lost += $5 } END { print lost }' "$scratch/queues.$step")" "==" 0
 done
 miscounted=$(awk -v n="$launches" '$4 + $5 != n' "$scratch"/queues.* | wc -l)
 echo "  Runs in which those two do not add up to all launches: $miscounted"
