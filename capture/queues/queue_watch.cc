@@ -150,9 +150,7 @@ class QueueWatch final : public Extension, private Observer {
     Process* process = ProcessOf(record);
     if (process == nullptr) return;
     const Span span{body.address, body.length};
-    std::erase_if(process->regions, [&](const Span& old) {
-      return old.address < span.end() && span.address < old.end();
-    });
+    std::erase_if(process->regions, [&](const Span& old) { return old.Overlaps(span); });
     if (maps && (body.protection & PROT_READ) != 0 && process->regions.size() < kMaxRegions) {
       process->regions.push_back(span);
     }

@@ -15,6 +15,7 @@ struct Span {
   bool Holds(const Span& part) const {
     return part.address - address < size && part.size <= size - (part.address - address);
   }
+  bool Overlaps(const Span& other) const { return address < other.end() && other.address < end(); }
   bool operator==(const Span&) const = default;
 };
 

@@ -19,7 +19,8 @@ constexpr uint64_t kStallNs = 1'000'000'000;
 constexpr uint64_t kCountingNs = 1'000'000'000;
 constexpr size_t kMaxUnfinished = 8192;
 constexpr size_t kMaxWaits = 8;
-// These three are for one poll.
+// These four are for one poll.
+constexpr size_t kMaxFetches = 256;
 constexpr size_t kMaxRuns = 1 << 19;
 constexpr size_t kMaxSightings = 1 << 18;
 constexpr size_t kMaxPrintedUnits = 1 << 20;
@@ -303,11 +304,32 @@ void Reader::TakeUpload(const Channel& channel, std::span<const Command> command
   }
 }
 
-// The staging buffer may have been reused by now. Then the code matches no kernel.
+// A staging buffer that has been used again may hold another kernel, whose name must not be given.
+void Reader::FetchCode(std::vector<Sighting>::iterator copy) {
+  const Span staged{copy->source, copy->event.amount};
+  const Span place{copy->event.address, staged.size};
+  GpuMemory& gpu = scheduler_.memory();
+  gpu.Forget(place.address, std::min(place.size, kMaxCodeSize));
+  bool is_reused = false;
+  for (Sighting& later : std::ranges::subrange(std::next(copy), held_.end())) {
+    is_reused |= later.source != 0 && staged.Overlaps({later.source, later.event.amount});
+    if (place.Holds({later.event.code, 1})) later.code = 0;
+  }
+  const auto copier = std::ranges::find(channels_, copy->event.channel, &Channel::number);
+  if (is_reused || staged.size > kMaxCodeSize || copier == channels_.end()) return;
+  const Words code = memory_.Read(staged);
+  gpu.Write(place.address, {reinterpret_cast<const uint8_t*>(code.data()), code.size_bytes()});
+  const auto reuses = [&](const Command& next) {
+    return next.kind == Kind::kCopy && staged.Overlaps({next.source, next.amount});
+  };
+  if (std::ranges::any_of(copier->slice.LookAhead(memory_), reuses))
+    gpu.Forget(place.address, place.size);
+}
+
 void Reader::FetchStagedCode() {
   if (staged_code_.empty()) return;
   std::ranges::sort(staged_code_);
-  std::vector<Span> replaced;
+  size_t fetches = 0;
   std::array<uint64_t, kMaxChannels + 1> next_piece{};
   for (auto copy = held_.rbegin(); copy != held_.rend(); ++copy) {
     const QueueEvent event = copy->event;
@@ -318,17 +340,9 @@ void Reader::FetchStagedCode() {
                                                staged_code_, std::pair(event.channel, copy->push))))
       continue;
     copy->event.kind = kRetracted;
-    if (copy->source == 0 || replaced.size() == kMaxWaits) continue;
+    if (copy->source == 0) continue;
     next_piece[event.channel] = event.address;
-    replaced.push_back({event.address, event.amount});
-    scheduler_.memory().Forget(event.address, event.amount);
-    const Words code =
-        event.amount <= kMaxCodeSize ? memory_.Read({copy->source, event.amount}) : Words();
-    scheduler_.memory().Write(event.address,
-                              {reinterpret_cast<const uint8_t*>(code.data()), code.size_bytes()});
-    for (auto later = copy.base(); later != held_.end(); ++later) {
-      if (replaced.back().Holds({later->event.code, 1})) later->code = 0;
-    }
+    if (++fetches <= kMaxFetches) FetchCode(std::prev(copy.base()));
   }
   // A copy that has not been read yet is looked for again.
   std::erase_if(staged_code_, [this](const auto& upload) {

@@ -105,6 +105,7 @@ class Reader {
   void TakeQmd(Channel& channel, const Qmd& qmd);
   void TakeUpload(const Channel& channel, std::span<const Command> commands);
   void FetchStagedCode();
+  void FetchCode(std::vector<Sighting>::iterator copy);
   void Account(Channel& channel, uint32_t number, QueueLoss cause);
   void Count(Channel& channel, bool is_last);
   void NoteStall(Channel& channel);

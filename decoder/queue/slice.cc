@@ -118,6 +118,12 @@ void Slice::Follow(ProcessMemory& memory, uint64_t now_ns, uint32_t completed, b
     ReadOn(memory, likely, on_push);
 }
 
+std::span<const Command> Slice::LookAhead(ProcessMemory& memory) {
+  const uint64_t room = span.size - std::min(cursor_, span.size);
+  Parse(memory.Read({span.address + cursor_, std::min(kFirstWindow, room)}));
+  return std::span(commands_).first(found_.empty() ? 0 : found_.back().commands_end);
+}
+
 // Returns whether the writer had begun one.
 bool Slice::BeginLap(ProcessMemory& memory, uint32_t completed, OnPush on_push) {
   const std::optional<uint32_t> first = FirstNumber(memory);

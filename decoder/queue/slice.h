@@ -29,6 +29,8 @@ class Slice {
   // missing, the slice's beginning is tried only if `may_have_lapped`.
   void Follow(ProcessMemory& memory, uint64_t now_ns, uint32_t completed, bool may_have_lapped,
               OnPush on_push);
+  // The commands of the next few pushes, which Follow has yet to hand on. They may be half written.
+  std::span<const Command> LookAhead(ProcessMemory& memory);
   // A push was seen that could not be trusted yet.
   bool has_more() const { return has_more_; }
   // The writer had passed the cursor again when it was last read.

@@ -13,6 +13,7 @@
 namespace nvtap {
 namespace {
 
+using ::testing::AnyOf;
 using ::testing::Contains;
 using ::testing::Each;
 using ::testing::ElementsAre;
@@ -32,6 +33,10 @@ uint64_t PushesIn(const std::vector<Json>& lines, const char* op) {
   uint64_t pushes = 0;
   for (const Json& line : Where(lines, "op", op)) pushes += line.Number("pushes");
   return pushes;
+}
+
+Command Python(const std::string& job) {
+  return {"/usr/bin/python3", "-B", SourcePath("tests/capture/queues/" + job)};
 }
 
 class QueuesTest : public testing::Test {
@@ -124,9 +129,7 @@ TEST_P(GpuModelTest, RecoversKnownWorkExactlyAndNoneOfItsData) {
 TEST_P(GpuModelTest, CountsEachKernelOfRandomGraphsOnManyStreams) {
   const std::vector<Json> lines =
       RunJob(UnderLibcuda(LibcudaVersions().front(), {"--gpu-model", GetParam()}), {},
-             {"/usr/bin/python3", "-B", SourcePath("tests/capture/queues/random_graphs.py"), "0",
-              "40", go_},
-             ",7,1],\"block\":[32,");
+             Python("random_graphs.py") + Command{"0", "40", go_}, ",7,1],\"block\":[32,");
   EXPECT_THAT(Where(lines, "op", "channel.loss"), IsEmpty());
   const std::vector<Json> launches = Where(lines, "op", "kernel.launch");
   Counts by_width;
@@ -139,10 +142,9 @@ TEST_P(GpuModelTest, CountsEachKernelOfRandomGraphsOnManyStreams) {
 // libcuda gives each new context the addresses of the last.
 TEST_P(GpuModelTest, ReadsEachKindOfLaunchInOneContextAfterAnother) {
   const std::string list = scratch_.Path("launches");
-  const std::vector<Json> lines = RunJob(
-      UnderLibcuda(LibcudaVersions().front(), {"--gpu-model", GetParam()}), {},
-      {"/usr/bin/python3", "-B", SourcePath("tests/capture/queues/launch_kinds.py"), list, go_},
-      ",77,");
+  const std::vector<Json> lines =
+      RunJob(UnderLibcuda(LibcudaVersions().front(), {"--gpu-model", GetParam()}), {},
+             Python("launch_kinds.py") + Command{list, go_}, ",77,");
   EXPECT_THAT(Where(lines, "op", "channel.loss"), IsEmpty());
   EXPECT_THAT(outcome_.err, Not(HasSubstr("not seen")));
   const std::string listed = Contents(list);
@@ -222,6 +224,14 @@ TEST_F(QueuesTest, SaysAfterWhichKernelAStreamIsStuckAndOnWhat) {
   };
   EXPECT_THAT(Column(findings_in("op == channel.stall"), "kind"), ElementsAre("stuck"));
   EXPECT_THAT(findings_in("op == channel.stall or type == exit"), IsEmpty());
+}
+
+// libcuda uses two staging buffers in turn, so the first two kernels are gone from them.
+TEST_F(QueuesTest, NamesNoKernelAfterTheOneThatTookItsStagingBuffer) {
+  const std::vector<Json> lines =
+      RunJob(UnderLibcuda(), {}, Python("large_kernels.py") + Command{go_}, "[4,77,1]");
+  EXPECT_THAT(Column(Where(Where(lines, "op", "kernel.launch"), "grid.1", "77"), "kernel"),
+              ElementsAre(AnyOf("null", "k1"), AnyOf("null", "k2"), "k3", "k4"));
 }
 
 TEST_F(QueuesTest, OnlyCountsPushesBeyondTheBudgetAndSaysSo) {
