@@ -24,6 +24,7 @@ struct alignas(64) Note {
   uint64_t size = 0;
   Span span;  // If the sandbox wants it read.
   Span guard;
+  uint64_t read_ns = 0;
 };
 constexpr size_t kRoom = Sandbox::kMaxAnswerBytes;
 constexpr size_t kSharedSize = sizeof(Note) + kRoom;
@@ -91,9 +92,12 @@ class Inmate final : public ProcessMemory {
     if (span.size == 0) return {};
     Leave(shared_, Note{0, span, guard});
     input_.yield();
+    read_ns_ = Load<Note>(shared_).read_ns;
     const std::string_view read = MessageIn(shared_);
     return {reinterpret_cast<const uint32_t*>(read.data()), read.size() / sizeof(uint32_t)};
   }
+
+  uint64_t read_ns() const override { return read_ns_; }
 
  private:
   explicit Inmate(const Sandbox::Input& input) : input_(input), shared_(MapShared(input.file)) {}
@@ -113,6 +117,7 @@ class Inmate final : public ProcessMemory {
 
   const Sandbox::Input& input_;
   uint8_t* const shared_;
+  uint64_t read_ns_ = 0;
   std::vector<uint32_t> watched_;
   Reader reader_{*this};
 };
@@ -153,6 +158,11 @@ absl::Status ConfinedReader::Start() {
 void ConfinedReader::SetRegions(std::vector<Span> regions) {
   regions_ = std::move(regions);
   has_new_regions_ = true;
+}
+
+uint64_t ConfinedReader::NowNs() const {
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count() +
+         clock_offset_ns_;
 }
 
 bool ConfinedReader::Fetch(Span span, Span guard, uint8_t* target) {
@@ -198,16 +208,17 @@ absl::StatusOr<const Reader::News*> ConfinedReader::Poll(const Reader::Poll& pol
   request += AsText(watched_);
   if (std::exchange(has_new_regions_, false)) Put(request, regions_);
   Leave(shared_, request);
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(kPollSeconds);
+  const uint64_t deadline_ns = NowNs() + kPollSeconds * uint64_t{1'000'000'000};
   for (uint64_t cost = 0;;) {
     RETURN_IF_ERROR(sandbox_.Resume());
     const auto order = Load<Note>(shared_);
     if (order.span.size == 0) break;
-    if (std::chrono::steady_clock::now() > deadline) return Error("the parser ran out of time");
+    if (NowNs() > deadline_ns) return Error("the parser ran out of time");
     cost += std::clamp(order.span.size, ProcessMemory::kChunk, ProcessMemory::kMaxRead);
     const bool is_read =
         cost <= kMaxBytesOfPoll && Fetch(order.span, order.guard, shared_ + sizeof order);
-    Leave(shared_, Note{is_read ? order.span.size + order.guard.size : 0});
+    Leave(shared_,
+          Note{.size = is_read ? order.span.size + order.guard.size : 0, .read_ns = NowNs()});
   }
   if (!Decode(MessageIn(shared_), news_)) return Error("the parser's answer makes no sense");
   return &news_;

@@ -18,7 +18,9 @@ namespace nvtap {
 // thread.
 class ConfinedReader {
  public:
-  explicit ConfinedReader(pid_t pid) : pid_(pid) {}
+  // The offset leads from the steady clock to that of the polls.
+  ConfinedReader(pid_t pid, uint64_t clock_offset_ns)
+      : pid_(pid), clock_offset_ns_(clock_offset_ns) {}
   ConfinedReader(const ConfinedReader&) = delete;
   ~ConfinedReader();
 
@@ -30,6 +32,7 @@ class ConfinedReader {
   // Goes by what Peek read. The news is valid until the next call.
   absl::StatusOr<const queue::Reader::News*> Poll(const queue::Reader::Poll& poll);
 
+  uint64_t NowNs() const;
   uint64_t bytes_read() const { return bytes_read_; }
   // The errno of the latest read that the kernel refused, or 0.
   int error() const { return error_; }
@@ -38,6 +41,7 @@ class ConfinedReader {
   bool Fetch(queue::Span span, queue::Span guard, uint8_t* target);
 
   const pid_t pid_;
+  const uint64_t clock_offset_ns_;
   Sandbox sandbox_{0};
   uint8_t* shared_ = nullptr;
   std::vector<queue::Span> regions_;

@@ -44,7 +44,7 @@ struct QueueFollower::State {
 class QueueFollower::Loop {
  public:
   Loop(const Options& options, State& state)
-      : options_(options), state_(state), reader_(options.pid) {}
+      : options_(options), state_(state), reader_(options.pid, options.clock_offset_ns) {}
 
   void Run() {
     absl::Status status = reader_.Start();
@@ -56,17 +56,18 @@ class QueueFollower::Loop {
       const bool has_gone = reader_.error() == ESRCH;
       is_last = poll.is_last |= has_gone;
       ended_busy = has_gone && channels_ != 0 && seen_ns_ < moved_ns_ + kRecentNs;
-      if (!has_gone) seen_ns_ = poll.now_ns;
       if (has_moved) moved_ns_ = poll.now_ns;
       moves_in_a_row_ = has_moved ? moves_in_a_row_ + 1 : 0;
       poll.only_counts |= IsOverBudget(poll.now_ns);
       if (has_moved || wants_poll_ || poll.probes || poll.searches || is_last) status = Poll(poll);
+      if (!has_gone) seen_ns_ = poll.now_ns;
       pause_ = PauseAfter(poll);
     }
     SetBusy(false);
     const std::lock_guard lock(state_.mutex);
     state_.news.failure = Message(status);
     state_.news.is_last = true;
+    if (!state_.news.looked_ns) state_.news.looked_ns = seen_ns_;
     state_.news.ended_busy = ended_busy;
   }
 
@@ -84,8 +85,7 @@ class QueueFollower::Loop {
     std::unique_lock lock(state_.mutex);
     state_.wake.wait_until(lock, turn_ + pause_, [this] { return state_.stops; });
     turn_ = steady_clock::now();
-    queue::Reader::Poll poll{.now_ns = std::chrono::nanoseconds(turn_.time_since_epoch()).count() +
-                                       options_.clock_offset_ns,
+    queue::Reader::Poll poll{.now_ns = reader_.NowNs(),
                              .only_counts = state_.news.sightings.size() >= kMaxUntaken,
                              .is_last = state_.stops,
                              .joined = options_.joined};
@@ -132,15 +132,18 @@ class QueueFollower::Loop {
     wants_poll_ = read->wants_poll;
     safe_time_ = std::chrono::microseconds(read->safe_us);
     sightings_ += read->sightings.size();
-    channels_ = read->channels.size() - std::ranges::count(read->channels, 0);
+    const size_t before =
+        std::exchange(channels_, read->channels.size() - std::ranges::count(read->channels, 0));
     const std::lock_guard lock(state_.mutex);
     News& news = state_.news;
     news.sightings.insert(news.sightings.end(), read->sightings.begin(), read->sightings.end());
     news.codes.insert(news.codes.end(), read->codes.begin(), read->codes.end());
     news.channels.resize(read->channels.size());
     std::ranges::transform(read->channels, news.channels, news.channels.begin(),
-                           [](uint64_t now, uint64_t before) { return now != 0 ? now : before; });
-    news.channels_found = read->channels_found;
+                           [](uint64_t now, uint64_t old) { return now != 0 ? now : old; });
+    const size_t added =
+        read->channels_found - std::exchange(news.channels_found, read->channels_found);
+    if (channels_ < before + added && !news.looked_ns) news.looked_ns = seen_ns_;
     // A process that has ended says nothing about why its queues were not found.
     if (reader_.error() != ESRCH) news.read_error = reader_.error();
     return absl::OkStatus();
@@ -198,7 +201,8 @@ QueueFollower::News QueueFollower::TakeNews() {
           news.read_error,
           news.failure,
           news.is_last,
-          news.ended_busy};
+          news.ended_busy,
+          std::exchange(news.looked_ns, std::nullopt)};
 }
 
 }  // namespace nvtap

@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -39,6 +40,8 @@ class QueueFollower {
     std::string failure;
     bool is_last = false;
     bool ended_busy = false;  // Its memory went just after its semaphores had moved.
+    // Only if channels have ended: when they were last looked at.
+    std::optional<uint64_t> looked_ns;
   };
 
   explicit QueueFollower(Options options);

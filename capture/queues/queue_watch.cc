@@ -34,6 +34,7 @@ struct Process {
   std::vector<Span> regions;
   size_t channels = 0;       // Those that have ended too.
   uint64_t used_gpu_ns = 0;  // When it made its latest channel, or was found with a pool.
+  uint64_t teardown_ns = 0;  // When it began to destroy channels that are still being followed.
   uint64_t ended_ns = 0;
   bool joined = false;
   bool is_stale = false;  // The follower has not heard of the regions or the channels.
@@ -162,10 +163,15 @@ class QueueWatch final : public Extension, private Observer {
   }
 
   void OnOperation(const Observation& seen, const Operation& operation,
-                   graph::Process& /*owner*/) override {
+                   graph::Process& owner) override {
     using enum OperationKind;
     const bool maps =
         operation.kind == kMemoryMap && operation.space == "gpu" && !operation.memory_kind.empty();
+    if (operation.kind == kChannelDestroy) {
+      const auto found = processes_.find(owner.pid.value_or(0));
+      if (found == processes_.end() || found->second.teardown_ns != 0) return;
+      found->second.teardown_ns = context_->records.KernelTimeOf(seen.record);
+    }
     Process* process = maps || operation.kind == kChannelCreate ? ProcessOf(seen.record) : nullptr;
     if (process == nullptr) return;
     if (maps) {
@@ -239,6 +245,9 @@ class QueueWatch final : public Extension, private Observer {
     }
     if (news.ended_busy) {
       Tell(process, "unfinished", "it ended while it was busy, so its last pushes may be missing");
+    }
+    if (news.looked_ns && *news.looked_ns < std::exchange(process.teardown_ns, 0)) {
+      Tell(process, "unfinished", "a context ended too soon, so its last pushes may be missing");
     }
     process.writer->Add(news);
     return news.is_last;

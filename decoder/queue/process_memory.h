@@ -29,6 +29,8 @@ class ProcessMemory {
   // Reads `span` a chunk at a time, the last chunk first, and then `guard`. Gives their words in
   // the order of the arguments, valid until the next read, or none if any is missing.
   virtual Words Read(Span span, Span guard = {}) = 0;
+  // When the latest read ended, if that is known.
+  virtual uint64_t read_ns() const { return 0; }
 
  protected:
   ~ProcessMemory() = default;

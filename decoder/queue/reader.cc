@@ -404,7 +404,8 @@ void Reader::EndStall(Channel& channel) {
 Sighting& Reader::Add(const Channel& channel, QueueEventKind kind) {
   const bool is_reported = !is_silent_ && (held_.size() < kMaxSightings || kind > kWait);
   Sighting& sighting = is_reported ? held_.emplace_back() : unreported_;
-  sighting.event.time_offset_ns = static_cast<int64_t>(poll_.now_ns);
+  // Its memory may have been mapped since the poll began.
+  sighting.event.time_offset_ns = static_cast<int64_t>(std::max(poll_.now_ns, memory_.read_ns()));
   sighting.event.channel = channel.number;
   sighting.event.kind = kind;
   sighting.push = push_;
@@ -418,7 +419,7 @@ void Reader::Publish() {
     const bool lacks_code =
         next->event.code != 0 && next->code == 0 && (next->code = CodeAt(next->event.code)) == 0;
     const bool is_young =
-        poll_.now_ns - static_cast<uint64_t>(next->event.time_offset_ns) < kHoldNs;
+        poll_.now_ns < static_cast<uint64_t>(next->event.time_offset_ns) + kHoldNs;
     if (is_young && !poll_.is_last && held_.size() < kMaxSightings / 2 &&
         (lacks_code || MayBeCode(*next)))
       break;

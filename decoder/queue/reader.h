@@ -15,7 +15,7 @@
 
 namespace nvtap::queue {
 
-// An event, with what its reader cannot settle alone. Its time is that of its poll.
+// An event, with what its reader cannot settle alone. Its time is when it was read.
 struct Sighting {
   QueueEvent event;
   uint64_t source = 0;  // Of a copy, whose target is the event's address. 0: the push itself.

@@ -288,6 +288,24 @@ TEST_F(QueuesTest, SaysSoIfAProcessEndsWhileItIsBusy) {
   EXPECT_THAT(problems(), Not(Contains("unfinished")));
 }
 
+TEST_F(QueuesTest, SaysSoIfAContextEndsWhileNvtapCannotLook) {
+  const char* job = R"(
+from libcuda import *
+import os, signal
+context, kernel = make_context()
+call("cuLaunchKernel", kernel, 1, 1, 1, 32, 1, 1, 0, None, None, None)
+await_last_argument()
+os.kill(os.getppid(), signal.SIGSTOP)
+time.sleep(0.1)
+call("cuLaunchKernel", kernel, 2, 1, 1, 32, 1, 1, 0, None, None, None)
+call("cuCtxDestroy_v2", context)
+os.kill(os.getppid(), signal.SIGCONT)
+time.sleep(0.5))";
+  RunJob(UnderLibcuda() + Command{"PYTHONPATH=" + SourcePath("tests/capture/queues")}, {},
+         {"/usr/bin/python3", "-B", "-c", job, go_}, "kernel.launch");
+  EXPECT_THAT(outcome_.err, HasSubstr("a context ended too soon"));
+}
+
 // Any other way to another process's memory can crash the host, and so can video memory.
 TEST_F(QueuesTest, ReadsOnlyMappingsOfTheControlDeviceAndOnlyByProcessVmReadv) {
   const std::string log = scratch_.Path("strace.log");

@@ -41,6 +41,8 @@ class ReaderTest : public testing::Test, public ProcessMemory {
     return copy_;
   }
 
+  uint64_t read_ns() const override { return read_ns_; }
+
   void Method(uint32_t method, const std::vector<uint32_t>& data) {
     pool_[at_++] = 1U << 29 | data.size() << 16 | 1 << 13 | method / 4;
     for (const uint32_t word : data) pool_[at_++] = word;
@@ -120,6 +122,7 @@ class ReaderTest : public testing::Test, public ProcessMemory {
   uint32_t number_ = 0;
   uint32_t completed_ = 0;
   uint64_t now_ns_ = 0;
+  uint64_t read_ns_ = 0;
   Reader reader_{*this};
 };
 
@@ -282,6 +285,14 @@ TEST_F(ReaderTest, EndsAStallWithItsContextAndReadsTheNextOneAtTheSameAddresses)
   EXPECT_EQ(news.sightings[0].event.kind, QueueEventKind::kResume);
   EXPECT_THAT(Poll(), ElementsAre("1-3"));
   EXPECT_EQ(news.channels_found, 2);
+}
+
+TEST_F(ReaderTest, DatesWhatALatePollFindsByItsRead) {
+  Launch();
+  completed_ = number_;
+  read_ns_ = 7000;
+  const Reader::News& news = Take({.now_ns = 1000, .searches = true, .is_last = true});
+  EXPECT_EQ(news.sightings.at(0).event.time_offset_ns, 7000);
 }
 
 TEST_F(ReaderTest, ReportsAStallOnceAndThenItsEnd) {
