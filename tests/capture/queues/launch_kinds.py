@@ -17,6 +17,7 @@ from libcuda import await_last_argument, call, make, make_context
 # CUlaunchAttributeID, and CUdevice_attribute.
 COOPERATIVE, CLUSTER, OVERLAPS, PRIORITY, PREFERRED_CLUSTER = 2, 4, 6, 8, 11
 MAJOR_VERSION = 75
+Attribute = c_uint * 18  # Its id, padding and value.
 Attributes = dict[int, tuple[int, ...]]
 
 
@@ -40,7 +41,8 @@ def launch(kernel: c_void_p, stream: c_void_p, attributes: Attributes, height: i
     grid[1] = height or grid[1]
     block = [32, dice.randint(1, 4), 2]
     shared = 256 * dice.randrange(9)
-    encoded = (c_uint * 18 * len(attributes))(*((key, 0, *attributes[key]) for key in attributes))
+    each = [Attribute(key, 0, *values) for key, values in attributes.items()]
+    encoded = (Attribute * len(each))(*each)
     config = Config((*grid, *block, shared), stream, addressof(encoded), len(attributes))
     call("cuLaunchKernelEx", byref(config), kernel, None, None)
     return "{}x{}x{} {}x{}x{} {}\n".format(*grid, *block, shared)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import POINTER, c_char_p, c_int, c_uint, c_void_p
 from pathlib import Path
-from typing import Any
 
 DRIVER_API = 1
 API_EXIT = 1
@@ -26,8 +25,8 @@ def listing_launches(path: Path) -> Iterator[None]:
     """Writes a line for each, with the sides of its grid and block, and then its kernel."""
     lines = []
 
-    def note(_context: int, _domain: int, _id: int, pointer: Any) -> None:
-        data = pointer.contents
+    def note(_context: int, _domain: int, _id: int, details: int) -> None:
+        data = CallbackData.from_address(details)
         if data.site != API_EXIT or b"Launch" not in data.function or not data.kernel:
             return
         # The sides begin a CUlaunchConfig, or else follow the kernel's handle.
@@ -37,7 +36,7 @@ def listing_launches(path: Path) -> Iterator[None]:
         lines.append(f"{sides} {data.kernel.decode()}\n")
 
     library = ctypes.CDLL("libcupti.so.12")
-    callback = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_int, POINTER(CallbackData))(note)
+    callback = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_int, c_void_p)(note)
     subscriber = c_void_p()
     failed = library.cuptiSubscribe(ctypes.byref(subscriber), callback, None)
     if failed or library.cuptiEnableDomain(1, subscriber, DRIVER_API):

@@ -82,7 +82,7 @@ def steady() -> None:
 
 
 def layers() -> None:
-    """Launches kernels of cuBLAS, cuDNN, FlashAttention and Triton, and lists them as CUPTI does."""
+    """Launches kernels of cuBLAS, cuDNN, FlashAttention and Triton, which CUPTI lists."""
     with cupti.listing_launches(Path("launches")):
         half = {"device": "cuda", "dtype": torch.float16}
         model = nn.TransformerEncoderLayer(512, 8, batch_first=True, **half)
