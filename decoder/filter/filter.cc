@@ -236,6 +236,14 @@ std::optional<std::vector<Device>> Devices(const Expression& root) {
   return devices;
 }
 
+// Such as module loads and launches, which are shown among the calls.
+bool NamesOnlyRecordedOperations(const Test& test) {
+  return test.field == "op" && test.relation == Relation::kEqual &&
+         std::ranges::all_of(test.literals, [](const Literal& literal) {
+           return std::ranges::count(FactValuesOf("op"), literal.text) != 0;
+         });
+}
+
 }  // namespace
 }  // namespace filter
 
@@ -258,7 +266,8 @@ absl::StatusOr<Filter> Filter::Compile(std::string_view text, const Catalog& cat
   ASSIGN_OR_RETURN(program->root, filter::Compile(syntax, text, catalog));
   filter::ForEachTest(program->root, [&](const filter::Test& test) {
     if (test.of_maker != nullptr) return;
-    const bool of_calls = test.of_record != nullptr || test.path || test.of_facts;
+    const bool of_calls = test.of_record != nullptr || test.path || test.of_facts ||
+                          filter::NamesOnlyRecordedOperations(test);
     const bool of_operations = test.of_operation != nullptr || test.is_type() || test.of_facts;
     if (!of_operations && program->call_only_field.empty()) program->call_only_field = test.field;
     if (!of_calls && program->operation_only_field.empty()) {

@@ -76,6 +76,8 @@ Words ValuesOf(std::string_view field, const Abi& abi) {
     for (int type = 1; type <= UINT8_MAX; ++type) {
       words.push_back(RecordTypeName(static_cast<RecordType>(type)));
     }
+    // A filter sees only the operations within such a record.
+    std::erase(words, RecordTypeName(RecordType::kQueues));
   }
   std::ranges::copy(FactValuesOf(field), std::back_inserter(words));
   std::erase(words, "");

@@ -116,6 +116,9 @@ TEST(Filters, AFieldOfTheWrongOutputIsExplained) {
         .err;
   };
   EXPECT_THAT(warning({"--filter", "op == memory.alloc"}), HasSubstr("add --ops"));
+  EXPECT_THAT(warning({"--filter", "op == module.load or op == kernel.launch"}),
+              Not(HasSubstr("--ops")));
+  EXPECT_THAT(warning({"--filter", "op != module.load"}), HasSubstr("add --ops"));
   EXPECT_THAT(warning({"--ops", "--filter", "status != NV_OK"}), HasSubstr("leave out --ops"));
   EXPECT_THAT(warning({"--ops", "--filter", "op == memory.alloc"}), Not(HasSubstr("--ops")));
 }
