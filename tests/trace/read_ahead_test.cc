@@ -216,7 +216,7 @@ TEST_F(ReadAheadTest, BuffersAreRecycled) {
   };
   EXPECT_LE(buffers_used(100), 12);
   const OneCpu cpu;
-  EXPECT_EQ(buffers_used(0), 3);  // One for the start, and two that take turns.
+  EXPECT_EQ(buffers_used(0), 1);  // It stays in the cache.
   EXPECT_LE(buffers_used(100), 4);
 }
 
