@@ -81,7 +81,8 @@ ImageRequest ImageRequest::Of(const ImageEvent& event) {
                        .copy = began ? event.id : 0,
                        .outcome = event.outcome,
                        .origin = event.origin,
-                       .size = event.size};
+                       .size = event.size,
+                       .address = event.address};
   if (event.origin == kOriginFile || event.origin == kOriginModifiedFile) {
     request.file = ProcessFile::Mapped(event);
     request.offset = event.offset;
@@ -138,6 +139,10 @@ class ImageHasher::Shared {
     if (IsToBeSaved(result)) Save(*copy, result);
     result.twin = FindTwin(request, *copy);
     if (!result.twin) FindPackedTwin(request, result);
+    if (IsInLikelyFile(request, *copy)) {
+      result.twin = request.likely_file;
+      result.twin_offset = request.offset;
+    }
     return result;
   }
 
@@ -283,6 +288,14 @@ class ImageHasher::Shared {
       }
     }
     return std::nullopt;
+  }
+
+  bool IsInLikelyFile(const ImageRequest& request, const std::string& bytes) const {
+    if (!request.likely_file || !MayRead(*request.likely_file)) return false;
+    const UniqueFd fd = request.likely_file->Open(*uprobes_);
+    std::string contents;
+    return fd.valid() && ReadAt(fd.get(), request.offset, bytes.size(), contents).ok() &&
+           contents == bytes;
   }
 
   std::string SavedPath(const GpuCode& code) const {

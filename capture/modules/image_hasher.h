@@ -33,6 +33,10 @@ struct ImageRequest {
   uint64_t room = kMaxImageSize;  // From `offset` to the end of the mapping.
   bool reads_file = false;
   bool may_cache = false;
+  uint64_t address = 0;
+  // If the address space was locked: the file that an earlier load found mapped around `address`,
+  // at `offset`.
+  std::optional<ProcessFile> likely_file;
   // Files that an image in anonymous memory may have been read from.
   std::vector<ProcessFile> lookalikes;
   std::vector<ProcessFile> libraries;  // Or unpacked from.
@@ -42,7 +46,7 @@ struct HashedImage {
   std::shared_ptr<const GpuCode> code;  // Null: the bytes could not be had, for `reason`.
   std::string_view reason;
   std::string_view read_from;
-  std::optional<ProcessFile> twin;  // The lookalike or library that has the same bytes.
+  std::optional<ProcessFile> twin;  // The file of the request that has the same bytes.
   std::string save_error;
   uint64_t twin_offset = 0;
   std::shared_ptr<const ImageKernels> all_kernels;  // Only if there are KernelNames.

@@ -106,6 +106,32 @@ TEST(ModuleLoads, HashesAFileOnceUntilItOrItsMappingChanges) {
   EXPECT_EQ(loads[2]["class"], "other");
 }
 
+TEST(ModuleLoads, FindsTheFileOfAnImageWhileAnotherThreadLocksTheAddressSpace) {
+  const std::string path = BuildPath(Cat("tests/locked-", getpid(), ".cubin"));
+  ASSERT_TRUE(ReplaceFile(path, Fixture("cuda12.cubin")).ok());
+  LetSettle(path);
+  const char* job = R"(
+import ctypes, mmap, sys, threading, time
+cuda, libc, handle = ctypes.CDLL("libcuda.so.1"), ctypes.CDLL(None), ctypes.c_void_p()
+cuda.cuInit(0)
+cuda.cuCtxCreate_v2(ctypes.byref(handle), 0, 0)
+def address_of(mapping): return ctypes.byref(ctypes.c_char.from_buffer(mapping))
+with open(sys.argv[1]) as file: image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+large = mmap.mmap(-1, 256 << 20, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+def lock():
+    while True:
+        for protection in (1, 3): libc.mprotect(address_of(large), ctypes.c_size_t(len(large)), protection)
+for load in range(20):
+    cuda.cuModuleLoadData(ctypes.byref(handle), address_of(image))
+    if load == 0: threading.Thread(target=lock, daemon=True).start()
+    time.sleep(0.01))";
+  const std::vector<Json> loads =
+      Loads(RecordsOf(RunCommand(Traced({"/usr/bin/python3", "-c", job, path}))));
+  std::filesystem::remove(path);
+  EXPECT_THAT(Column(loads, "file"),
+              testing::AllOf(testing::SizeIs(20), testing::Each(testing::EndsWith(".cubin"))));
+}
+
 TEST(ModuleLoads, KeepsAFilesDigestAcrossARestartUntilEitherChanges) {
   namespace fs = std::filesystem;
   const ScratchDir scratch;
