@@ -37,7 +37,8 @@ std::span<const uint64_t> Branches::NodesBefore(uint64_t semaphore, const GpuMem
   if (branch == nullptr) return {};
   if (std::exchange(branch->is_rewritten, false)) {
     // A new graph often gets both the semaphore and the last QMD of one that is gone.
-    if (std::exchange(branch->signature, signature()) != signature()) branch->nodes.clear();
+    const uint64_t current = signature();
+    if (std::exchange(branch->signature, current) != current) branch->nodes.clear();
     FindNodes(*branch, memory, fuel);
   }
   return branch->nodes;

@@ -27,7 +27,7 @@ class QueueTotals {
     std::string gpu_uuid;
     uint64_t since_ns = 0;
 
-    // As in "channel 2 is stuck after kernel K, waiting for channel 1".
+    // As in "channel 2 is stuck waiting for channel 1, after kernel K".
     std::string Text() const;
   };
 

@@ -22,7 +22,7 @@ struct Evidence {
 
   uint64_t trace_id = 0;
   Ending ending = Ending::kUnknown;
-  std::optional<uint64_t> exit_ns;
+  uint64_t exit_ns = 0;
   bool has_succeeded = false;
   Failures failures;
   KernelImages images;
@@ -99,7 +99,7 @@ std::vector<Finding> Conclude(const graph::Process& process, uint64_t end_ns,
   if (!process.exited) FindStuckThreads(evidence.waits.At(end_ns), process, 0, findings);
   // A job may end right after a long kernel, before its queues are read again.
   if (!evidence.has_succeeded)
-    FindStuckChannels(process, process.exited ? evidence.exit_ns.value_or(0) : end_ns, findings);
+    FindStuckChannels(process, process.exited ? evidence.exit_ns : end_ns, findings);
   evidence.memory.Conclude(process, end_ns, borrowers, findings);
   for (Finding& finding : findings) {
     finding.who = process.identity;

@@ -21,10 +21,10 @@ def make(name: str, *arguments: object) -> c_void_p:
     return handle
 
 
-def make_context(gpu: int = 0) -> tuple[c_void_p, c_void_p]:
+def make_context() -> tuple[c_void_p, c_void_p]:
     """Returns it with an empty kernel."""
     call("cuInit", 0)
-    context = make("cuCtxCreate_v2", 0, gpu)
+    context = make("cuCtxCreate_v2", 0, 0)
     return context, make("cuModuleGetFunction", make("cuModuleLoadData", PTX), b"node")
 
 
