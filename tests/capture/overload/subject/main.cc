@@ -4,6 +4,7 @@
 // NVIDIA's headers of 595.45.04, not from the tables.
 
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -25,6 +26,13 @@ struct Control {
 constexpr unsigned long kControl = 0xc020462a;
 constexpr unsigned long kFree = 0xc0104629;
 constexpr uint32_t kGetNumSubdevices = 0x800280;
+
+// Each CPU looks at the ring only now and then, so a thread that moves gets a few more calls in.
+void StayOnThisCpu() {
+  cpu_set_t one{};
+  CPU_SET(sched_getcpu(), &one);
+  sched_setaffinity(0, sizeof one, &one);
+}
 
 // Each round has a call of each worth, and its number in the first field.
 void Flood(int fd, uint32_t rounds) {
@@ -111,6 +119,7 @@ void CloseUnseen(int fd) {
 int main(int argc, char** argv) {
   const int fd = open("/dev/zero", O_RDWR);
   if (argc != 2 || fd < 0) return 2;
+  StayOnThisCpu();
   const std::string_view what = argv[1];
   if (what == "stack") {
     WalkTheStack(fd);
