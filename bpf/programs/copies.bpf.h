@@ -21,42 +21,28 @@ static __always_inline __u64 UserWord(__u64 address) {
   return word;
 }
 
-struct Side {
-  __u64 address;
-  bool is_host;
-};
-
-static long ReadSide(struct task_struct* task, struct vm_area_struct* area, struct Side* side) {
-  enum { kReadOrWrite = 3 };
-  side->is_host =
-      (BPF_CORE_READ(area, vm_flags) & kReadOrWrite) &&
-      NamePart((__u64)BPF_CORE_READ(area, vm_file), false) != 0x6e76696469612d75;  // "nvidia-u"
-  return 0;
-}
-
-LOOP_STEP(TrySide, struct Side* search) {
-  struct Side side = {};
-  const long result = WITH_AREA(search->address, ReadSide, &side);
-  search->is_host = side.is_host;
-  return result != kAreasBusy;
-}
+// In place of an address, where a type says all.
+static const __u64 kOnGpu = 0, kOnHost = ~0ULL;
 
 // libcuda reserves a GPU's addresses with an inaccessible mapping, and managed memory is a mapping
 // of nvidia-uvm. Reading from the address would make that migrate.
-__noinline int IsOnGpu(__u64 address) {
-  struct Side side = {address};
-  LOOP(kAreaAttempts, TrySide, &side);
-  return !side.is_host;
+static __noinline int IsOnGpu(__u64 address) {
+  enum { kReadOrWrite = 3 };
+  if (address == kOnGpu || address == kOnHost) return address == kOnGpu;
+  struct AreaSearch search = {address};
+  FindArea(&search);
+  return !(search.area.flags & kReadOrWrite) ||
+         NamePart(search.area.file, false) == 0x6e76696469612d75;  // "nvidia-u"
 }
 
 // The type is followed by an address for the host, and then by one for the other types.
-static __noinline int IsSideOnGpu(__u64 side) {
+static __noinline __u64 AddressOfSide(__u64 side) {
   const __u32 type = UserWord(side);
-  return type == kMemoryUnified ? IsOnGpu(UserWord(side + 16)) : type != kMemoryHost;
+  return type == kMemoryUnified ? UserWord(side + 16) : type == kMemoryHost ? kOnHost : kOnGpu;
 }
 
-static __noinline int IsOperandOnGpu(__u64 operand) {
-  return (__u32)UserWord(operand) != kOperandPointer || IsOnGpu(UserWord(operand + 8));
+static __noinline __u64 AddressOfOperand(__u64 operand) {
+  return (__u32)UserWord(operand) == kOperandPointer ? UserWord(operand + 8) : kOnGpu;
 }
 
 static __noinline __u64 VolumeAt(__u64 extent, bool has_depth) {
@@ -74,26 +60,26 @@ LOOP_STEP(AddCopy, struct Batch* batch) {
   const __u32 role = batch->role;
   const __u64 item = (__u32)index;
   __u64 bytes = 0;
-  int from_gpu = 0;
-  int to_gpu = 0;
+  __u64 from = 0;
+  __u64 to = 0;
   if (role == kProbeCopy || role == kProbeCopyBatch) {
     const bool listed = role == kProbeCopyBatch;
-    to_gpu = IsOnGpu(listed ? UserWord(arguments[0] + 8 * item) : arguments[0]);
-    from_gpu = IsOnGpu(listed ? UserWord(arguments[1] + 8 * item) : arguments[1]);
+    to = listed ? UserWord(arguments[0] + 8 * item) : arguments[0];
+    from = listed ? UserWord(arguments[1] + 8 * item) : arguments[1];
     bytes = listed ? UserWord(arguments[2] + 8 * item) : arguments[2];
   } else if (role == kProbeCopy2D || role == kProbeCopy3D) {
     const bool deep = role == kProbeCopy3D;
-    to_gpu = IsSideOnGpu(arguments[0] + (deep ? k3DTarget : k2DTarget));
-    from_gpu = IsSideOnGpu(arguments[0] + (deep ? k3DSource : k2DSource));
+    to = AddressOfSide(arguments[0] + (deep ? k3DTarget : k2DTarget));
+    from = AddressOfSide(arguments[0] + (deep ? k3DSource : k2DSource));
     bytes = VolumeAt(arguments[0] + (deep ? k3DExtent : k2DExtent), deep);
   } else {
     const __u64 operation =
         role == kProbeCopyOperation ? arguments[0] : arguments[1] + item * kOperationSize;
-    to_gpu = IsOperandOnGpu(operation + kOperationTarget);
-    from_gpu = IsOperandOnGpu(operation);
+    to = AddressOfOperand(operation + kOperationTarget);
+    from = AddressOfOperand(operation);
     bytes = VolumeAt(operation + kOperationExtent, true);
   }
-  __u64 direction = (from_gpu & 1) * kCopyFromGpu + (to_gpu & 1) * kCopyToGpu;
+  __u64 direction = (IsOnGpu(from) & 1) * kCopyFromGpu + (IsOnGpu(to) & 1) * kCopyToGpu;
   asm volatile("" : "+r"(direction));  // Keeps the mask, which the verifier needs.
   copy->bytes[direction & (kCopyDirections - 1)] += bytes;
   return 0;

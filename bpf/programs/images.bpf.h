@@ -36,7 +36,7 @@ enum { kSmallChunk = 4096, kLargeChunk = 65536, kMaxSpareCopy = 256 * 1024 };
 enum { kMaxSleeplessCopy = 4 << 20 };
 enum { kWrapperMagic = 0x466243b1, kFatbinMagic = 0xba55ed50, kElfMagic = 0x464c457f };
 enum { kTileIrMagic = 0x6c69547f, kTileIrHeaderSize = 12, kMaxTileIrSections = 32 };
-enum { kMaxSections = 1 << 20, kAreaAttempts = 4096 };
+enum { kMaxSections = 1 << 20, kAreaAttempts = 4096, kAreaAttemptsPerWait = 256 };
 
 // Not for a global function: new kernels take one that names the sleeping helper for sleeping.
 static __always_inline bool ReadUser(void* to, __u32 size, __u64 from) {
@@ -180,13 +180,14 @@ static __noinline void MeasureImage(struct ImageEvent* image) {
 }
 
 struct Area {
-  __u64 start, end, page, file, private_pages;
+  __u64 start, end, page, flags, file, private_pages;
 };
 
 static long ReadArea(struct task_struct* task, struct vm_area_struct* found, struct Area* area) {
   area->start = BPF_CORE_READ(found, vm_start);
   area->end = BPF_CORE_READ(found, vm_end);
   area->page = BPF_CORE_READ(found, vm_pgoff);
+  area->flags = BPF_CORE_READ(found, vm_flags);
   area->file = (__u64)BPF_CORE_READ(found, vm_file);
   area->private_pages = (__u64)BPF_CORE_READ(found, anon_vma);
   return 0;
@@ -201,10 +202,14 @@ LOOP_STEP(TryArea, struct AreaSearch* search) {
   struct Area area = {};
   const long result = WITH_AREA(search->address, ReadArea, &area);
   search->area = area;
-  return result != kAreasBusy;
+  if (result != kAreasBusy) return 1;
+  // The helper cannot wait for the address space's lock, which a fork holds for long. A fault can.
+  char byte;
+  if (index % kAreaAttemptsPerWait == kAreaAttemptsPerWait - 1) ReadUser(&byte, 1, 0);
+  return 0;
 }
 
-// The helper cannot wait for the address space's lock. `area.end` stays 0 if it never got it.
+// `area.end` stays 0 if nothing is mapped there, or if the lock was never free.
 static __always_inline void FindArea(struct AreaSearch* search) {
   LOOP(kAreaAttempts, TryArea, search);
 }

@@ -106,11 +106,13 @@ TEST(ModuleLoads, HashesAFileOnceUntilItOrItsMappingChanges) {
   EXPECT_EQ(loads[2]["class"], "other");
 }
 
-TEST(ModuleLoads, FindsTheFileOfAnImageWhileAnotherThreadLocksTheAddressSpace) {
+// Runs Python code that has `image`, a mapped file, and `lock()`, which locks the address space for
+// some milliseconds.
+std::vector<Json> TraceBesideLocks(std::string_view code, const Command& options = {}) {
   const std::string path = BuildPath(Cat("tests/locked-", getpid(), ".cubin"));
-  ASSERT_TRUE(ReplaceFile(path, Fixture("cuda12.cubin")).ok());
+  EXPECT_TRUE(ReplaceFile(path, Fixture("cuda12.cubin")).ok());
   LetSettle(path);
-  const char* job = R"(
+  const std::string job = Cat(R"(
 import ctypes, mmap, sys, threading, time
 cuda, libc, handle = ctypes.CDLL("libcuda.so.1"), ctypes.CDLL(None), ctypes.c_void_p()
 cuda.cuInit(0)
@@ -119,15 +121,43 @@ def address_of(mapping): return ctypes.byref(ctypes.c_char.from_buffer(mapping))
 with open(sys.argv[1]) as file: image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
 large = mmap.mmap(-1, 256 << 20, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
 def lock():
-    while True:
-        for protection in (1, 3): libc.mprotect(address_of(large), ctypes.c_size_t(len(large)), protection)
+    for protection in (1, 3): libc.mprotect(address_of(large), ctypes.c_size_t(len(large)), protection)
+def while_locked(function, *arguments):
+    thread = threading.Thread(target=lock)
+    thread.start()
+    time.sleep(0.0002)
+    assert function(*arguments) == 0
+    thread.join()
+)",
+                              code);
+  const Outcome outcome = RunCommand(Traced({"/usr/bin/python3", "-c", job, path}, options));
+  std::filesystem::remove(path);
+  return RecordsOf(outcome);
+}
+
+TEST(LockedAddressSpace, IsAwaitedToFindAnImagesFile) {
+  const std::vector<Json> loads = Loads(TraceBesideLocks(R"(
+for load in range(20): while_locked(cuda.cuModuleLoadData, ctypes.byref(handle), address_of(image)))"));
+  EXPECT_EQ(Column(loads, "origin"), std::vector<std::string>(20, "file"));
+}
+
+TEST(LockedAddressSpace, IsAwaitedToFindACopysDirection) {
+  const std::vector<Json> records = TraceBesideLocks(R"(
+cuda.cuMemAlloc_v2(ctypes.byref(handle), 16)
+for copy in range(20): while_locked(cuda.cuMemcpy, ctypes.create_string_buffer(16), handle, 16))",
+                                                     {"--api-launches"});
+  EXPECT_EQ(Column(Where(Where(records, "function", "cuMemcpy"), "returned", "true"), "direction"),
+            std::vector<std::string>(20, "device-to-host"));
+}
+
+TEST(LockedAddressSpace, IsGivenUpForTheFileOfAnEarlierLoad) {
+  const std::vector<Json> loads = Loads(TraceBesideLocks(R"(
+def lock_for_good():
+    while True: lock()
 for load in range(20):
     cuda.cuModuleLoadData(ctypes.byref(handle), address_of(image))
-    if load == 0: threading.Thread(target=lock, daemon=True).start()
-    time.sleep(0.01))";
-  const std::vector<Json> loads =
-      Loads(RecordsOf(RunCommand(Traced({"/usr/bin/python3", "-c", job, path}))));
-  std::filesystem::remove(path);
+    if load == 0: threading.Thread(target=lock_for_good, daemon=True).start()
+    time.sleep(0.01))"));
   EXPECT_THAT(Column(loads, "file"),
               testing::AllOf(testing::SizeIs(20), testing::Each(testing::EndsWith(".cubin"))));
 }
