@@ -74,6 +74,10 @@ class BoundedMap {
     return {*Add(key, Value(), {tenant}), true};
   }
   Value& operator[](const Key& key) { return FindOrAdd(key).first; }
+  Value& FindCheaplyOrAdd(const Key& key) {
+    Value* known = FindCheaply(key);
+    return known != nullptr ? *known : *Add(key, Value(), {});
+  }
 
   // Replaces what the key had. Null: the entry is so heavy that it was evicted at once.
   Value* Put(const Key& key, Value value, Charge charge = {}) {

@@ -235,6 +235,7 @@ struct task_struct {
   char comm[16];
   __u64 start_time, start_boottime, self_exec_id;
   struct task_struct *group_leader, *real_parent;
+  struct list_head thread_node;
   struct pid* thread_pid;
   struct cred *real_cred, *cred;
   struct nsproxy* nsproxy;

@@ -111,13 +111,22 @@ int nvtap_sweep(void* unused) {
   return 0;
 }
 
+// The kernel's searches pass over a thread that shares the first thread's files. Once that one has
+// ended, they visit all the others.
+static __always_inline bool RepeatsOlderThread(struct task_struct* task) {
+  if (task->pid == task->tgid) return false;
+  const struct task_struct* older = (void*)BPF_CORE_READ(task, thread_node.prev) -
+                                    bpf_core_field_offset(struct task_struct, thread_node);
+  return BPF_CORE_READ(older, files) == BPF_CORE_READ(task, files);
+}
+
 // Returns the file's id, or 0 if it is no GPU file of a traced process.
 static __always_inline __u64 FindHeldFile(struct task_struct* task, const struct file* held,
                                           struct GpuFile* file, struct EventTask* holder) {
   const __u32 pid = ProcessId(task);
   __u64 address = 0;
   bpf_probe_read_kernel(&address, sizeof address, &held);  // Makes it a plain number.
-  if (!ClassifyFile(address, file) || !IsSelected(task, pid)) return 0;
+  if (!ClassifyFile(address, file) || !IsSelected(task, pid) || RepeatsOlderThread(task)) return 0;
   DescribeTask(task, pid, holder);
   Announce(task, true);
   AddProcessFlags(pid, kProcessUsedGpu | kProcessHasMappings);

@@ -9,6 +9,8 @@
 #include "base/text.h"
 #include "bpf/loader/uprobes.h"
 #include "capture/confined_parser.h"
+#include "host/driver/cuda_libraries.h"
+#include "host/proc/proc_folder.h"
 #include "host/proc/root_folder.h"
 
 namespace nvtap {
@@ -153,23 +155,6 @@ bool IsSameFile(int fd, const FileIdentity& seen) {
          now.st_ctim.tv_nsec == seen.changed_ns;
 }
 
-UniqueFd OpenByPath(const std::string& root, const std::string& path) {
-  const absl::StatusOr<RootFolder> folder = RootFolder::Open(root);
-  if (!folder.ok() || !path.starts_with('/')) return {};
-  absl::StatusOr<UniqueFd> file = folder->OpenFile(path);
-  return file.ok() ? *std::move(file) : UniqueFd();
-}
-
-// The range may hold a device by now, which must not be opened.
-UniqueFd OpenByMapping(uint32_t pid, const CodePlace& place) {
-  const std::string link = Cat("/proc/", pid, "/map_files/", absl::Hex(place.area_start), "-",
-                               absl::Hex(place.area_end));
-  const UniqueFd found(open(link.c_str(), O_PATH | O_CLOEXEC));
-  if (!IsSameFile(found.get(), place.file.state.identity)) return {};
-  return UniqueFd(
-      open(Cat("/proc/self/fd/", found.get()).c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-}
-
 }  // namespace
 
 Maker MakerByName(std::string_view file_name) {
@@ -195,10 +180,9 @@ SiteFile ReadSiteFile(int fd, uint64_t offset) {
 
 absl::StatusOr<SiteFile> ReadSiteFile(uint32_t pid, const CodePlace& place) {
   const FileIdentity& seen = place.file.state.identity;
-  const std::string path = PathOf(place.file);
-  UniqueFd fd = OpenByPath(Cat("/proc/", pid, "/root"), path);
-  if (!IsSameFile(fd.get(), seen)) fd = OpenByPath("/", path);
-  if (!IsSameFile(fd.get(), seen)) fd = OpenByMapping(pid, place);
+  UniqueFd fd =
+      OpenAsSeenBy(pid, PathOf(place.file), [&](int file) { return IsSameFile(file, seen); });
+  if (!fd.valid()) fd = OpenMappedFile(pid, place.area_start, place.area_end);
   if (!IsSameFile(fd.get(), seen)) return Error("the file has gone or cannot be opened");
   absl::StatusOr<SiteFile> file = ConfinedParser().ReadSite(fd.get(), place.offset);
   if (!IsSameFile(fd.get(), seen)) return Error("the file changed while it was read");

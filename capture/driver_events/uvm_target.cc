@@ -1,5 +1,6 @@
 #include "capture/driver_events/uvm_target.h"
 
+#include <fcntl.h>
 #include <linux/kcmp.h>
 #include <poll.h>
 #include <sys/stat.h>
@@ -11,6 +12,7 @@
 #include "base/queue.h"
 #include "base/thread.h"
 #include "host/driver/uvm_tracker.h"
+#include "host/proc/proc_folder.h"
 
 namespace nvtap {
 namespace {
@@ -22,6 +24,7 @@ constexpr std::chrono::milliseconds kRefresh(100);
 constexpr std::chrono::milliseconds kLongestRetry(2000);
 // Beyond this the queue is left to fill, and the driver counts what it drops.
 constexpr size_t kMaxUnwritten = 1 << 19;
+constexpr int kPidfdOfThread = O_EXCL;  // PIDFD_THREAD
 
 int64_t ClockNs(clockid_t clock) {
   timespec now{};
@@ -42,6 +45,8 @@ bool IsSameFile(int own_fd, uint32_t pid, int their_fd) {
 
 // Moves `their_fd` on to a duplicate if it has been closed.
 bool StillHolds(int own_fd, uint32_t pid, int& their_fd) {
+  if (IsSameFile(own_fd, pid, their_fd)) return true;
+  pid = LivingThread(pid);
   if (IsSameFile(own_fd, pid, their_fd)) return true;
   std::error_code error;
   for (std::filesystem::directory_iterator entry(Cat("/proc/", pid, "/fd"), error), end;
@@ -90,7 +95,13 @@ class UvmTarget::Worker {
   // Null if the file or the capture ends first. Between tries nothing of the driver's is held.
   absl::StatusOr<std::unique_ptr<UvmTracker>> AttachWhenReady() {
     for (std::chrono::milliseconds pause(1);; pause = std::min(pause * 2, kLongestRetry)) {
-      UniqueFd file(static_cast<int>(syscall(SYS_pidfd_getfd, process_.get(), options_.fd, 0)));
+      const uint32_t tid = LivingThread(options_.pid);
+      const UniqueFd thread(tid == options_.pid
+                                ? dup(process_.get())
+                                : static_cast<int>(syscall(SYS_pidfd_open, tid, kPidfdOfThread)));
+      if (!thread.valid())
+        return SystemError("cannot reach it without its first thread, which takes Linux 6.9");
+      UniqueFd file(static_cast<int>(syscall(SYS_pidfd_getfd, thread.get(), options_.fd, 0)));
       if (!file.valid() && (errno == EBADF || errno == ESRCH)) return nullptr;
       if (!file.valid())
         return SystemError("cannot borrow its UVM file, which takes CAP_SYS_PTRACE");

@@ -11,6 +11,7 @@
 #include "host/containers/engines.h"
 #include "host/containers/given_gpus.h"
 #include "host/proc/lineage.h"
+#include "host/proc/proc_folder.h"
 #include "ioctl-defs/device.h"
 
 namespace nvtap {
@@ -166,7 +167,7 @@ class Attributor : public Extension {
           {event.task.cgroup_id, event.task.pid},
           [host = host_, pids = PidsOf(event.task.pid, event.host_pid), start_ns = event.start_ns] {
             return host->root()
-                .Read(Cat("/proc/", FindPid(*host, pids, start_ns), "/cmdline"))
+                .Read(ProcFolder(host->root(), FindPid(*host, pids, start_ns)) + "/cmdline")
                 .value_or("");
           });
     }

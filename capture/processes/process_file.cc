@@ -1,6 +1,7 @@
 #include "capture/processes/process_file.h"
 
 #include "host/driver/cuda_libraries.h"
+#include "host/proc/proc_folder.h"
 
 namespace nvtap {
 
@@ -19,18 +20,12 @@ bool ProcessFile::IsStill(int file, const Uprobes& uprobes) const {
   return now && now->identity == state.identity;
 }
 
-// nvtap's own root comes last, for a process that has ended.
 UniqueFd ProcessFile::Open(const Uprobes& uprobes) const {
   if (area_end != 0) {
     UniqueFd file = OpenMappedFile(pid, area_start, area_end);
     if (file.valid() && IsStill(file.get(), uprobes)) return file;
   }
-  for (const std::string& top : {Cat("/proc/", pid, "/root"), std::string("/")}) {
-    const absl::StatusOr<RootFolder> root = RootFolder::Open(top);
-    absl::StatusOr<UniqueFd> file = root.ok() ? root->OpenFile(path) : root.status();
-    if (file.ok() && IsStill(file->get(), uprobes)) return *std::move(file);
-  }
-  return {};
+  return OpenAsSeenBy(pid, path, [&](int file) { return IsStill(file, uprobes); });
 }
 
 }  // namespace nvtap

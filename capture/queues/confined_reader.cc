@@ -1,7 +1,6 @@
 #include "capture/queues/confined_reader.h"
 
 #include <sys/mman.h>
-#include <sys/uio.h>
 
 #include <algorithm>
 #include <chrono>
@@ -186,7 +185,7 @@ bool ConfinedReader::Fetch(Span span, Span guard, uint8_t* target) {
     end = start;
   }
   add(span.size, guard.address, guard.size);
-  const ssize_t size = process_vm_readv(pid_, ours, parts, theirs, parts, 0);
+  const ssize_t size = memory_.Read({ours, parts}, {theirs, parts});
   if (size < 0) error_ = errno;
   bytes_read_ += std::max<ssize_t>(size, 0);
   return size == static_cast<ssize_t>(span.size + guard.size);

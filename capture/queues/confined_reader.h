@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "decoder/queue/reader.h"
+#include "host/proc/processes.h"
 #include "host/sandbox/sandbox.h"
 
 namespace nvtap {
@@ -20,7 +21,7 @@ class ConfinedReader {
  public:
   // The offset leads from the steady clock to that of the polls.
   ConfinedReader(pid_t pid, uint64_t clock_offset_ns)
-      : pid_(pid), clock_offset_ns_(clock_offset_ns) {}
+      : memory_(pid), clock_offset_ns_(clock_offset_ns) {}
   ConfinedReader(const ConfinedReader&) = delete;
   ~ConfinedReader();
 
@@ -40,7 +41,7 @@ class ConfinedReader {
  private:
   bool Fetch(queue::Span span, queue::Span guard, uint8_t* target);
 
-  const pid_t pid_;
+  MemoryReader memory_;
   const uint64_t clock_offset_ns_;
   Sandbox sandbox_{0};
   uint8_t* shared_ = nullptr;

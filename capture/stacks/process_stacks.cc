@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "host/driver/cuda_libraries.h"
+#include "host/proc/proc_folder.h"
 #include "host/proc/processes.h"
 #include "host/proc/root_folder.h"
 
@@ -16,7 +17,7 @@ bool HoldsInterpreter(const CodeRange& range) {
   return range.library.starts_with("python") || range.library.starts_with("libpython");
 }
 
-std::string MappingsOf(uint32_t pid) { return ReadFile(Cat("/proc/", pid, "/maps")).value_or(""); }
+std::string MappingsOf(uint32_t pid) { return ReadFile(ProcFolder(pid) + "/maps").value_or(""); }
 
 // 0 if nothing is mapped there.
 uint64_t EndOfMappingAt(uint32_t pid, uint64_t address) {
@@ -49,18 +50,12 @@ void ProcessStacks::ReadRanges() {
 
 UniqueFd ProcessStacks::Open(size_t index) const {
   const auto& [inode, path] = files_[index];
-  const auto is_it = [inode = inode](const UniqueFd& file) {
-    struct stat facts {};
-    return fstat(file.get(), &facts) == 0 && facts.st_ino == inode;
-  };
   UniqueFd mapped = OpenMappedFile(pid_, ranges_[index].start, ranges_[index].end);
   if (mapped.valid()) return mapped;
-  for (const std::string& top : {Cat("/proc/", pid_, "/root"), std::string("/")}) {
-    const absl::StatusOr<RootFolder> root = RootFolder::Open(top);
-    absl::StatusOr<UniqueFd> file = root.ok() ? root->OpenFile(path) : root.status();
-    if (file.ok() && is_it(*file)) return *std::move(file);
-  }
-  return {};
+  return OpenAsSeenBy(pid_, path, [inode = inode](int file) {
+    struct stat facts {};
+    return fstat(file, &facts) == 0 && facts.st_ino == inode;
+  });
 }
 
 void ProcessStacks::LoadRange(size_t index, Unwinder& unwinder) {

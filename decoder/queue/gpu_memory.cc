@@ -6,8 +6,7 @@
 namespace nvtap::queue {
 
 GpuMemory::Block& GpuMemory::WriteBlock(uint64_t address, Bytes bytes) {
-  Block* known = Find(address >> kQmdShift);
-  Block& block = known != nullptr ? *known : blocks_[address >> kQmdShift];
+  Block& block = blocks_.FindCheaplyOrAdd(address >> kQmdShift);
   const size_t offset = address % kBlockSize;
   auto* target = reinterpret_cast<uint8_t*>(block.words.data()) + offset;
   // Not memcpy, which the compiler turns into a slow string instruction for so small a size.

@@ -76,16 +76,11 @@ bool PushOrder::AwaitsOtherPush(std::span<const Command> commands) const {
   });
 }
 
-PushOrder::Semaphore& PushOrder::SemaphoreAt(uint64_t address) {
-  Semaphore* known = semaphores_.FindCheaply(address);
-  return known != nullptr ? *known : semaphores_[address];
-}
-
 void PushOrder::Note(uint8_t channel, const Command& command) {
   if (Scheduler::ArmsSemaphore(command)) {
-    SemaphoreAt(command.address) = {channel, *command.data + 1};
+    semaphores_.FindCheaplyOrAdd(command.address) = {channel, *command.data + 1};
   } else if (command.kind == Kind::kRelease) {
-    Semaphore& known = SemaphoreAt(command.address);
+    Semaphore& known = semaphores_.FindCheaplyOrAdd(command.address);
     known.releaser = channel;
     if (command.op != Command::Op::kAdd) known.value = command.amount;
   } else if (command.kind == Kind::kAcquire) {

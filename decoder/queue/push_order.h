@@ -50,7 +50,6 @@ class PushOrder {
     uint32_t value = 0;    // Once the pushes that have been taken are finished.
   };
 
-  Semaphore& SemaphoreAt(uint64_t address);
   bool AwaitsOtherPush(std::span<const Command> commands) const;
 
   BoundedMap<uint64_t, Semaphore> semaphores_{1 << 16};

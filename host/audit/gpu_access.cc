@@ -8,6 +8,7 @@
 
 #include "host/driver/driver.h"
 #include "host/proc/mounts.h"
+#include "host/proc/proc_folder.h"
 #include "ioctl-defs/table_set.h"
 #include "ioctl-defs/version.h"
 
@@ -24,7 +25,7 @@ constexpr std::string_view kLibraryFolders[] = {"/usr/lib/x86_64-linux-gnu/",
                                                 "/usr/lib/", "/usr/local/nvidia/lib64/"};
 
 absl::StatusOr<std::string> ReadProc(const Host& host, uint32_t pid, std::string_view name) {
-  return host.root().Read(Cat("/proc/", pid, "/", name), kMaxProcFileSize);
+  return host.root().Read(Cat(ProcFolder(host.root(), pid), "/", name), kMaxProcFileSize);
 }
 
 Names EnvironmentOf(const Host& host, uint32_t pid) {
@@ -111,12 +112,13 @@ absl::StatusOr<std::map<uint32_t, std::set<uint32_t>>> FindUsers(
   const auto stand_in = FindStandIn(ReadFile("/proc/self/mountinfo").value_or(""));
   std::map<uint32_t, std::set<uint32_t>> users;
   for (const uint32_t pid : processes) {
-    const auto fds = host.root().List(Cat("/proc/", pid, "/fd"));
+    const std::string folder = ProcFolder(host.root(), pid) + "/fd/";
+    const auto fds = host.root().List(folder);
     if (!fds.ok() && host.root().Stat(Cat("/proc/", pid))) return fds.status();
     for (const std::string& fd : fds.value_or(Names())) {
       // The link is the kernel's, and without a sync no file system is asked anything.
       struct statx facts {};
-      if (statx(AT_FDCWD, Cat(host.ProcessFolder(pid), "/fd/", fd).c_str(), AT_STATX_DONT_SYNC,
+      if (statx(AT_FDCWD, Cat(host.root_path(), folder, fd).c_str(), AT_STATX_DONT_SYNC,
                 STATX_TYPE | STATX_INO, &facts) != 0) {
         if (errno == EACCES) return SystemError("cannot see the files of process ", pid);
         continue;

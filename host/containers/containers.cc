@@ -9,6 +9,7 @@
 #include "host/containers/engines.h"
 #include "host/containers/given_gpus.h"
 #include "host/proc/lineage.h"
+#include "host/proc/proc_folder.h"
 #include "host/sandbox/sandbox.h"
 
 namespace nvtap {
@@ -35,7 +36,7 @@ std::optional<ProcessEntry> ReadStat(const RootFolder& host, uint32_t pid) {
 std::optional<ProcessEntry> ReadProcess(const RootFolder& host, uint32_t pid) {
   std::optional<ProcessEntry> process = ReadStat(host, pid);
   if (!process) return std::nullopt;
-  const std::string folder = Cat("/proc/", pid, "/");
+  const std::string folder = ProcFolder(host, pid) + "/";
   process->cgroups = ParseCgroupPaths(host.Read(folder + "cgroup").value_or(""));
   process->pid_namespace = host.ReadLink(folder + "ns/pid").value_or("");
   process->mount_namespace = host.ReadLink(folder + "ns/mnt").value_or("");
@@ -180,10 +181,8 @@ absl::StatusOr<Host> Host::Open(const std::string& root_path) {
   return Host(root_path.substr(0, root_path.find_last_not_of('/') + 1), std::move(root));
 }
 
-std::string Host::ProcessFolder(uint32_t pid) const { return Cat(root_path_, "/proc/", pid); }
-
 absl::StatusOr<RootFolder> Host::RootOf(uint32_t pid) const {
-  return RootFolder::Open(ProcessFolder(pid) + "/root");
+  return RootFolder::Open(Cat(root_path_, ProcFolder(root_, pid), "/root"));
 }
 
 std::vector<uint32_t> Host::ListInitPids() const {
@@ -256,8 +255,9 @@ void Host::LookInside(const std::vector<Gpu>& gpus, Container& container) const 
   if (const absl::StatusOr<RootFolder> root = RootOf(container.init_pid); root.ok()) {
     inside.nodes = ListNvidiaNodes(*root);
     const std::string environment =
-        container.config ? ""
-                         : root_.Read(Cat("/proc/", container.init_pid, "/environ")).value_or("");
+        container.config
+            ? ""
+            : root_.Read(ProcFolder(root_, container.init_pid) + "/environ").value_or("");
     const std::vector<std::string_view> variables = Split(environment, '\0');
     if (!variables.empty()) inside.environment = GpuVariables({variables.begin(), variables.end()});
   }
@@ -267,7 +267,7 @@ void Host::LookInside(const std::vector<Gpu>& gpus, Container& container) const 
 absl::StatusOr<CgroupId> Host::FindContainerCgroup(std::string_view id_or_name) const {
   ASSIGN_OR_RETURN(const Container container, Match(id_or_name));
   const CgroupPaths init =
-      ParseCgroupPaths(root_.Read(Cat("/proc/", container.init_pid, "/cgroup")).value_or(""));
+      ParseCgroupPaths(root_.Read(ProcFolder(root_, container.init_pid) + "/cgroup").value_or(""));
   const bool on_v1 = CgroupPaths{.v1 = init.v1}.IsWithin(container.cgroup);
   const char* tree_path = on_v1                                  ? "/sys/fs/cgroup/freezer"
                           : root_.Stat("/sys/fs/cgroup/unified") ? "/sys/fs/cgroup/unified"

@@ -36,8 +36,6 @@ class Host {
   const RootFolder& root() const { return root_; }
   // Without a trailing slash, so empty for "/".
   const std::string& root_path() const { return root_path_; }
-  // "/proc/PID", with the root before it.
-  std::string ProcessFolder(uint32_t pid) const;
   // The files that the process sees.
   absl::StatusOr<RootFolder> RootOf(uint32_t pid) const;
 

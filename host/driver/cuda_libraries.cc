@@ -8,6 +8,8 @@
 #include <memory>
 #include <span>
 
+#include "host/proc/proc_folder.h"
+
 namespace nvtap {
 namespace {
 
@@ -172,8 +174,10 @@ std::vector<MappedCode> ParseMappedCode(std::string_view maps) {
   return found;
 }
 
+// The range may hold a device by now, which must not be opened.
 UniqueFd OpenMappedFile(uint32_t pid, uint64_t start, uint64_t end) {
-  const std::string link = Cat("/proc/", pid, "/map_files/", absl::Hex(start), "-", absl::Hex(end));
+  const std::string link =
+      Cat(ProcFolder(pid), "/map_files/", absl::Hex(start), "-", absl::Hex(end));
   const UniqueFd place(open(link.c_str(), O_PATH | O_CLOEXEC));
   struct stat file {};
   if (fstat(place.get(), &file) != 0 || !S_ISREG(file.st_mode)) return {};

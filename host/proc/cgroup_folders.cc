@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "host/proc/mounts.h"
+#include "host/proc/proc_folder.h"
 
 namespace nvtap {
 namespace {
@@ -46,7 +47,7 @@ absl::Status CgroupFolder::Join() const {
 }
 
 absl::StatusOr<std::vector<CgroupFolder>> FindCgroupFolders(uint32_t pid) {
-  ASSIGN_OR_RETURN(const std::string lines, ReadFile(Cat("/proc/", pid, "/cgroup")));
+  ASSIGN_OR_RETURN(const std::string lines, ReadFile(ProcFolder(pid) + "/cgroup"));
   ASSIGN_OR_RETURN(const std::string mountinfo, ReadFile("/proc/self/mountinfo"));
   const std::vector<Mount> mounts = ParseMounts(mountinfo);
   std::vector<CgroupFolder> cgroups;

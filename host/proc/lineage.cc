@@ -1,5 +1,7 @@
 #include "host/proc/lineage.h"
 
+#include "host/proc/proc_folder.h"
+
 namespace nvtap {
 
 std::optional<ProcessOrigin> ReadOrigin(const RootFolder& host, uint32_t pid) {
@@ -19,7 +21,7 @@ std::vector<std::string> ReadAncestors(const RootFolder& host, uint32_t parent,
   std::vector<std::string> executables;
   ProcessOrigin child{parent, child_start_ns / kNsPerTick};
   while (child.parent != 0 && executables.size() < kMaxAncestors) {
-    const std::optional<std::string> exe = host.ReadLink(Cat("/proc/", child.parent, "/exe"));
+    const std::optional<std::string> exe = host.ReadLink(ProcFolder(host, child.parent) + "/exe");
     const std::optional<ProcessOrigin> origin = ReadOrigin(host, child.parent);
     if (!exe || !origin || origin->start_ticks > child.start_ticks) break;
     executables.push_back(exe->substr(0, kMaxPath));

@@ -5,9 +5,10 @@
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 
 #include <filesystem>
+
+#include "host/proc/proc_folder.h"
 
 namespace nvtap {
 
@@ -43,11 +44,22 @@ std::vector<BlockedIoctl> FindBlockedIoctls(uint32_t pid) {
   return blocked;
 }
 
+ssize_t MemoryReader::Read(std::span<const iovec> ours, std::span<const iovec> theirs) {
+  for (;;) {
+    const ssize_t size =
+        process_vm_readv(thread_, ours.data(), ours.size(), theirs.data(), theirs.size(), 0);
+    if (size >= 0 || errno != ESRCH) return size;
+    const uint32_t ended = std::exchange(thread_, LivingThread(pid_));
+    errno = ESRCH;
+    if (thread_ == ended) return size;
+  }
+}
+
 std::string ReadProcessMemory(uint32_t pid, uint64_t address, size_t size) {
   std::string bytes(size, '\0');
   const iovec local{bytes.data(), size};
   const iovec remote{reinterpret_cast<void*>(address), size};
-  bytes.resize(std::max<ssize_t>(process_vm_readv(pid, &local, 1, &remote, 1, 0), 0));
+  bytes.resize(std::max<ssize_t>(MemoryReader(pid).Read({&local, 1}, {&remote, 1}), 0));
   return bytes;
 }
 

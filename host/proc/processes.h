@@ -1,7 +1,10 @@
 #ifndef NVTAP_HOST_PROC_PROCESSES_H_
 #define NVTAP_HOST_PROC_PROCESSES_H_
 
+#include <sys/uio.h>
+
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -35,7 +38,20 @@ struct BlockedIoctl {
 // The threads that sleep in a 64-bit ioctl. The kernel does not tell of one that is running.
 std::vector<BlockedIoctl> FindBlockedIoctls(uint32_t pid);
 
-// As much as can be read from the start. It blocks while a hung thread holds the address space.
+// Reads a process's memory for as long as any of its threads lives.
+class MemoryReader {
+ public:
+  explicit MemoryReader(uint32_t pid) : pid_(pid), thread_(pid) {}
+
+  // As process_vm_readv. It blocks while a hung thread holds the address space.
+  ssize_t Read(std::span<const iovec> ours, std::span<const iovec> theirs);
+
+ private:
+  const uint32_t pid_;
+  uint32_t thread_;
+};
+
+// As much as can be read from the start.
 std::string ReadProcessMemory(uint32_t pid, uint64_t address, size_t size);
 
 // Takes a folder of the cgroup v2 tree, in full or as /proc/PID/cgroup writes it.

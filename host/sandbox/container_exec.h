@@ -12,7 +12,7 @@ namespace nvtap {
 // Runs the program in `image` as another process of the same container would be run: in the
 // cgroups, namespaces and root of `pid`, with its user, groups, capabilities, limits, seccomp
 // filters and AppArmor or SELinux label, and unable to gain any more. If any of these cannot be
-// copied, it is not run. To read seccomp filters, the main thread of `pid` is stopped for a moment,
+// copied, it is not run. To read seccomp filters, the thread `pid` is stopped for a moment,
 // as by a debugger.
 //
 // Returns its standard output and error, which the container controls.

@@ -35,6 +35,16 @@ TEST(BoundedMap, EvictsOnlyWhatWasUsedLongestAgo) {
   EXPECT_THAT(evicted, ElementsAre(20));
 }
 
+TEST(BoundedMap, CountsACheapUseOnceItIsHalfFull) {
+  BoundedMap<int, int> map(6);
+  for (const int key : {1, 2}) map.FindCheaplyOrAdd(key) = key * 10;
+  EXPECT_EQ(map.FindCheaplyOrAdd(1), 10);
+  EXPECT_THAT(KeysOf(map), ElementsAre(1, 2));
+  for (const int key : {3, 1, 4, 5, 6, 7}) map.FindCheaplyOrAdd(key);
+  EXPECT_THAT(KeysOf(map), ElementsAre(3, 1, 4, 5, 6, 7));
+  EXPECT_EQ(map.FindCheaply(2), nullptr);
+}
+
 TEST(BoundedMap, CountsWeights) {
   BoundedMap<int, int> map(10);
   for (const int key : {1, 2, 3}) map.Put(key, 0, {.weight = 3});

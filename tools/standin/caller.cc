@@ -3,6 +3,8 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
+#include <filesystem>
+
 #include "base/file.h"
 
 namespace nvtap::standin {
@@ -15,18 +17,31 @@ std::optional<uint64_t> FindNumber(std::string_view lines, std::string_view key)
   return std::nullopt;
 }
 
+// A process can outlive its first thread, and is then reached through any other.
+bool Transfer(decltype(process_vm_readv) copy, pid_t tid, uint64_t address, Bytes bytes) {
+  const iovec local{const_cast<uint8_t*>(bytes.data()), bytes.size()};
+  const iovec remote{reinterpret_cast<void*>(address), bytes.size()};
+  const auto through = [&](pid_t id) {
+    return copy(id, &local, 1, &remote, 1, 0) == std::ssize(bytes);
+  };
+  if (through(tid)) return true;
+  if (errno != ESRCH) return false;
+  std::error_code error;
+  std::filesystem::directory_iterator thread(Cat("/proc/", tid, "/task"), error), end;
+  for (; !error && thread != end; thread.increment(error)) {
+    if (through(std::stoi(thread->path().filename()))) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 bool Caller::Read(uint64_t address, MutableBytes bytes) const {
-  const iovec local{bytes.data(), bytes.size()};
-  const iovec remote{reinterpret_cast<void*>(address), bytes.size()};
-  return process_vm_readv(tid_, &local, 1, &remote, 1, 0) == std::ssize(bytes);
+  return Transfer(process_vm_readv, tid_, address, bytes);
 }
 
 bool Caller::Write(uint64_t address, Bytes bytes) const {
-  const iovec local{const_cast<uint8_t*>(bytes.data()), bytes.size()};
-  const iovec remote{reinterpret_cast<void*>(address), bytes.size()};
-  return process_vm_writev(tid_, &local, 1, &remote, 1, 0) == std::ssize(bytes);
+  return Transfer(process_vm_writev, tid_, address, bytes);
 }
 
 Caller Caller::Process() const {

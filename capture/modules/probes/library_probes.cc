@@ -9,6 +9,7 @@
 
 #include "capture/confined_parser.h"
 #include "capture/modules/probes/breakpoints.h"
+#include "host/proc/proc_folder.h"
 
 namespace nvtap {
 namespace {
@@ -30,7 +31,7 @@ uint64_t MountOf(int file) {
 }
 
 UniqueFd OpenInRootOf(uint32_t pid, const std::string& path) {
-  const absl::StatusOr<RootFolder> root = RootFolder::Open(Cat("/proc/", pid, "/root"));
+  const absl::StatusOr<RootFolder> root = RootFolder::Open(ProcFolder(pid) + "/root");
   absl::StatusOr<UniqueFd> file = root.ok() ? root->OpenFile(path) : root.status();
   return file.ok() ? *std::move(file) : UniqueFd();
 }
@@ -44,7 +45,7 @@ UniqueFd OpenMapping(uint32_t pid, const MappedCode& code) {
 // Those with libcuda's name come first.
 std::vector<MappedCode> MappingsOf(uint32_t pid) {
   std::vector<MappedCode> mappings =
-      ParseMappedCode(ReadFile(Cat("/proc/", pid, "/maps")).value_or(""));
+      ParseMappedCode(ReadFile(ProcFolder(pid) + "/maps").value_or(""));
   std::ranges::partition(mappings, [](const MappedCode& code) { return IsLibcudaPath(code.path); });
   mappings.resize(std::min(mappings.size(), kMaxMappings));
   return mappings;
@@ -75,7 +76,7 @@ void LibraryProbes::ProbeHost(const std::vector<std::string>& library_paths) {
 
 void LibraryProbes::ProbeRootOf(uint32_t pid) {
   constexpr std::string_view kVariable = "LD_LIBRARY_PATH=";
-  const std::string top = Cat("/proc/", pid);
+  const std::string top = ProcFolder(pid);
   const std::string environment = ReadFile(top + "/environ").value_or("");
   std::vector<std::string> paths;
   for (const std::string_view entry : Split(environment, '\0')) {
@@ -151,7 +152,7 @@ LibcudaState LibraryProbes::Probe(int file, uint32_t pid, const std::string& pat
     sites = FindSites(file, level_, returns_);
     if (!sites.ok()) return NotProbed(path, Message(sites.status()));
     if (sites->everywhere.empty()) return NotProbed(path, "it has none of libcuda's functions");
-    const std::string cgroups = ReadFile(Cat("/proc/", pid, "/cgroup")).value_or("");
+    const std::string cgroups = ReadFile(ProcFolder(pid) + "/cgroup").value_or("");
     lock.lock();
     if (!HasRoomFor(cgroups)) return NotProbed(path, "too many copies are probed");
     library = libraries_.try_emplace(inode, std::make_shared<Library>()).first->second;

@@ -2,6 +2,7 @@
 
 #include "absl/strings/ascii.h"
 #include "host/audit/embedded.h"
+#include "host/proc/proc_folder.h"
 #include "host/sandbox/container_exec.h"
 
 namespace nvtap {
@@ -21,8 +22,9 @@ absl::StatusOr<CudaDevices> EnumerateCudaDevices(uint32_t pid,
       passed.push_back(variable);
     }
   }
-  ASSIGN_OR_RETURN(const std::string output,
-                   RunInContainerOf(pid, EmbeddedCudaProbe(), passed, kCudaTimeoutSeconds));
+  ASSIGN_OR_RETURN(
+      const std::string output,
+      RunInContainerOf(LivingThread(pid), EmbeddedCudaProbe(), passed, kCudaTimeoutSeconds));
   CudaDevices devices{.failure = "the probe ended without an answer"};
   for (std::string_view line : Split(output, '\n')) {
     line = line.substr(0, kMaxLineSize);

@@ -357,5 +357,44 @@ TEST_F(QueuesTest, JoinsAProcessWhoseSliceHasWrapped) {
   EXPECT_THAT(Where(lines, "op", "channel.loss"), IsEmpty());
 }
 
+// Its pid then leads to no memory and no files.
+TEST_F(QueuesTest, FollowsAProcessWhoseFirstThreadHasEnded) {
+  scratch_.Write("join", "");
+  const std::vector<Json> lines =
+      RunJob(UnderLibcuda(), {"--uvm-events", "--stacks"},
+             Python("first_thread_ends.py") + Command{"end", scratch_.Path("join"), go_}, ",77,");
+  EXPECT_THAT(Where(Where(lines, "op", "kernel.launch"), "grid.1", "77"), SizeIs(70));
+  EXPECT_THAT(Column(Where(lines, "op", "module.load"), "kernels.0"), Contains("node"));
+  EXPECT_THAT(Where(lines, "op", "uvm.attach"), SizeIs(1));
+  EXPECT_THAT(Read({}), HasSubstr("first_thread_ends.py"));
+}
+
+TEST_F(QueuesTest, JoinsAProcessWhoseFirstThreadHasEndedLikeAnyOther) {
+  const char* script = R"(dir=$1 job=$2 mode=$3; shift 3
+      /usr/bin/python3 -B "$job" "$mode" "$dir/join" "$dir/go" >"$dir/log" &
+      until grep -q ready "$dir/log"; do sleep 0.02; done
+      exec "$@" --pid $!)";
+  const auto found_by_joining = [&](const char* mode) {
+    const ScratchDir dir;
+    const Command job = {dir.Path(), Python("first_thread_ends.py").back(), mode};
+    Child run(UnderLibcuda() + Shell(script, job + Tracer()));
+    EXPECT_TRUE(WaitUntil([&] { return Says(run.err(), "ran before the capture"); })) << run.err();
+    std::this_thread::sleep_for(std::chrono::seconds(1));
+    dir.Write("join", "");
+    EXPECT_TRUE(WaitUntil([&] { return Says(run.out(), "kernel.launch"); }));
+    dir.Write("go", "");
+    EXPECT_THAT(Where(Where(LinesOf(run.Wait()), "op", "kernel.launch"), "grid.1", "77"),
+                SizeIs(70));
+    Counts found;
+    for (const Json& line : Where(JsonLines(Read({"--json"})), "marks.0", "found")) {
+      ++found[Cat(line["type"], " ", line["dev"])];
+    }
+    return found;
+  };
+  const Counts expected = found_by_joining("stay");
+  EXPECT_TRUE(expected.contains("open /dev/nvidiactl") && expected.contains("mmap /dev/nvidia0"));
+  EXPECT_EQ(found_by_joining("end"), expected);
+}
+
 }  // namespace
 }  // namespace nvtap
