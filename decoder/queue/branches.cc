@@ -11,6 +11,11 @@ constexpr size_t kMaxPredecessors = 1024;
 
 }  // namespace
 
+bool Branches::HasNewEnd(uint64_t semaphore) const {
+  const Branch* branch = branches_.Peek(semaphore);
+  return branch != nullptr && branch->is_rewritten;
+}
+
 void Branches::NoteNode(uint64_t block, const Qmd& qmd) {
   for (const QmdLayout::Dependent& dependent : qmd.layout.dependents) {
     if (dependent.enable.In(qmd.words) == 0) continue;

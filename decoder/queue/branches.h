@@ -13,6 +13,8 @@ namespace nvtap::queue {
 class Branches {
  public:
   bool empty() const { return branches_.empty(); }
+  // Whether a node that releases `semaphore` has been written since its last launch.
+  bool HasNewEnd(uint64_t semaphore) const;
   // For a QMD that has been written, and has not run.
   void NoteNode(uint64_t block, const Qmd& qmd);
   // A signal reaches this end, or its semaphore has passed to it from a graph that is gone.

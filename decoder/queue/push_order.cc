@@ -18,6 +18,10 @@ Words DataOf(const Command& command) {
   return {command.data, RoundUp(command.amount, sizeof(uint32_t)) / sizeof(uint32_t)};
 }
 
+bool Uploads(const Command& command) {
+  return command.kind == Kind::kWrite && !Scheduler::ArmsSemaphore(command);
+}
+
 size_t BytesIn(const PushOrder::Held& held) {
   return sizeof held + std::span(held.commands).size_bytes() + Words(held.data).size_bytes();
 }
@@ -60,14 +64,15 @@ void PushOrder::HandOn(absl::FunctionRef<bool(const Held&)> is_overdue,
   std::erase_if(held_, [](const auto& entry) { return entry.second.empty(); });
 }
 
-// libcuda leaves out the wait for a launch that it knows to be over, but arms in order all the
-// same.
+// libcuda leaves out the wait for a launch or an upload that it knows to be over, but arms in order
+// all the same.
 bool PushOrder::AwaitsOtherPush(std::span<const Command> commands) const {
-  return std::ranges::any_of(commands, [this](const Command& command) {
+  return std::ranges::any_of(commands, [&](const Command& command) {
     if (Scheduler::ArmsSemaphore(command)) {
-      const Semaphore* known = semaphores_.Peek(command.address);
-      return known == nullptr ? *command.data != kFirstArming
-                              : Slice::IsAfter(*command.data + 1, known->value + kArmingStep);
+      if (const Semaphore* known = semaphores_.Peek(command.address))
+        return Slice::IsAfter(*command.data + 1, known->value + kArmingStep);
+      return *command.data != kFirstArming ||
+             (!graphs_.HasNewEnd(command.address) && std::ranges::none_of(commands, Uploads));
     }
     if (command.kind != Kind::kAcquire || command.address >= Scheduler::kLowAddresses) return false;
     const Semaphore* known = semaphores_.Peek(command.address);

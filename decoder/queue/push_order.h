@@ -7,6 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "base/bounded_map.h"
+#include "decoder/queue/branches.h"
 #include "decoder/queue/push_parser.h"
 
 namespace nvtap::queue {
@@ -23,6 +24,9 @@ class PushOrder {
     std::vector<Command> commands;
     std::vector<uint32_t> data;  // What the commands point to.
   };
+
+  // Those that the taken pushes have uploaded.
+  explicit PushOrder(const Branches& graphs) : graphs_(graphs) {}
 
   bool MayTake(uint8_t channel, std::span<const Command> commands) const {
     return !Holds(channel) && !AwaitsOtherPush(commands);
@@ -52,6 +56,7 @@ class PushOrder {
 
   bool AwaitsOtherPush(std::span<const Command> commands) const;
 
+  const Branches& graphs_;
   BoundedMap<uint64_t, Semaphore> semaphores_{1 << 16};
   std::map<uint8_t, std::deque<Held>> held_;  // None is empty.
   size_t held_bytes_ = 0;

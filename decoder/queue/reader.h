@@ -120,7 +120,7 @@ class Reader {
   std::vector<Span> regions_;
   std::list<Channel> channels_;
   Scheduler scheduler_;
-  PushOrder order_;
+  PushOrder order_{scheduler_.branches()};
   uint64_t probed_ns_ = 0;                                 // Before this poll.
   std::vector<std::pair<uint8_t, uint32_t>> staged_code_;  // The channel and push of its copy.
   Poll poll_;

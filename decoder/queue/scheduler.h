@@ -31,6 +31,7 @@ class Scheduler {
   void Refuel(size_t runs) { fuel_ = runs; }
 
   GpuMemory& memory() { return memory_; }
+  const Branches& branches() const { return branches_; }
 
  private:
   using Block = GpuMemory::Block;

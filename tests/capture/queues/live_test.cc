@@ -139,6 +139,15 @@ TEST_P(GpuModelTest, CountsEachKernelOfRandomGraphsOnManyStreams) {
   EXPECT_THAT(by_width, IsEmpty());
 }
 
+// After the CPU has waited for an upload, no semaphore orders the launch behind it.
+TEST_P(GpuModelTest, CountsAGraphThatWasUploadedOnAnotherStream) {
+  const std::vector<Json> lines =
+      RunJob(UnderLibcuda(LibcudaVersions().front(), {"--gpu-model", GetParam()}), {},
+             Python("uploaded_graphs.py") + Command{go_}, "[1,7,1]");
+  EXPECT_THAT(Where(lines, "op", "channel.loss"), IsEmpty());
+  EXPECT_THAT(Where(Where(lines, "op", "kernel.launch"), "grid.1", "2"), SizeIs(16 * 5));
+}
+
 // libcuda gives each new context the addresses of the last.
 TEST_P(GpuModelTest, ReadsEachKindOfLaunchInOneContextAfterAnother) {
   const std::string list = scratch_.Path("launches");

@@ -17,8 +17,10 @@ class PushOrderTest : public testing::Test {
   static Command Acquire(uint32_t value) { return {Kind::kAcquire, {}, kSemaphore, value}; }
   static Command Arm(const uint32_t& value) { return {Kind::kWrite, {}, kSemaphore, 4, 4, &value}; }
 
+  // Each push also writes something, as all but the replays of a graph do.
   void Hold(uint8_t channel, uint32_t number, const Command& command) {
-    order_.Hold(channel, {.number = number}, {&command, 1}, ++now_ns_);
+    const Command commands[] = {command, {Kind::kWrite}};
+    order_.Hold(channel, {.number = number}, commands, ++now_ns_);
   }
   std::vector<uint32_t> HandOn(bool are_overdue = false) {
     std::vector<uint32_t> numbers;
@@ -30,7 +32,8 @@ class PushOrderTest : public testing::Test {
     return numbers;
   }
 
-  PushOrder order_;
+  Branches graphs_;
+  PushOrder order_{graphs_};
   uint64_t now_ns_ = 0;
 };
 
@@ -56,6 +59,12 @@ TEST_F(PushOrderTest, GivesUpOnAMissingPushOldestFirst) {
   Hold(1, 11, Arm(17));
   EXPECT_THAT(HandOn(), IsEmpty());
   EXPECT_THAT(HandOn(true), ElementsAre(21, 11));
+}
+
+TEST_F(PushOrderTest, HoldsTheFirstReplayOfAGraphThatWasNotUploaded) {
+  const uint32_t first = 5;
+  const Command replay[] = {Arm(first), {Kind::kSubmit}};
+  EXPECT_FALSE(order_.MayTake(1, replay));
 }
 
 TEST_F(PushOrderTest, ForgetsWhatAnEndedChannelReleased) {
