@@ -130,7 +130,8 @@ class UvmTarget::Worker {
     }
   }
 
-  // NTP steers the trace's clock but not the driver's, so they are compared anew each time.
+  // NTP steers the trace's clock but not the driver's, so they are compared anew each time. A time
+  // namespace shifts both alike.
   static int64_t RawToMonotonicNs() {
     constexpr int64_t kUninterruptedNs = 5000;
     constexpr int kTries = 5;
@@ -144,7 +145,7 @@ class UvmTarget::Worker {
 
   void HandOver(UvmTracker& tracker) {
     UvmNews more;
-    tracker.Drain(RawToMonotonicNs() + options_.clock_offset_ns, more.events);
+    tracker.Drain(RawToMonotonicNs(), more.events);
     const uint64_t dropped = tracker.dropped();
     more.dropped = dropped - std::exchange(dropped_, dropped);
     if (more.events.empty() && more.dropped == 0) return;

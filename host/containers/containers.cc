@@ -130,7 +130,7 @@ class ProcessTable {
  private:
   static void SetInit(const ProcessEntry& process, Container& container) {
     container.init_pid = process.pid;
-    container.start_ns = BootEpochNs() + process.start_ticks * kNsPerTick;
+    container.start_ns = BootEpochNs() + BootNsAt(process.start_ticks);
   }
 
   const CgroupPaths observer_;
@@ -168,7 +168,8 @@ uint64_t BootEpochNs() {
     return now.tv_sec * uint64_t{1'000'000'000} + now.tv_nsec;
   };
   // Once, so that a process keeps one start time.
-  static const uint64_t epoch_ns = now_ns(CLOCK_REALTIME) - now_ns(CLOCK_BOOTTIME);
+  static const uint64_t epoch_ns =
+      now_ns(CLOCK_REALTIME) - now_ns(CLOCK_BOOTTIME) + BootClockOffsetNs();
   return epoch_ns;
 }
 
@@ -246,7 +247,7 @@ std::vector<uint32_t> Host::ProcessesOf(const Container& container) const {
 
 bool Host::IsProcess(uint32_t pid, uint64_t start_boot_ns) const {
   const std::optional<ProcessEntry> process = ReadStat(root_, pid);
-  return process && process->start_ticks == start_boot_ns / kNsPerTick;
+  return process && process->start_ticks == TicksAt(start_boot_ns);
 }
 
 void Host::LookInside(const std::vector<Gpu>& gpus, Container& container) const {

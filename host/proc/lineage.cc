@@ -1,8 +1,31 @@
 #include "host/proc/lineage.h"
 
+#include <sstream>
+
 #include "host/proc/proc_folder.h"
 
 namespace nvtap {
+namespace {
+
+constexpr uint64_t kNsPerTick = 10'000'000;  // USER_HZ is 100.
+
+}  // namespace
+
+int64_t BootClockOffsetNs() {
+  static const int64_t offset_ns = [] {
+    std::istringstream offsets(ReadFile("/proc/self/timens_offsets").value_or(""));
+    std::string clock;
+    for (int64_t seconds = 0, ns = 0; offsets >> clock >> seconds >> ns;) {
+      if (clock == "boottime") return seconds * 1'000'000'000 + ns;
+    }
+    return int64_t{0};
+  }();
+  return offset_ns;
+}
+
+uint64_t TicksAt(uint64_t boot_ns) { return (boot_ns + BootClockOffsetNs()) / kNsPerTick; }
+
+uint64_t BootNsAt(uint64_t ticks) { return ticks * kNsPerTick - BootClockOffsetNs(); }
 
 std::optional<ProcessOrigin> ReadOrigin(const RootFolder& host, uint32_t pid) {
   const std::string stat = host.Read(Cat("/proc/", pid, "/stat")).value_or("");
@@ -19,7 +42,7 @@ std::vector<std::string> ReadAncestors(const RootFolder& host, uint32_t parent,
   constexpr size_t kMaxAncestors = 8;
   constexpr size_t kMaxPath = 256;
   std::vector<std::string> executables;
-  ProcessOrigin child{parent, child_start_ns / kNsPerTick};
+  ProcessOrigin child{parent, TicksAt(child_start_ns)};
   while (child.parent != 0 && executables.size() < kMaxAncestors) {
     const std::optional<std::string> exe = host.ReadLink(ProcFolder(host, child.parent) + "/exe");
     const std::optional<ProcessOrigin> origin = ReadOrigin(host, child.parent);

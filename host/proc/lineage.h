@@ -8,11 +8,15 @@
 
 namespace nvtap {
 
-inline constexpr uint64_t kNsPerTick = 10'000'000;  // USER_HZ is 100.
+// What nvtap's time namespace adds to times since boot, in clocks and in /proc but not in eBPF.
+int64_t BootClockOffsetNs();
+// Between the kernel's own times since boot and the ticks that /proc shows to nvtap.
+uint64_t TicksAt(uint64_t boot_ns);
+uint64_t BootNsAt(uint64_t ticks);
 
 struct ProcessOrigin {
   uint32_t parent = 0;
-  uint64_t start_ticks = 0;  // Since boot.
+  uint64_t start_ticks = 0;
 };
 
 // From the /proc below `host`. Nothing if it has ended.

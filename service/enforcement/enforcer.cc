@@ -20,7 +20,7 @@ absl::StatusOr<Enforcer> Enforcer::Open(const std::string& host_root) {
 
 bool Enforcer::StartedAt(uint32_t pid, std::optional<uint64_t> start_ns) const {
   const std::optional<ProcessOrigin> origin = ReadOrigin(own_root_, pid);
-  return origin && start_ns && origin->start_ticks == (*start_ns - BootEpochNs()) / kNsPerTick;
+  return origin && start_ns && origin->start_ticks == TicksAt(*start_ns - BootEpochNs());
 }
 
 absl::StatusOr<std::string_view> Enforcer::ActOnContainer(Alert& alert,

@@ -216,6 +216,22 @@ run perl -e '$name = "hidden"; $fd = syscall(319, $name, 0); open(IN, "/tmp/ship
   }
 }
 
+TEST(Attributor, WorksFromATimeNamespace) {
+  const TestNode node;
+  const uint64_t before_ns = EpochNs();
+  TestContainer workload(node, {.command = {"sh", "-c", kOpenOften}, .gpus = {0}});
+  workload.Start();
+  const std::vector<Json> lines =
+      Watch(node.Enter() + Command{"unshare", "--time", "--monotonic=9000", "--boottime=5000"} +
+            Nvtap({"trace", "--json", "--container", workload.id()}));
+  EXPECT_EQ(Last(lines, "container")["engine"], "runc");
+  for (const uint64_t time_ns :
+       {Last(lines, "open").Number("process.start_ns"), Last(lines, "open").Number("ts_ns")}) {
+    EXPECT_GE(time_ns, before_ns - 100'000'000);
+    EXPECT_LE(time_ns, EpochNs());
+  }
+}
+
 TEST(Attributor, WorksFromAContainerOfItsOwn) {
   const TestNode node(Cgroups::kV2, {"--gpus", "2"});
   TestContainer workload(node, {.command = {"sh", "-c", kOpenOften}, .gpus = {1}});

@@ -258,6 +258,17 @@ TEST_F(UvmEventsTest, JoinsLibcudasPrefetchToItsAllocationAndNeverTouchesItsMemo
   EXPECT_EQ(CountOf("no call matched", outcome_.err), 2) << outcome_;
 }
 
+TEST_F(UvmEventsTest, DatesEventsRightlyFromATimeNamespace) {
+  run_.emplace(UnderStandIn({"--driver", kNewest, "--gpus", "2"}) +
+               Command{"unshare", "--time", "--monotonic=9000"} + Trace() + Command{"--"} +
+               Subject(kNewest, {"open", "init", "map", "@go", "migrate"}));
+  ASSERT_TRUE(Shows("uvm.attach"));
+  Resume("@go");
+  const std::vector<Json> lines = Finish();
+  const uint64_t attach_ns = Where(lines, "op", "uvm.attach").at(0).Number("ts_ns");
+  EXPECT_LT(UvmEventsIn(lines).at(0).Number("ts_ns") - attach_ns, 1000'000'000'000);
+}
+
 TEST_F(UvmEventsTest, WarnsAndGoesOnIfTheDriverRefuses) {
   run_.emplace(UnderStandIn({"--driver", kNewest, "--gpus", "2", "--fail",
                              "UVM_TOOLS_INIT_EVENT_TRACKER_V2=NV_ERR_NO_MEMORY"}) +

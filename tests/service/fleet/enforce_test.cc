@@ -133,7 +133,7 @@ TEST(Enforcer, SparesAReusedPidOrCgroupAndIsLimitedInRate) {
   container.Start();
   const uint32_t pid = container.init_pid();
   const uint64_t start_ns =
-      BootEpochNs() + ReadOrigin(RootFolder::Open("/").value(), pid)->start_ticks * kNsPerTick;
+      BootEpochNs() + BootNsAt(ReadOrigin(RootFolder::Open("/").value(), pid)->start_ticks);
   Enforcer enforcer = Enforcer::Open(node.Path("")).value();
   const auto freeze = [&](Remedy::Target target, uint64_t started_ns, const std::string& id = "c") {
     Alert alert{.process = {{.start_ns = started_ns}, pid},
@@ -149,8 +149,8 @@ TEST(Enforcer, SparesAReusedPidOrCgroupAndIsLimitedInRate) {
   };
 
   // The alert is about an earlier process with this pid, in an earlier cgroup with this path.
-  EXPECT_EQ(freeze(kContainer, start_ns - 5 * kNsPerTick), "it has ended");
-  EXPECT_THAT(freeze(kProcess, start_ns - 5 * kNsPerTick), HasSubstr("it has ended"));
+  EXPECT_EQ(freeze(kContainer, start_ns - 50'000'000), "it has ended");
+  EXPECT_THAT(freeze(kProcess, start_ns - 50'000'000), HasSubstr("it has ended"));
   EXPECT_EQ(Contents(node.Path(switch_path)), "0\n");
   EXPECT_FALSE(is_stopped());
 

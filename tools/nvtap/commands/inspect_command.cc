@@ -5,6 +5,7 @@
 #include "host/audit/embedded.h"
 #include "host/audit/report.h"
 #include "host/containers/container_id.h"
+#include "host/proc/proc_folder.h"
 #include "host/sandbox/bounded_child.h"
 #include "tools/nvtap/cli/console.h"
 #include "tools/nvtap/cli/shared_flags.h"
@@ -94,7 +95,7 @@ class Inspection {
                               "run nvtap as root; look for a hung process or file system there"};
     // Its cgroup, which it cannot make hang, still says which container it is.
     const CgroupPaths cgroups =
-        ParseCgroupPaths(host_.root().Read(Cat("/proc/", pid, "/cgroup")).value_or(""));
+        ParseCgroupPaths(host_.root().Read(ProcFolder(host_.root(), pid) + "/cgroup").value_or(""));
     GpuAccess unread;
     unread.container = IdentifyContainer({cgroups, cgroups}, {});
     return Show(Pack({node_, pid, &unread, nullptr, {{"inspection", judgement}}}));
