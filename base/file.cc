@@ -1,12 +1,19 @@
 #include "base/file.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <cstdio>
+#include <optional>
 #include <tuple>
 
 namespace nvtap {
+namespace {
+
+std::optional<rlimit> inherited_limit;
+
+}  // namespace
 
 absl::StatusOr<std::string> ReadFile(const std::string& path) {
   const UniqueFd fd(open(path.c_str(), O_RDONLY | O_CLOEXEC));
@@ -51,6 +58,18 @@ bool WriteAll(int fd, Bytes bytes) {
     }
   }
   return true;
+}
+
+void RaiseDescriptorLimit() {
+  rlimit limit{};
+  if (inherited_limit || getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  inherited_limit = limit;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+void RestoreDescriptorLimit() {
+  if (inherited_limit) setrlimit(RLIMIT_NOFILE, &*inherited_limit);
 }
 
 }  // namespace nvtap

@@ -42,6 +42,11 @@ absl::Status ReplaceFile(const std::string& path, std::string_view contents);
 // On failure errno says why.
 [[nodiscard]] bool WriteAll(int fd, Bytes bytes);
 
+// To the hard limit. Call it before any other thread starts a command.
+void RaiseDescriptorLimit();
+// For a child that runs the user's command, which may rely on select(2). Safe after a fork.
+void RestoreDescriptorLimit();
+
 }  // namespace nvtap
 
 #endif  // NVTAP_BASE_FILE_H_

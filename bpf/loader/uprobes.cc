@@ -96,6 +96,8 @@ UniqueFd Duplicate(int fd) { return UniqueFd(fcntl(fd, F_DUPFD_CLOEXEC, 0)); }
   const pid_t child = fork();
   if (child == 0) {
     signal(SIGILL, [](int) { _exit(0); });
+    const sigset_t none{};
+    sigprocmask(SIG_SETMASK, &none, nullptr);
     const bool filters = prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
                          prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0;
     _exit(filters && (syscall(call) != -1 || errno != ENOSYS) ? 0 : 1);

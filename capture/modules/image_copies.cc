@@ -75,7 +75,7 @@ absl::StatusOr<std::shared_ptr<ImageCopies>> ImageCopies::Create() {
 
 absl::StatusOr<int> ImageCopies::AddRing(size_t size) {
   absl::StatusOr<std::unique_ptr<Ring>> ring = Ring::Create(size);
-  if (!ring.ok()) return Error("there is no memory for the ring of images");
+  if (!ring.ok()) return SystemError("cannot make the ring for images");
   const int fd = (*ring)->fd();
   epoll_event event{EPOLLIN};
   if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) {

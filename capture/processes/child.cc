@@ -56,6 +56,7 @@ absl::StatusOr<std::unique_ptr<TracedChild>> TracedChild::Fork(
   if (read(own_end.get(), &go, 1) != 1) _exit(127);
   if (output_to_stderr) dup2(STDERR_FILENO, STDOUT_FILENO);
   sigprocmask(SIG_SETMASK, &signal_mask, nullptr);
+  RestoreDescriptorLimit();
   if (PassOnNoCapabilities() && (!account || BecomeAccount(*account))) {
     execvp(arguments[0], arguments.data());
   }

@@ -147,7 +147,7 @@ ConfinedReader::~ConfinedReader() {
 
 absl::Status ConfinedReader::Start() {
   const UniqueFd pages(memfd_create("nvtap-queues", MFD_CLOEXEC));
-  shared_ = ftruncate(pages.get(), kSharedSize) == 0 ? MapShared(pages.get()) : nullptr;
+  if (pages.valid() && ftruncate(pages.get(), kSharedSize) == 0) shared_ = MapShared(pages.get());
   if (shared_ == nullptr) return SystemError("cannot start a reader");
   sandbox_.SetTimeout(kPollSeconds);
   ASSIGN_OR_RETURN(const std::string problem, sandbox_.Run(Inmate::Run, "", pages.get()));

@@ -1,5 +1,6 @@
 #include <exception>
 
+#include "base/file.h"
 #include "tools/nvtap/cli/completion_command.h"
 #include "tools/nvtap/cli/console.h"
 #include "tools/nvtap/cli/manual_command.h"
@@ -52,6 +53,8 @@ void AddCommands(Command program) {
 }  // namespace nvtap
 
 int main(int argc, char** argv) {
+  // Before Linux 6.6 each probe takes a descriptor, and the usual 1,024 are soon gone.
+  nvtap::RaiseDescriptorLimit();
   try {
     return nvtap::RunCommandLine(argc, argv, nvtap::kSummary, nvtap::kExamples, nvtap::AddCommands);
   } catch (const std::exception& error) {  // Out of memory, or of threads.

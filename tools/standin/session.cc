@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
@@ -40,13 +39,6 @@ std::optional<int> HandleSignal(int signal_fd, pid_t child, DriverThread& driver
 }
 
 }  // namespace
-
-void RaiseDescriptorLimit() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
 
 absl::StatusOr<int> RunSession(const std::string& version, const Abi& abi, Driver& driver,
                                Faults& faults, const std::function<int()>& child) {

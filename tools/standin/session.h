@@ -10,8 +10,6 @@
 
 namespace nvtap::standin {
 
-void RaiseDescriptorLimit();
-
 // Runs `child` in a new process that sees the driver's devices, and serves them until it ends.
 // Returns its exit status, or 128 + N for signal N. SIGUSR1 ends the hangs in progress, and the
 // signals that ask a program to stop are passed on.

@@ -138,6 +138,13 @@ TEST_F(Job, OneThatSucceedsDoesNotHideTheCapturesTrouble) {
   EXPECT_EQ(outcome.out, "done\n");
 }
 
+TEST_F(Job, KeepsItsLimitOfDescriptorsWhichDoesNotBindNvtap) {
+  const Outcome outcome = RunCommand(Command{"prlimit", "--nofile=32:"} + Record() +
+                                     kScenarioOptions + Command{"--"} + Shell("ulimit -Sn", {}));
+  EXPECT_EQ(outcome.status, 0) << outcome;
+  EXPECT_EQ(outcome.out, "32\n");
+}
+
 // The policy is a pipe, which holds nvtap at the first thing that it does.
 TEST(Hangup, WhileDetectStartsEndsNothingAndIsNotBlockedInTheJob) {
   const ScratchDir dir;
