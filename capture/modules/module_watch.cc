@@ -24,6 +24,7 @@ constexpr std::chrono::seconds kEndTimeout(10);
 constexpr std::chrono::seconds kBacklogTimeout(60);
 constexpr uint64_t kBacklogBytes = 16 << 20;
 constexpr size_t kLiftingThreads = 4;
+constexpr uint64_t kProbeWaitNs = 30'000'000'000;
 constexpr uint64_t kSweepNs = 1'000'000'000;
 // Where a return may or may not be probed. Few loads take longer, though they compile PTX.
 constexpr uint64_t kReturnWaitNs = 30'000'000'000;
@@ -166,7 +167,10 @@ class ModuleWatch final : public Extension {
         options_.progress("hashing GPU code; Ctrl-C skips the rest", total - left, total);
       }
     }
-    for (const auto& process : busy_) process->calls.Abandon();
+    for (const auto& process : busy_) {
+      process->calls.Abandon();
+      for (Check& check : process->checks) ReportUnsettled(*process, check);
+    }
   }
 
  private:
@@ -176,6 +180,7 @@ class ModuleWatch final : public Extension {
     std::shared_future<LibcudaState> library;
     std::optional<Event> open;
     bool by_search = false;
+    bool is_reported = false;  // As unsettled.
   };
   struct Process {
     explicit Process(CudaRecorder& recorder) : calls(recorder) {}
@@ -298,16 +303,29 @@ class ModuleWatch final : public Extension {
     for (const std::string& problem : libraries_->TakeProblems()) Warn("failed", problem);
   }
 
+  static bool Matters(const Process& process, const Check& check) {
+    return check.open && (!check.by_search || process.mapped.empty());
+  }
+
+  // A file system may hang, and before Linux 6.6 hundreds of probes take many seconds.
+  void ReportUnsettled(const Process& process, Check& check) {
+    if (!Matters(process, check) || std::exchange(check.is_reported, true)) return;
+    WriteHealth("no-probe", "loads may be unseen: its libcuda could not be probed in time",
+                check.open->task);
+  }
+
   // Returns whether the check is over.
-  bool Settle(const Process& process, const Check& check, uint64_t now_ns) {
-    if (check.library.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return false;
+  bool Settle(const Process& process, Check& check, uint64_t now_ns) {
+    if (check.library.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+      if (check.open && now_ns > check.open->head.time_ns + kProbeWaitNs)
+        ReportUnsettled(process, check);
+      return false;
+    }
     const LibcudaState& library = check.library.get();
     // A search may find what was mapped after the open, and the event for that may be still to
     // come.
     if (library.checked_ns > now_ns) return false;
-    if (library.path.empty() || !check.open || (check.by_search && !process.mapped.empty())) {
-      return true;
-    }
+    if (library.path.empty() || !Matters(process, check)) return true;
     MakeLargeRing();
     const Event& open = *check.open;
     const bool joined = (open.head.flags & kEventFound) != 0;

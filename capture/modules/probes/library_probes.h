@@ -79,7 +79,7 @@ class LibraryProbes {
     uint64_t mount = 0;   // That the links keep in use,
     uint32_t holder = 0;  // and a user of it.
     uint64_t attached_ns = 0;
-    std::string error;
+    std::string error = "the capture ended first";
     // These under mutex_.
     std::vector<UniqueFd> links;
     std::map<uint32_t, User> users;

@@ -1,7 +1,10 @@
+#include <fcntl.h>
+#include <sys/fanotify.h>
 #include <sys/syscall.h>
 
 #include <filesystem>
 
+#include "base/thread.h"
 #include "bpf/loader/uprobes.h"
 #include "host/driver/cuda_libraries.h"
 #include "tests/capture/modules/traced.h"
@@ -94,6 +97,29 @@ TEST(LibraryProbes, RecordsTheGapOfACopyThatWonTheRace) {
   EXPECT_THAT(LoadsSeen(scratch.Path("trace")), ElementsAre("none", "seen"));
 }
 
+// Only the workload's opens of the copy are answered, as if its file system then hung.
+TEST(LibraryProbes, SaysSoIfACopyIsStillNotProbedAtTheEnd) {
+  const ScratchDir scratch;
+  const std::string copy = CopyLibcuda(scratch, "lib/libcuda.so.1");
+  const UniqueFd gate(fanotify_init(FAN_CLASS_CONTENT | FAN_NONBLOCK | FAN_CLOEXEC, O_CLOEXEC));
+  ASSERT_EQ(fanotify_mark(gate.get(), FAN_MARK_ADD, FAN_OPEN_PERM, AT_FDCWD, copy.c_str()), 0);
+  const std::string script = R"(LD_LIBRARY_PATH=$0/lib exec "$1" context load:"$0/cubin")";
+  Child run(Traced(Command{"sh", "-c", script, scratch.Path()} + Workload()));
+  ASSERT_TRUE(WaitUntil([&] {
+    for (fanotify_event_metadata open{}; read(gate.get(), &open, sizeof open) > 0;) {
+      const UniqueFd file(open.fd);
+      const fanotify_response answer{open.fd, FAN_ALLOW};
+      if (Contents(Cat("/proc/", open.pid, "/comm")) == "nvtap-workload\n") {
+        EXPECT_TRUE(WriteAll(gate.get(), BytesOf(answer)));
+      }
+    }
+    return Has(run.out(), R"("type":"exit")");
+  })) << run.err();
+  const std::vector<Json> records = RecordsOf(run.Wait());
+  EXPECT_THAT(Loads(records), IsEmpty());
+  EXPECT_THAT(Column(ModuleHealth(records), "problem"), ElementsAre("no-probe"));
+}
+
 TEST(LibraryProbes, JoinsOneRunningProcessAndLeavesAnotherAlone) {
   const ScratchDir scratch;
   CopyLibcuda(scratch, "lib/libcuda.so.1");
@@ -142,6 +168,10 @@ TEST(LibraryProbes, LooksWhereTheLoaderAndTheToolkitPutCopies) {
 
 // The kernels that the tests run on have the syscall and its fix, or neither.
 TEST(LibraryProbes, FindsReturnProbesSafe) { EXPECT_TRUE(ReturnProbesAreSafe()); }
+
+TEST(LibraryProbes, FindsReturnProbesSafeOnAThreadWithoutSignals) {
+  StartWithoutSignals("test", [] { EXPECT_TRUE(ReturnProbesAreSafe()); }).join();
+}
 
 // The fault is that seccomp filters the syscall like any other, so another one can play its part.
 TEST(LibraryProbes, RefusesReturnProbesWhereSeccompFiltersTheirSyscall) {
