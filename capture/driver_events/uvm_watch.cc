@@ -65,6 +65,7 @@ class UvmWatch : public Extension {
           file.second.ranges.Unmap(event.map.address, ReplacedLength(event), head.time_ns);
         }
       }
+      if (head.kind == kEventExit) told_.erase(event.task.pid);
     }
   }
 
@@ -107,6 +108,13 @@ class UvmWatch : public Extension {
   }
 
   void Warn(const EventTask& task, const std::string& problem) {
+    if (told_.insert(task.pid).second) {
+      FactBuilder fact(RecordType::kFact, "health");
+      fact.Text("source", "uvm")
+          .Text("problem", "not-seen")
+          .Text("message", "its UVM events were not all seen: " + problem);
+      context_->records.WriteFact(fact, context_->tracer.NowNs(), task, task.pid);
+    }
     if (!warned_.insert(problem).second) return;
     options_.warn(Cat("UVM events of process ", task.pid & ~NVTAP_HOST_ID, ": ", problem));
   }
@@ -237,6 +245,7 @@ class UvmWatch : public Extension {
   std::map<uint64_t, UvmFile> files_;  // By file id.
   std::vector<UvmRange> batch_ranges_;
   std::set<std::string> warned_;
+  std::set<uint32_t> told_;  // The processes that have a health fact.
   uint64_t dropped_ = 0;
   bool detached_ = false;
 };

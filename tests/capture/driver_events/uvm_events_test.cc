@@ -276,6 +276,7 @@ TEST_F(UvmEventsTest, WarnsAndGoesOnIfTheDriverRefuses) {
   ASSERT_TRUE(WaitUntil([&] { return CountOf("NV_ERR_NO_MEMORY", run_->err()) != 0; }));
   Resume("@go");
   EXPECT_THAT(Where(Finish(), "request", "UVM_MIGRATE"), testing::Not(IsEmpty()));
+  EXPECT_THAT(Read({"--summary"}), HasSubstr("its UVM events were not all seen"));
 }
 
 TEST_F(UvmEventsTest, RefusesAQueueThatTheDriverWould) {
