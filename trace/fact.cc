@@ -176,4 +176,11 @@ void FactBuilder::AddTo(RecordBuilder& record) const {
   record.AddBuffer({.role = Role::kFields}, AsBytes(fields_ + mark));
 }
 
+FactBuilder HealthFact(std::string_view source, std::string_view problem,
+                       std::string_view message) {
+  FactBuilder fact(RecordType::kFact, "health");
+  fact.Text("source", source).Text("problem", problem).Text("message", message);
+  return fact;
+}
+
 }  // namespace nvtap

@@ -93,6 +93,9 @@ class FactBuilder {
   bool cut_ = false;
 };
 
+// Says that a source has missed something, or may have.
+FactBuilder HealthFact(std::string_view source, std::string_view problem, std::string_view message);
+
 }  // namespace nvtap
 
 #endif  // NVTAP_TRACE_FACT_H_

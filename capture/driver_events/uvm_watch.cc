@@ -109,11 +109,9 @@ class UvmWatch : public Extension {
 
   void Warn(const EventTask& task, const std::string& problem) {
     if (told_.insert(task.pid).second) {
-      FactBuilder fact(RecordType::kFact, "health");
-      fact.Text("source", "uvm")
-          .Text("problem", "not-seen")
-          .Text("message", "its UVM events were not all seen: " + problem);
-      context_->records.WriteFact(fact, context_->tracer.NowNs(), task, task.pid);
+      context_->records.WriteFact(
+          HealthFact("uvm", "not-seen", "its UVM events were not all seen: " + problem),
+          context_->tracer.NowNs(), task, task.pid);
     }
     if (!warned_.insert(problem).second) return;
     options_.warn(Cat("UVM events of process ", task.pid & ~NVTAP_HOST_ID, ": ", problem));

@@ -96,8 +96,8 @@ class XidWatch : public Extension {
     if (source.ok()) {
       source_ = *std::move(source);
     } else {
-      options_.warn(Cat("Xids are not recorded: ", Message(log_status),
-                        "; nvtap needs CAP_SYSLOG, or pass --xids off"));
+      Warn("not-seen", Cat("Xids are not recorded: ", Message(log_status),
+                           "; nvtap needs CAP_SYSLOG, or pass --xids off"));
     }
     return absl::OkStatus();
   }
@@ -112,8 +112,14 @@ class XidWatch : public Extension {
         is_last);
     log_->Expire(now_ns);
     if (!whole && !std::exchange(warned_of_overrun_, true)) {
-      options_.warn("the kernel log was overwritten before it was read, so Xids may be missing");
+      Warn("overwritten",
+           "the kernel log was overwritten before it was read, so Xids may be missing");
     }
+  }
+
+  void Warn(std::string_view problem, const std::string& message) {
+    context_->records.WriteFact(HealthFact("xids", problem, message), context_->tracer.NowNs());
+    options_.warn(message);
   }
 
   EventTask TaskOf(const Xid& xid) const {

@@ -378,10 +378,8 @@ void CudaProcess::WriteImage(const ModuleCall& call, const HashedImage& image) {
   }
   const auto is_too_long = [](const std::string& name) { return name.size() > 2 * kMaxNameBytes; };
   if (code.kernels_cut || std::ranges::any_of(code.kernels, is_too_long)) {
-    FactBuilder health(RecordType::kFact, "health");
-    health.Text("source", "modules")
-        .Text("problem", "names-cut")
-        .Text("message", "an image has more or longer kernel names than nvtap keeps");
+    const FactBuilder health = HealthFact(
+        "modules", "names-cut", "an image has more or longer kernel names than nvtap keeps");
     Write(recorder_.records, health, call.entry);
   }
 }

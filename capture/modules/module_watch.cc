@@ -352,9 +352,7 @@ class ModuleWatch final : public Extension {
   }
 
   void WriteHealth(std::string_view problem, std::string_view message, const EventTask& task = {}) {
-    FactBuilder fact(RecordType::kFact, "health");
-    fact.Text("source", "modules").Text("problem", problem).Text("message", message);
-    records_->WriteFact(fact, tracer_->NowNs(), task, task.pid);
+    records_->WriteFact(HealthFact("modules", problem, message), tracer_->NowNs(), task, task.pid);
   }
 
   void Warn(std::string_view problem, const std::string& message) {

@@ -152,9 +152,7 @@ class Attributor : public Extension {
     gpus_may_have_changed_ |= is_silent;
     if (std::exchange(driver_is_silent_, is_silent) || !is_silent) return;
     const std::string message = DescribeSilentGpus(listing.silent);
-    FactBuilder fact(RecordType::kFact, "health");
-    fact.Text("source", "driver").Text("problem", "no-answer").Text("message", message);
-    records_->WriteFact(fact, now_ns);
+    records_->WriteFact(HealthFact("driver", "no-answer", message), now_ns);
     if (warn_) warn_(message);
   }
 

@@ -265,10 +265,8 @@ class QueueWatch final : public Extension, private Observer {
 
   void Tell(Process& process, std::string_view problem, const std::string& message) {
     if (!process.told.insert(problem).second) return;
-    FactBuilder fact(RecordType::kFact, "health");
-    fact.Text("source", "queues").Text("problem", problem).Text("message", message);
-    context_->records.WriteFact(fact, context_->tracer.NowNs(), process.task, process.task.pid,
-                                process.flags);
+    context_->records.WriteFact(HealthFact("queues", problem, message), context_->tracer.NowNs(),
+                                process.task, process.task.pid, process.flags);
     if (options_.warn && warned_.insert(message).second) {
       options_.warn(Cat("process ", process.task.pid & ~NVTAP_HOST_ID, ": ", message));
     }

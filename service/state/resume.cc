@@ -159,10 +159,7 @@ Resumption Resume(const Catalog& catalog, const SavedState& saved, const RecordL
     context_writer.Resume(reconciler.pipeline(), reconciler.restart);
     std::string message = "nvtap was restarted, and saw nothing for ";
     AppendDuration(message, gap_ns);
-    context_writer.Write(FactBuilder(RecordType::kFact, "health")
-                             .Text("source", "state")
-                             .Text("problem", "restart")
-                             .Text("message", message));
+    context_writer.Write(HealthFact("state", "restart", message));
   });
   return reconciler.result;
 }

@@ -245,6 +245,26 @@ TEST(XidTest, ItsInstanceGoesEvenAfterSigkill) {
   EXPECT_EQ(outcome.status, 0) << outcome;
 }
 
+// The namespace has no driver and no /dev/kmsg, and strace makes syslog(2) fail.
+TEST(XidTest, ATraceSaysSoIfNoLogCouldBeRead) {
+  const ScratchDir scratch;
+  const std::string trace = scratch.Path("trace");
+  const Command hidden = {
+      "unshare",
+      "--mount",
+      "sh",
+      "-ec",
+      R"(for d in /sys/module /proc/driver /sys/kernel/tracing /dev; do mount -t tmpfs tmpfs $d; done
+         exec strace -o "$0" -e inject=syslog:error=EPERM "$@")",
+      scratch.Path("log")};
+  const Outcome outcome = RunCommand(
+      WithoutLeakCheck() + hidden +
+      Command{BuildPath("bin/nvtap"), "record", "-w", trace, "--wait-for-driver", "--", "true"});
+  ASSERT_EQ(outcome.status, 0) << outcome;
+  const Outcome read = RunCommand({BuildPath("bin/nvtap"), "detect", trace});
+  EXPECT_THAT(read.err, HasSubstr("Xids are not recorded"));
+}
+
 TEST(XidTest, NamesALiveLogThatCannotBeOpened) {
   const ScratchDir scratch;
   const Outcome outcome =
