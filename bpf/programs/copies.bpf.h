@@ -31,6 +31,9 @@ static __noinline int IsOnGpu(__u64 address) {
   if (address == kOnGpu || address == kOnHost) return address == kOnGpu;
   struct AreaSearch search = {address};
   FindArea(&search);
+  // Without the lock, a read that may not fault still knows the host's resident pages.
+  char byte;
+  if (search.area.end == 0) return bpf_probe_read_user(&byte, 1, (void*)address) != 0;
   return !(search.area.flags & kReadOrWrite) ||
          NamePart(search.area.file, false) == 0x6e76696469612d75;  // "nvidia-u"
 }

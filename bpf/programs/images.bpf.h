@@ -203,7 +203,8 @@ LOOP_STEP(TryArea, struct AreaSearch* search) {
   const long result = WITH_AREA(search->address, ReadArea, &area);
   search->area = area;
   if (result != kAreasBusy) return 1;
-  // The helper cannot wait for the address space's lock, which a fork holds for long. A fault can.
+  // The helper cannot wait for the address space's lock, which a fork holds for long. A fault can,
+  // though it overtakes a writer that is still waiting for a CPU.
   char byte;
   if (index % kAreaAttemptsPerWait == kAreaAttemptsPerWait - 1) ReadUser(&byte, 1, 0);
   return 0;

@@ -141,7 +141,7 @@ for load in range(20): while_locked(cuda.cuModuleLoadData, ctypes.byref(handle),
   EXPECT_EQ(Column(loads, "origin"), std::vector<std::string>(20, "file"));
 }
 
-TEST(LockedAddressSpace, IsAwaitedToFindACopysDirection) {
+TEST(LockedAddressSpace, HidesNoCopysDirection) {
   const std::vector<Json> records = TraceBesideLocks(R"(
 cuda.cuMemAlloc_v2(ctypes.byref(handle), 16)
 for copy in range(20): while_locked(cuda.cuMemcpy, ctypes.create_string_buffer(16), handle, 16))",
