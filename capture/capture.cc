@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <random>
+#include <thread>
 
 #include "base/worker_pool.h"
 #include "bpf/loader/ring_backlog.h"
@@ -34,6 +35,7 @@ constexpr uint64_t kQuietSweepNs = 15'000'000'000;
 constexpr uint64_t kGraceNs = 2'000'000'000;
 // For what is under way in the kernel to finish.
 constexpr uint64_t kSettleNs = 1'000'000'000;
+constexpr uint64_t kLastClosesNs = 250'000'000;
 constexpr size_t kMaxBacklogBytes = 256 << 20;
 constexpr size_t kMaxWarnings = 1024;
 constexpr uint64_t kTerminationNs = 10'000'000'000;
@@ -346,6 +348,15 @@ class Capture::State {
            (!got_sigterm_ || tracer_->NowNs() < ended_ns_ + kTerminationNs);
   }
 
+  // Whoever is reading an ended process's memory or /proc, as nvtap may be, holds its files.
+  void FindLastCloses() {
+    const uint64_t deadline_ns = TracedProcessesEnded() ? tracer_->NowNs() + kLastClosesNs : 0;
+    for (tracer_->SweepFiles(); tracer_->HasOpenFiles() && tracer_->NowNs() < deadline_ns;
+         tracer_->SweepFiles()) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    }
+  }
+
   CaptureResult End() {
     ended_ns_ = tracer_->NowNs();
     tracer_->DetachEntries();
@@ -354,7 +365,7 @@ class Capture::State {
     Drain(tracer_->NowNs());
     for (const auto& extension : extensions_) extension->Detach();
     tracer_->Detach();
-    tracer_->SweepFiles();
+    FindLastCloses();
 
     CaptureResult result;
     KernelCounts counts;

@@ -329,6 +329,10 @@ absl::StatusOr<UniqueFd> KernelTracer::OpenMappingSearch(uint32_t pid) {
 // A sweep that fails leaves the files to the next one.
 void KernelTracer::SweepFiles() { RunOnce(programs_->progs.nvtap_sweep).IgnoreError(); }
 
+bool KernelTracer::HasOpenFiles() const {
+  return __atomic_load_n(&programs_->bss->file_count, __ATOMIC_RELAXED) > 0;
+}
+
 uint64_t KernelTracer::NowNs() const { return MonotonicNs() + clock_offset_ns_; }
 
 KernelCounts KernelTracer::Counts() const {

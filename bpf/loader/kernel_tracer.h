@@ -100,6 +100,7 @@ class KernelTracer {
   bool searches_one_process() const { return searches_one_process_; }
   // Reports the files that have gone since the last sweep.
   void SweepFiles();
+  bool HasOpenFiles() const;
 
   // For the classes of this folder that drive the optional programs.
   tracer_bpf& programs() { return *programs_; }
