@@ -138,22 +138,7 @@ void CudaProcess::NoteLibrary(const ProcessFile& file) {
   }
 }
 
-// A probe cannot wait for the address space's lock, which a fork in another thread holds for long.
-void CudaProcess::NoteOrRecallMapping(ImageRequest& request) {
-  if (request.may_cache && request.file) {
-    mapped_files_[request.address + request.room] = {*request.file,
-                                                     request.address - request.offset};
-  } else if (request.origin == kOriginUnknown) {
-    mapped_files_.ForEach([&](uint64_t end, const MappedFile& mapped) {
-      if (request.address < mapped.base || request.address >= end) return;
-      request.likely_file = mapped.file;
-      request.offset = request.address - mapped.base;
-    });
-  }
-}
-
 void CudaProcess::StartHashing(ModuleCall& call, ImageRequest request) {
-  NoteOrRecallMapping(request);
   call.request = request;
   if (request.may_cache && request.file) NoteLibrary(*request.file);
   if (request.origin == kOriginAnonymous && !IsOutput(FunctionOf(call.entry).role)) {

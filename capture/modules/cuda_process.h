@@ -58,10 +58,6 @@ class CudaProcess {
     bool announced = false;
     ModuleCall* module = nullptr;  // In waiting_, which it does not leave before it has ended.
   };
-  struct MappedFile {
-    ProcessFile file;
-    uint64_t base = 0;  // The address that its first byte would have.
-  };
   struct Loaded {
     uint64_t load = 0;
     std::string sha256;
@@ -71,7 +67,6 @@ class CudaProcess {
   void Return(const CudaEvent& event, Bytes whole);
   void End(OpenCall& call, const std::optional<CudaEvent>& exit);
   void NoteLibrary(const ProcessFile& file);
-  void NoteOrRecallMapping(ImageRequest& request);
   void StartHashing(ModuleCall& call, ImageRequest request);
   void WriteCall(const OpenCall& call, const std::optional<CudaEvent>& exit,
                  std::optional<uint64_t> waited_ns);
@@ -90,7 +85,6 @@ class CudaProcess {
   std::list<ModuleCall> waiting_;
   std::deque<ProcessFile> code_files_;  // The newest is first.
   std::vector<ProcessFile> libraries_;  // Those that it has loaded from, and may unpack from.
-  BoundedMap<uint64_t, MappedFile> mapped_files_{32};  // Of its latest loads, by their end.
   static constexpr size_t kMaxRemembered = 16384;
   BoundedMap<std::string, bool> compiled_{kMaxRemembered};
   std::map<ImageFormat, uint64_t> unseen_outputs_;

@@ -13,6 +13,8 @@
 #include "capture/modules/digest_store.h"
 #include "capture/modules/packed_cubins.h"
 #include "decoder/image/source.h"
+#include "host/driver/cuda_libraries.h"
+#include "host/proc/proc_folder.h"
 
 namespace nvtap {
 namespace {
@@ -36,6 +38,8 @@ struct Job {
   ImageRequest request;
   std::promise<HashedImage> result;
   std::shared_ptr<const UniqueFd> file;
+  std::optional<ProcessFile> late_file;  // For an image whose probe found no mapping.
+  uint64_t late_offset = 0;
   std::optional<HashedImage> cached;
   std::shared_ptr<ProcessKernels> kernels;
 };
@@ -112,6 +116,7 @@ class ImageHasher::Shared {
 
   void Fetch(Job& job) {
     const ImageRequest& request = job.request;
+    if (request.copy != 0 && request.origin == kOriginUnknown) FindLateFile(job);
     if (request.copy != 0) copies_->Await(request.copy, request.cgroup_id);
     if (!request.reads_file || !request.file || !MayRead(*request.file)) return;
     job.cached = FindCached(request);
@@ -139,14 +144,30 @@ class ImageHasher::Shared {
     if (IsToBeSaved(result)) Save(*copy, result);
     result.twin = FindTwin(request, *copy);
     if (!result.twin) FindPackedTwin(request, result);
-    if (IsInLikelyFile(request, *copy)) {
-      result.twin = request.likely_file;
-      result.twin_offset = request.offset;
+    std::string stored;
+    if (job.late_file && job.file != nullptr &&
+        ReadAt(job.file->get(), job.late_offset, copy->size(), stored).ok() && stored == *copy) {
+      result.twin = job.late_file;
+      result.twin_offset = job.late_offset;
     }
     return result;
   }
 
  private:
+  // A probe cannot always wait for the address space's lock, but a reader of /proc can.
+  void FindLateFile(Job& job) {
+    const ImageRequest& request = job.request;
+    const std::optional<MappedCode> mapped =
+        FindMapping(ReadFile(ProcFolder(request.pid) + "/maps").value_or(""), request.address);
+    const UniqueFd file = mapped ? OpenFileOf(request.pid, *mapped) : UniqueFd();
+    const std::optional<FileState> state =
+        file.valid() ? uprobes_->Identify(file.get(), Uprobes::View::kMapped) : std::nullopt;
+    if (!state || state->unlinked) return;
+    job.late_file = {request.pid, *state, mapped->path, mapped->start, mapped->end};
+    job.late_offset = mapped->offset + (request.address - mapped->start);
+    if (MayRead(*job.late_file)) job.file = Open(*job.late_file, request.cgroup_id);
+  }
+
   void FindPackedTwin(const ImageRequest& request, HashedImage& image) {
     const GpuCode* code = image.code.get();
     if (code == nullptr || code->format != ImageFormat::kCubin || code->sha256.empty()) return;
@@ -288,14 +309,6 @@ class ImageHasher::Shared {
       }
     }
     return std::nullopt;
-  }
-
-  bool IsInLikelyFile(const ImageRequest& request, const std::string& bytes) const {
-    if (!request.likely_file || !MayRead(*request.likely_file)) return false;
-    const UniqueFd fd = request.likely_file->Open(*uprobes_);
-    std::string contents;
-    return fd.valid() && ReadAt(fd.get(), request.offset, bytes.size(), contents).ok() &&
-           contents == bytes;
   }
 
   std::string SavedPath(const GpuCode& code) const {

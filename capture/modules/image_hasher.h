@@ -34,9 +34,6 @@ struct ImageRequest {
   bool reads_file = false;
   bool may_cache = false;
   uint64_t address = 0;
-  // If the address space was locked: the file that an earlier load found mapped around `address`,
-  // at `offset`.
-  std::optional<ProcessFile> likely_file;
   // Files that an image in anonymous memory may have been read from.
   std::vector<ProcessFile> lookalikes;
   std::vector<ProcessFile> libraries;  // Or unpacked from.

@@ -1,7 +1,5 @@
 #include "capture/stacks/process_stacks.h"
 
-#include <sys/stat.h>
-
 #include "host/driver/cuda_libraries.h"
 #include "host/proc/proc_folder.h"
 #include "host/proc/processes.h"
@@ -50,12 +48,7 @@ void ProcessStacks::ReadRanges() {
 
 UniqueFd ProcessStacks::Open(size_t index) const {
   const auto& [inode, path] = files_[index];
-  UniqueFd mapped = OpenMappedFile(pid_, ranges_[index].start, ranges_[index].end);
-  if (mapped.valid()) return mapped;
-  return OpenAsSeenBy(pid_, path, [inode = inode](int file) {
-    struct stat facts {};
-    return fstat(file, &facts) == 0 && facts.st_ino == inode;
-  });
+  return OpenFileOf(pid_, {path, ranges_[index].start, ranges_[index].end, 0, inode});
 }
 
 void ProcessStacks::LoadRange(size_t index, Unwinder& unwinder) {

@@ -104,6 +104,23 @@ void ForEachInRuntimeTable(int file, Segments segments, std::span<const Elf64_Re
   }
 }
 
+std::vector<MappedCode> ParseMappedFiles(std::string_view maps, std::string_view permission) {
+  std::vector<MappedCode> found;
+  for (std::string_view line : Split(maps, '\n')) {
+    const std::optional<uint64_t> start = ParseNumber(Cat("0x", TakeUntil(line, '-')));
+    const std::optional<uint64_t> end = ParseNumber(Cat("0x", TakeUntil(line, ' ')));
+    const bool is_permitted = TakeUntil(line, ' ').find(permission) != std::string_view::npos;
+    const std::optional<uint64_t> offset = ParseNumber(Cat("0x", TakeUntil(line, ' ')));
+    TakeUntil(line, ' ');
+    const uint64_t inode = ParseNumber(TakeUntil(line, ' ')).value_or(0);
+    const size_t path = line.find('/');
+    if (start && end && offset && is_permitted && path != std::string_view::npos) {
+      found.push_back({std::string(line.substr(path)), *start, *end, *offset, inode});
+    }
+  }
+  return found;
+}
+
 }  // namespace
 
 bool IsLibcudaPath(std::string_view path) { return NameIn(path).starts_with("libcuda.so"); }
@@ -158,20 +175,14 @@ std::vector<std::string> LikelyCudaLibraries(const RootFolder& root,
 }
 
 std::vector<MappedCode> ParseMappedCode(std::string_view maps) {
-  std::vector<MappedCode> found;
-  for (std::string_view line : Split(maps, '\n')) {
-    const std::optional<uint64_t> start = ParseNumber(Cat("0x", TakeUntil(line, '-')));
-    const std::optional<uint64_t> end = ParseNumber(Cat("0x", TakeUntil(line, ' ')));
-    const bool executable = TakeUntil(line, ' ').find('x') != std::string_view::npos;
-    const std::optional<uint64_t> offset = ParseNumber(Cat("0x", TakeUntil(line, ' ')));
-    TakeUntil(line, ' ');
-    const uint64_t inode = ParseNumber(TakeUntil(line, ' ')).value_or(0);
-    const size_t path = line.find('/');
-    if (start && end && offset && executable && path != std::string_view::npos) {
-      found.push_back({std::string(line.substr(path)), *start, *end, *offset, inode});
-    }
+  return ParseMappedFiles(maps, "x");
+}
+
+std::optional<MappedCode> FindMapping(std::string_view maps, uint64_t address) {
+  for (MappedCode& mapping : ParseMappedFiles(maps, "r")) {
+    if (mapping.start <= address && address < mapping.end) return std::move(mapping);
   }
-  return found;
+  return std::nullopt;
 }
 
 // The range may hold a device by now, which must not be opened.
@@ -183,6 +194,15 @@ UniqueFd OpenMappedFile(uint32_t pid, uint64_t start, uint64_t end) {
   if (fstat(place.get(), &file) != 0 || !S_ISREG(file.st_mode)) return {};
   return UniqueFd(
       open(Cat("/proc/self/fd/", place.get()).c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+}
+
+UniqueFd OpenFileOf(uint32_t pid, const MappedCode& mapping) {
+  UniqueFd mapped = OpenMappedFile(pid, mapping.start, mapping.end);
+  if (mapped.valid()) return mapped;
+  return OpenAsSeenBy(pid, mapping.path, [&](int file) {
+    struct stat facts {};
+    return fstat(file, &facts) == 0 && facts.st_ino == mapping.inode;
+  });
 }
 
 // libelf reads rather than maps the file, which its owner could cut short meanwhile.

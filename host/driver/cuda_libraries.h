@@ -35,8 +35,12 @@ struct MappedCode {
 };
 // The executable mappings of files, from the text of /proc/PID/maps.
 std::vector<MappedCode> ParseMappedCode(std::string_view maps);
+// The mapping of a file, executable or not, that holds the address.
+std::optional<MappedCode> FindMapping(std::string_view maps, uint64_t address);
 // Regular files only. The result is not valid if the mapping has gone.
 UniqueFd OpenMappedFile(uint32_t pid, uint64_t start, uint64_t end);
+// The same, or else by its path and inode, which is all that is left without CAP_SYS_ADMIN.
+UniqueFd OpenFileOf(uint32_t pid, const MappedCode& mapping);
 
 // Calls `take` with each function that a library for this machine exports, and its offset in the
 // file. Those in libcuda's private table for the CUDA runtime are named "runtimeTable1" and so on.

@@ -30,6 +30,12 @@ inline const Command kAliases = {"--device", "/dev/zero=nvidiactl", "--device",
                                  "/dev/full=nvidia-uvm"};
 inline const Command kScenarioOptions = Command{"--driver", "595.45.04"} + kAliases;
 
+inline size_t CountOf(std::string_view part, const std::string& text) {
+  size_t count = 0;
+  for (size_t at = 0; (at = text.find(part, at)) != std::string::npos; ++at) ++count;
+  return count;
+}
+
 inline std::vector<Json> LinesOf(const Outcome& outcome) {
   EXPECT_EQ(outcome.status, 0) << outcome;
   return JsonLines(outcome.out);

@@ -5,6 +5,7 @@
 #include "capture/driver_events/managed_ranges.h"
 #include "host/driver/uvm_tools_abi.h"
 #include "ioctl-defs/catalog.h"
+#include "tests/capture/live.h"
 #include "tests/support/files.h"
 #include "tests/support/json.h"
 #include "tests/support/standin.h"
@@ -22,12 +23,6 @@ constexpr char kNewest[] = "595.45.04";
 constexpr char kGpuUuid[] = "GPU-6e767461-702d-7374-616e-64696e000001";
 constexpr uint64_t kFirstRange = 0x200000000;
 constexpr uint64_t kMiB = 1 << 20;
-
-size_t CountOf(std::string_view part, const std::string& text) {
-  size_t count = 0;
-  for (size_t at = 0; (at = text.find(part, at)) != std::string::npos; ++at) ++count;
-  return count;
-}
 
 std::vector<Json> UvmEventsIn(const std::vector<Json>& lines) {
   std::vector<Json> events;

@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "capture/modules/digest_store.h"
+#include "tests/capture/live.h"
 #include "tests/capture/modules/traced.h"
 #include "tests/support/kernel.h"
 
@@ -107,13 +108,14 @@ TEST(ModuleLoads, HashesAFileOnceUntilItOrItsMappingChanges) {
 }
 
 // Runs Python code that has `image`, a mapped file, and `lock()`, which locks the address space for
-// some milliseconds.
-std::vector<Json> TraceBesideLocks(std::string_view code, const Command& options = {}) {
+// some milliseconds. The process lasts until the trace has shown `awaited` 20 times.
+std::vector<Json> TraceBesideLocks(std::string_view code, std::string_view awaited,
+                                   const Command& options = {}) {
   const std::string path = BuildPath(Cat("tests/locked-", getpid(), ".cubin"));
   EXPECT_TRUE(ReplaceFile(path, Fixture("cuda12.cubin")).ok());
   LetSettle(path);
   const std::string job = Cat(R"(
-import ctypes, mmap, sys, threading, time
+import ctypes, mmap, os, sys, threading, time
 cuda, libc, handle = ctypes.CDLL("libcuda.so.1"), ctypes.CDLL(None), ctypes.c_void_p()
 cuda.cuInit(0)
 cuda.cuCtxCreate_v2(ctypes.byref(handle), 0, 0)
@@ -129,35 +131,32 @@ def while_locked(function, *arguments):
     assert function(*arguments) == 0
     thread.join()
 )",
-                              code);
-  const Outcome outcome = RunCommand(Traced({"/usr/bin/python3", "-c", job, path}, options));
+                              code, "\nwhile os.path.exists(sys.argv[1]): time.sleep(0.05)");
+  Child run(Traced({"/usr/bin/python3", "-c", job, path}, options));
+  EXPECT_TRUE(WaitUntil([&] { return CountOf(awaited, run.out()) >= 20; })) << run.err();
   std::filesystem::remove(path);
-  return RecordsOf(outcome);
-}
-
-TEST(LockedAddressSpace, IsAwaitedToFindAnImagesFile) {
-  const std::vector<Json> loads = Loads(TraceBesideLocks(R"(
-for load in range(20): while_locked(cuda.cuModuleLoadData, ctypes.byref(handle), address_of(image)))"));
-  EXPECT_EQ(Column(loads, "origin"), std::vector<std::string>(20, "file"));
+  return RecordsOf(run.Wait());
 }
 
 TEST(LockedAddressSpace, HidesNoCopysDirection) {
-  const std::vector<Json> records = TraceBesideLocks(R"(
+  const std::vector<Json> records =
+      TraceBesideLocks(R"(
 cuda.cuMemAlloc_v2(ctypes.byref(handle), 16)
 for copy in range(20): while_locked(cuda.cuMemcpy, ctypes.create_string_buffer(16), handle, 16))",
-                                                     {"--api-launches"});
+                       R"("function":"cuMemcpy")", {"--api-launches"});
   EXPECT_EQ(Column(Where(Where(records, "function", "cuMemcpy"), "returned", "true"), "direction"),
             std::vector<std::string>(20, "device-to-host"));
 }
 
-TEST(LockedAddressSpace, IsGivenUpForTheFileOfAnEarlierLoad) {
+TEST(LockedAddressSpace, HidesNoImagesFile) {
   const std::vector<Json> loads = Loads(TraceBesideLocks(R"(
 def lock_for_good():
     while True: lock()
+threading.Thread(target=lock_for_good, daemon=True).start()
 for load in range(20):
-    cuda.cuModuleLoadData(ctypes.byref(handle), address_of(image))
-    if load == 0: threading.Thread(target=lock_for_good, daemon=True).start()
-    time.sleep(0.01))"));
+    time.sleep(0.01)
+    cuda.cuModuleLoadData(ctypes.byref(handle), address_of(image)))",
+                                                         "module.load"));
   EXPECT_THAT(Column(loads, "file"),
               testing::AllOf(testing::SizeIs(20), testing::Each(testing::EndsWith(".cubin"))));
 }
