@@ -9,7 +9,7 @@ from itertools import product
 
 from libcuda import await_last_argument, call, make, make_context
 
-_, kernel = make_context()
+kernel = make_context()[1]
 streams = [make("cuStreamCreate", 1) for _ in range(4)]
 for uploader, launcher in product(streams, streams):
     call("cuStreamBeginCapture_v2", uploader, 0)
