@@ -105,9 +105,10 @@ TEST(LibraryProbes, SaysSoIfACopyIsStillNotProbedAtTheEnd) {
   ASSERT_EQ(fanotify_mark(gate.get(), FAN_MARK_ADD, FAN_OPEN_PERM, AT_FDCWD, copy.c_str()), 0);
   const std::string script = R"(LD_LIBRARY_PATH=$0/lib exec "$1" context load:"$0/cubin")";
   Child run(Traced(Command{"sh", "-c", script, scratch.Path()} + Workload()));
+  std::vector<UniqueFd> opens;  // An answer names its open by this number, so none may be reused.
   ASSERT_TRUE(WaitUntil([&] {
     for (fanotify_event_metadata open{}; read(gate.get(), &open, sizeof open) > 0;) {
-      const UniqueFd file(open.fd);
+      opens.emplace_back(open.fd);
       const fanotify_response answer{open.fd, FAN_ALLOW};
       if (Contents(Cat("/proc/", open.pid, "/comm")) == "nvtap-workload\n") {
         EXPECT_TRUE(WriteAll(gate.get(), BytesOf(answer)));
