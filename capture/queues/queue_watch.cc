@@ -127,15 +127,22 @@ class QueueWatch final : public Extension, private Observer {
   Process* ProcessOf(const Record& record) {
     const RecordHeader& header = record.header();
     const uint32_t pid = header.pid | (record.Has(kHostPid) ? NVTAP_HOST_ID : 0);
-    if (processes_.size() >= kMaxProcesses && !processes_.contains(pid)) return nullptr;
-    Process& process = processes_[pid];
-    if (!process.writer) {
-      process.writer.emplace(context_->records, names_->Of(pid));
+    const auto describe = [&](Process& process) {
       process.task.pid = pid;
-      std::memcpy(process.task.comm, header.comm, sizeof header.comm);
+      process.task.cgroup_id = header.cgroup_id;
+      process.flags = header.flags & kStandIn;
+      if (!process.writer) std::memcpy(process.task.comm, header.comm, sizeof header.comm);
+    };
+    if (processes_.size() >= kMaxProcesses && !processes_.contains(pid)) {
+      if (std::exchange(turned_away_, pid) == pid) return nullptr;
+      Process refused;
+      describe(refused);
+      Refuse(refused, Cat("more than ", kMaxProcesses, " processes use the driver"));
+      return nullptr;
     }
-    process.task.cgroup_id = header.cgroup_id;
-    process.flags = header.flags & kStandIn;
+    Process& process = processes_[pid];
+    describe(process);
+    if (!process.writer) process.writer.emplace(context_->records, names_->Of(pid));
     return &process;
   }
 
@@ -278,6 +285,7 @@ class QueueWatch final : public Extension, private Observer {
   std::optional<ExtensionContext> context_;
   std::map<uint32_t, Process> processes_;
   std::list<Process> ended_;  // They wait for their last news, or for names.
+  uint32_t turned_away_ = 0;  // The latest, so that it is reported once.
   std::set<std::string> warned_;
   std::optional<Pipeline> calls_;  // For what the calls have mapped and made.
 };

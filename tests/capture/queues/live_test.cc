@@ -349,6 +349,24 @@ TEST_F(QueuesTest, ReportsAnOldDriverAsNotSeen) {
               ElementsAre("not-seen"));
 }
 
+TEST_F(QueuesTest, ReportsEachProcessBeyondItsLimitAsNotSeen) {
+  const char* job = R"(
+import mmap, os
+(ready, tell), (end, stay) = os.pipe(), os.pipe()
+for child in range(4096 + 3):
+    if os.fork() == 0:
+        os.close(stay)
+        mappings = [mmap.mmap(os.open("/dev/zero", os.O_RDWR), 4096) for twice in range(2)]
+        os.write(tell, b"1")
+        os._exit(len(os.read(end, 1)))
+    os.read(ready, 1))";
+  const Outcome run = RunCommand(Tracer(kScenarioOptions + Command{"--no-modules", "--"}) +
+                                 Command{"/usr/bin/python3", "-Sc", job});
+  EXPECT_THAT(run.err, HasSubstr("not seen: more than 4096 processes"));
+  EXPECT_THAT(Column(Where(JsonLines(Read({"--json"})), "source", "queues"), "problem"),
+              ElementsAre("not-seen", "not-seen", "not-seen"));
+}
+
 TEST_F(QueuesTest, JoinsAProcessWhoseSliceHasWrapped) {
   const char* script = R"(dir=$1 workload=$2; shift 2
       "$workload" context module launch:6000 "wait:$dir/join" launch:70 "wait:$dir/go" >"$dir/log" &
