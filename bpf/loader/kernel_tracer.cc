@@ -329,9 +329,7 @@ absl::StatusOr<UniqueFd> KernelTracer::OpenMappingSearch(uint32_t pid) {
 // A sweep that fails leaves the files to the next one.
 void KernelTracer::SweepFiles() { RunOnce(programs_->progs.nvtap_sweep).IgnoreError(); }
 
-bool KernelTracer::HasOpenFiles() const {
-  return __atomic_load_n(&programs_->bss->file_count, __ATOMIC_RELAXED) > 0;
-}
+bool KernelTracer::HasOpenFiles() const { return LoadShared(programs_->bss->file_count) > 0; }
 
 uint64_t KernelTracer::NowNs() const { return MonotonicNs() + clock_offset_ns_; }
 

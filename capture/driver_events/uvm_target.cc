@@ -96,12 +96,15 @@ class UvmTarget::Worker {
   absl::StatusOr<std::unique_ptr<UvmTracker>> AttachWhenReady() {
     for (std::chrono::milliseconds pause(1);; pause = std::min(pause * 2, kLongestRetry)) {
       const uint32_t tid = LivingThread(options_.pid);
-      const UniqueFd thread(tid == options_.pid
-                                ? dup(process_.get())
-                                : static_cast<int>(syscall(SYS_pidfd_open, tid, kPidfdOfThread)));
-      if (!thread.valid())
-        return SystemError("cannot reach it without its first thread, which takes Linux 6.9");
-      UniqueFd file(static_cast<int>(syscall(SYS_pidfd_getfd, thread.get(), options_.fd, 0)));
+      UniqueFd thread;
+      if (tid != options_.pid) {
+        thread.Reset(static_cast<int>(syscall(SYS_pidfd_open, tid, kPidfdOfThread)));
+        if (!thread.valid() && errno == ESRCH) continue;
+        if (!thread.valid())
+          return SystemError("cannot reach it without its first thread, which takes Linux 6.9");
+      }
+      const int owner = thread.valid() ? thread.get() : process_.get();
+      UniqueFd file(static_cast<int>(syscall(SYS_pidfd_getfd, owner, options_.fd, 0)));
       if (!file.valid() && (errno == EBADF || errno == ESRCH)) return nullptr;
       if (!file.valid())
         return SystemError("cannot borrow its UVM file, which takes CAP_SYS_PTRACE");

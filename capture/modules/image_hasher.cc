@@ -157,15 +157,15 @@ class ImageHasher::Shared {
   // A probe cannot always wait for the address space's lock, but a reader of /proc can.
   void FindLateFile(Job& job) {
     const ImageRequest& request = job.request;
-    const std::optional<MappedCode> mapped =
-        FindMapping(ReadFile(ProcFolder(request.pid) + "/maps").value_or(""), request.address);
-    const UniqueFd file = mapped ? OpenFileOf(request.pid, *mapped) : UniqueFd();
+    const std::optional<MappedCode> mapped = FindMapping(ReadMaps(request.pid), request.address);
+    UniqueFd file = mapped ? OpenFileOf(request.pid, *mapped) : UniqueFd();
     const std::optional<FileState> state =
         file.valid() ? uprobes_->Identify(file.get(), Uprobes::View::kMapped) : std::nullopt;
     if (!state || state->unlinked) return;
     job.late_file = {request.pid, *state, mapped->path, mapped->start, mapped->end};
     job.late_offset = mapped->offset + (request.address - mapped->start);
-    if (MayRead(*job.late_file)) job.file = Open(*job.late_file, request.cgroup_id);
+    if (MayRead(*job.late_file))
+      job.file = Open(*job.late_file, request.cgroup_id, std::move(file));
   }
 
   void FindPackedTwin(const ImageRequest& request, HashedImage& image) {
@@ -182,7 +182,8 @@ class ImageHasher::Shared {
 
   // A burst of loads from one library shares one descriptor. No cgroup gets more descriptors than
   // are left for the others.
-  std::shared_ptr<const UniqueFd> Open(const ProcessFile& file, uint64_t cgroup_id) {
+  std::shared_ptr<const UniqueFd> Open(const ProcessFile& file, uint64_t cgroup_id,
+                                       UniqueFd at_hand = {}) {
     const std::string key = KeyOf(file.state.identity);
     std::unique_lock lock(mutex_);
     if (auto known = open_files_[key].fd.lock()) return known;
@@ -191,7 +192,8 @@ class ImageHasher::Shared {
         open_files_, [&](const auto& entry) { return entry.second.cgroup_id == cgroup_id; });
     if (open_files_.size() + own >= kMaxOpenFiles) return nullptr;
     lock.unlock();
-    auto opened = std::make_shared<const UniqueFd>(file.Open(*uprobes_));
+    auto opened = std::make_shared<const UniqueFd>(at_hand.valid() ? std::move(at_hand)
+                                                                   : file.Open(*uprobes_));
     if (!opened->valid()) return nullptr;
     lock.lock();
     open_files_[key] = {opened, cgroup_id};

@@ -15,11 +15,9 @@ bool HoldsInterpreter(const CodeRange& range) {
   return range.library.starts_with("python") || range.library.starts_with("libpython");
 }
 
-std::string MappingsOf(uint32_t pid) { return ReadFile(ProcFolder(pid) + "/maps").value_or(""); }
-
 // 0 if nothing is mapped there.
 uint64_t EndOfMappingAt(uint32_t pid, uint64_t address) {
-  const std::string mappings = MappingsOf(pid);
+  const std::string mappings = ReadMaps(pid);
   for (std::string_view line : Split(mappings, '\n')) {
     const uint64_t start = ParseNumber(Cat("0x", TakeUntil(line, '-'))).value_or(0);
     const uint64_t end = ParseNumber(Cat("0x", TakeUntil(line, ' '))).value_or(0);
@@ -32,9 +30,9 @@ uint64_t EndOfMappingAt(uint32_t pid, uint64_t address) {
 
 void ProcessStacks::ReadRanges() {
   read_at_ = std::chrono::steady_clock::now();
-  const std::vector<MappedCode> mapped = ParseMappedCode(MappingsOf(pid_));
+  const std::vector<MappedCode> mapped = ParseMappedCode(ReadMaps(pid_));
   // A process that ends meanwhile gives none of its list, or only the start.
-  if (mapped.empty() || (mapped.size() < ranges_.size() && MappingsOf(pid_).empty())) return;
+  if (mapped.empty() || (mapped.size() < ranges_.size() && ReadMaps(pid_).empty())) return;
   std::map<FileName, uint64_t> loaded;
   for (size_t i = 0; i < ranges_.size(); ++i) loaded[files_[i]] = ranges_[i].file;
   ranges_.clear();

@@ -196,12 +196,14 @@ UniqueFd OpenMappedFile(uint32_t pid, uint64_t start, uint64_t end) {
       open(Cat("/proc/self/fd/", place.get()).c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
 }
 
+// Overlayfs may keep a layer's number in an inode's upper bits, which older `maps` leave out.
 UniqueFd OpenFileOf(uint32_t pid, const MappedCode& mapping) {
   UniqueFd mapped = OpenMappedFile(pid, mapping.start, mapping.end);
   if (mapped.valid()) return mapped;
   return OpenAsSeenBy(pid, mapping.path, [&](int file) {
     struct stat facts {};
-    return fstat(file, &facts) == 0 && facts.st_ino == mapping.inode;
+    return fstat(file, &facts) == 0 &&
+           static_cast<uint32_t>(facts.st_ino) == static_cast<uint32_t>(mapping.inode);
   });
 }
 

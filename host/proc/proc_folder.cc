@@ -24,7 +24,10 @@ std::string ProcFolder(const RootFolder& host, uint32_t pid) {
 
 std::string ProcFolder(uint32_t pid) { return Cat("/proc/", LivingThread(pid)); }
 
+std::string ReadMaps(uint32_t pid) { return ReadFile(ProcFolder(pid) + "/maps").value_or(""); }
+
 UniqueFd OpenAsSeenBy(uint32_t pid, const std::string& path, absl::FunctionRef<bool(int)> is_it) {
+  if (!path.starts_with('/')) return {};  // Its beginning was cut off.
   for (const std::string& top : {ProcFolder(pid) + "/root", std::string("/")}) {
     const absl::StatusOr<RootFolder> root = RootFolder::Open(top);
     absl::StatusOr<UniqueFd> file = root.ok() ? root->OpenFile(path) : root.status();

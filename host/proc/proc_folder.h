@@ -17,6 +17,9 @@ uint32_t LivingThread(uint32_t pid);
 std::string ProcFolder(const RootFolder& host, uint32_t pid);
 std::string ProcFolder(uint32_t pid);
 
+// The text of its `maps`, which is empty once it has ended.
+std::string ReadMaps(uint32_t pid);
+
 // The regular file at `path` that `is_it` accepts, or an invalid descriptor. It looks in the
 // process's root, and then in nvtap's own, since the process may have ended. It may block.
 UniqueFd OpenAsSeenBy(uint32_t pid, const std::string& path, absl::FunctionRef<bool(int)> is_it);

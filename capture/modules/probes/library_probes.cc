@@ -30,22 +30,9 @@ uint64_t MountOf(int file) {
   return status.stx_mnt_id;
 }
 
-UniqueFd OpenInRootOf(uint32_t pid, const std::string& path) {
-  const absl::StatusOr<RootFolder> root = RootFolder::Open(ProcFolder(pid) + "/root");
-  absl::StatusOr<UniqueFd> file = root.ok() ? root->OpenFile(path) : root.status();
-  return file.ok() ? *std::move(file) : UniqueFd();
-}
-
-// Without CAP_SYS_ADMIN, only the path is left.
-UniqueFd OpenMapping(uint32_t pid, const MappedCode& code) {
-  UniqueFd file = OpenMappedFile(pid, code.start, code.end);
-  return file.valid() ? std::move(file) : OpenInRootOf(pid, code.path);
-}
-
 // Those with libcuda's name come first.
 std::vector<MappedCode> MappingsOf(uint32_t pid) {
-  std::vector<MappedCode> mappings =
-      ParseMappedCode(ReadFile(ProcFolder(pid) + "/maps").value_or(""));
+  std::vector<MappedCode> mappings = ParseMappedCode(ReadMaps(pid));
   std::ranges::partition(mappings, [](const MappedCode& code) { return IsLibcudaPath(code.path); });
   mappings.resize(std::min(mappings.size(), kMaxMappings));
   return mappings;
@@ -127,7 +114,7 @@ LibcudaState LibraryProbes::ProbeMappings(uint32_t pid) {
         code.path.find("/libnv") == std::string::npos) {
       continue;
     }
-    const UniqueFd file = OpenMapping(pid, code);
+    const UniqueFd file = OpenFileOf(pid, code);
     LibcudaState state = file.valid() ? Probe(file.get(), pid, code.path, Use::kMapped)
                                       : NotProbed(code.path, "the file cannot be opened");
     if (!state.path.empty() && result.attached_ns == 0) result = std::move(state);
@@ -279,14 +266,15 @@ std::vector<LibraryProbes::Heir> LibraryProbes::DropUnused() {
 }
 
 void LibraryProbes::HandOver(const Heir& heir) {
-  const UniqueFd file = OpenInRootOf(heir.pid, heir.path);
-  if (file.valid()) Probe(file.get(), heir.pid, heir.path, Use::kLikely);
+  const absl::StatusOr<RootFolder> root = RootFolder::Open(ProcFolder(heir.pid) + "/root");
+  const absl::StatusOr<UniqueFd> file = root.ok() ? root->OpenFile(heir.path) : root.status();
+  if (file.ok()) Probe(file->get(), heir.pid, heir.path, Use::kLikely);
 }
 
 void LibraryProbes::ForEachProbed(uint32_t pid, bool only_libcuda, MappingVisitor visit) {
   for (const MappedCode& code : MappingsOf(pid)) {
     if (only_libcuda && !IsLibcudaPath(code.path)) return;
-    const UniqueFd file = OpenMapping(pid, code);
+    const UniqueFd file = OpenFileOf(pid, code);
     const std::optional<FileState> real = uprobes_->Identify(file.get(), Uprobes::View::kMapped);
     if (!real) continue;
     std::unique_lock lock(mutex_);
