@@ -28,7 +28,7 @@ void Branches::NoteNode(uint64_t block, const Qmd& qmd) {
   if (!release) return;
   Branch& branch = branches_[release->address];
   branch.end = block;
-  branch.is_rewritten = true;
+  branch.is_rewritten = wrote_end_ = true;
 }
 
 void Branches::NoteSignalled(const Qmd& qmd) {

@@ -17,6 +17,9 @@ class Branches {
   bool HasNewEnd(uint64_t semaphore) const;
   // For a QMD that has been written, and has not run.
   void NoteNode(uint64_t block, const Qmd& qmd);
+  // Counts the pushes that wrote a graph's end and did not launch it.
+  void EndPush(bool arms) { uploads_ += std::exchange(wrote_end_, false) && !arms ? 1 : 0; }
+  uint64_t uploads() const { return uploads_; }
   // A signal reaches this end, or its semaphore has passed to it from a graph that is gone.
   void NoteSignalled(const Qmd& qmd);
   // The blocks of the nodes that lead to `semaphore`, in their order. `signature` tells the
@@ -37,6 +40,8 @@ class Branches {
   BoundedMap<uint64_t, Branch> branches_{GpuMemory::kMaxBlocks};  // By the semaphore of the end.
   // Some may be stale.
   BoundedMap<uint64_t, std::vector<uint64_t>> predecessors_{GpuMemory::kMaxBlocks};
+  bool wrote_end_ = false;
+  uint64_t uploads_ = 0;
 };
 
 }  // namespace nvtap::queue

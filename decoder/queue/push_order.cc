@@ -38,6 +38,7 @@ void PushOrder::Hold(uint8_t channel, const ParsedPush& push, std::span<const Co
   for (const Command& command : commands) words += DataOf(command).size();
   held.data.reserve(words);
   for (Command& command : held.commands) {
+    if (Uploads(command)) ++held_uploads_[command.address];
     const Words data = DataOf(command);
     if (!data.empty()) command.data = &*held.data.insert(held.data.end(), data.begin(), data.end());
   }
@@ -48,15 +49,22 @@ void PushOrder::HandOn(absl::FunctionRef<bool(const Held&)> is_overdue,
                        absl::FunctionRef<void(const Held&)> take) {
   const auto take_first = [&](std::deque<Held>& pushes) {
     take(pushes.front());
+    for (const Command& command : pushes.front().commands) {
+      if (Uploads(command) && --held_uploads_[command.address] == 0)
+        held_uploads_.erase(command.address);
+    }
     held_bytes_ -= BytesIn(pushes.front());
     pushes.pop_front();
+  };
+  const auto rank = [this](const Held& held) {
+    return std::pair(ReplaysHeldUpload(held), held.read_ns);
   };
   for (size_t bytes_before = 0; std::exchange(bytes_before, held_bytes_) != held_bytes_;) {
     std::deque<Held>* oldest = nullptr;
     for (auto& [channel, pushes] : held_) {
       while (!pushes.empty() && !AwaitsOtherPush(pushes.front().commands)) take_first(pushes);
       if (!pushes.empty() && is_overdue(pushes.front()) &&
-          (oldest == nullptr || pushes.front().read_ns < oldest->front().read_ns))
+          (oldest == nullptr || rank(pushes.front()) < rank(oldest->front())))
         oldest = &pushes;
     }
     if (held_bytes_ == bytes_before && oldest != nullptr) take_first(*oldest);
@@ -64,15 +72,26 @@ void PushOrder::HandOn(absl::FunctionRef<bool(const Held&)> is_overdue,
   std::erase_if(held_, [](const auto& entry) { return entry.second.empty(); });
 }
 
+bool PushOrder::ReplaysHeldUpload(const Held& held) const {
+  return std::ranges::none_of(held.commands, Uploads) &&
+         std::ranges::any_of(held.commands, [this](const Command& command) {
+           return command.kind == Kind::kSubmit && held_uploads_.contains(command.address);
+         });
+}
+
 // libcuda leaves out the wait for a launch or an upload that it knows to be over, but arms in order
 // all the same.
 bool PushOrder::AwaitsOtherPush(std::span<const Command> commands) const {
   return std::ranges::any_of(commands, [&](const Command& command) {
     if (Scheduler::ArmsSemaphore(command)) {
-      if (const Semaphore* known = semaphores_.Peek(command.address))
-        return Slice::IsAfter(*command.data + 1, known->value + kArmingStep);
-      return *command.data != kFirstArming ||
-             (!graphs_.HasNewEnd(command.address) && std::ranges::none_of(commands, Uploads));
+      const Semaphore* known = semaphores_.Peek(command.address);
+      const bool is_early = known != nullptr
+                                ? Slice::IsAfter(*command.data + 1, known->value + kArmingStep)
+                                : *command.data != kFirstArming;
+      // In a job that uploads ahead, a semaphore that has rested may be a new graph's by now.
+      const bool may_be_new = known == nullptr || known->uploads != graphs_.uploads();
+      return is_early || (may_be_new && !graphs_.HasNewEnd(command.address) &&
+                          std::ranges::none_of(commands, Uploads));
     }
     if (command.kind != Kind::kAcquire || command.address >= Scheduler::kLowAddresses) return false;
     const Semaphore* known = semaphores_.Peek(command.address);
@@ -83,7 +102,7 @@ bool PushOrder::AwaitsOtherPush(std::span<const Command> commands) const {
 
 void PushOrder::Note(uint8_t channel, const Command& command) {
   if (Scheduler::ArmsSemaphore(command)) {
-    semaphores_.FindCheaplyOrAdd(command.address) = {channel, *command.data + 1};
+    semaphores_.FindCheaplyOrAdd(command.address) = {channel, *command.data + 1, graphs_.uploads()};
   } else if (command.kind == Kind::kRelease) {
     Semaphore& known = semaphores_.FindCheaplyOrAdd(command.address);
     known.releaser = channel;

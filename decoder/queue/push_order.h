@@ -5,6 +5,7 @@
 #include <map>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "base/bounded_map.h"
 #include "decoder/queue/branches.h"
@@ -34,7 +35,7 @@ class PushOrder {
   void Hold(uint8_t channel, const ParsedPush& push, std::span<const Command> commands,
             uint64_t now_ns);
   // Hands on those whose turn has come. When none's has, it goes on with the oldest that is
-  // overdue.
+  // overdue, unless that replays what another is still to upload.
   void HandOn(absl::FunctionRef<bool(const Held&)> is_overdue,
               absl::FunctionRef<void(const Held&)> take);
   bool Holds(uint8_t channel) const { return held_.contains(channel); }
@@ -52,13 +53,16 @@ class PushOrder {
   struct Semaphore {
     uint8_t releaser = 0;  // 0: no push releases it.
     uint32_t value = 0;    // Once the pushes that have been taken are finished.
+    uint64_t uploads = 0;  // Of all graphs, when it was armed.
   };
 
   bool AwaitsOtherPush(std::span<const Command> commands) const;
+  bool ReplaysHeldUpload(const Held& held) const;
 
   const Branches& graphs_;
   BoundedMap<uint64_t, Semaphore> semaphores_{1 << 16};
-  std::map<uint8_t, std::deque<Held>> held_;  // None is empty.
+  std::map<uint8_t, std::deque<Held>> held_;            // None is empty.
+  absl::flat_hash_map<uint64_t, size_t> held_uploads_;  // How many go to each address.
   size_t held_bytes_ = 0;
 };
 

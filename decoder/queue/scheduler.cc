@@ -58,6 +58,7 @@ uint64_t Scheduler::SignatureOf(std::span<const Command> commands) const {
 bool Scheduler::EndPush(std::span<const Command> commands, OnRun on_run) {
   const uint64_t push = push_++;
   if (branches_.empty()) return true;
+  branches_.EndPush(std::ranges::any_of(commands, ArmsSemaphore));
   std::optional<uint64_t> known_signature;
   const auto signature = [&] {
     return known_signature ? *known_signature : known_signature.emplace(SignatureOf(commands));

@@ -32,6 +32,15 @@ class PushOrderTest : public testing::Test {
     return numbers;
   }
 
+  void UploadGraphThatReleases(uint64_t semaphore) {
+    QmdLayout layout;
+    layout.releases[0] = {.enable = {1, 0}, .address_lower = {~0U, 1}, .address_upper = {~0U, 2}};
+    const uint32_t words[] = {1, static_cast<uint32_t>(semaphore),
+                              static_cast<uint32_t>(semaphore >> 32)};
+    graphs_.NoteNode(1, {layout, words});
+    graphs_.EndPush(false);
+  }
+
   Branches graphs_;
   PushOrder order_{graphs_};
   uint64_t now_ns_ = 0;
@@ -65,6 +74,29 @@ TEST_F(PushOrderTest, HoldsTheFirstReplayOfAGraphThatWasNotUploaded) {
   const uint32_t first = 5;
   const Command replay[] = {Arm(first), {Kind::kSubmit}};
   EXPECT_FALSE(order_.MayTake(1, replay));
+}
+
+// libcuda gives a new graph the semaphore of one that is gone, and counts on from its last value.
+TEST_F(PushOrderTest, HoldsAReplayWhoseSemaphoreMayBeANewGraphs) {
+  const uint32_t last = 13;
+  const uint32_t next = 17;
+  const Command replay[] = {Arm(next), {Kind::kSubmit}};
+  order_.Note(1, Arm(last));
+  EXPECT_TRUE(order_.MayTake(1, replay));
+  UploadGraphThatReleases(kSemaphore + 96);
+  EXPECT_FALSE(order_.MayTake(1, replay));
+  UploadGraphThatReleases(kSemaphore);
+  EXPECT_TRUE(order_.MayTake(1, replay));
+}
+
+TEST_F(PushOrderTest, GivesUpLastOnAReplayWhoseUploadIsHeldToo) {
+  constexpr uint64_t kHead = 0x2'0400'0000;
+  const uint32_t first = 5;
+  const Command replay[] = {Arm(first), {Kind::kSubmit, {}, kHead}};
+  order_.Hold(1, {.number = 11}, replay, ++now_ns_);
+  Hold(2, 21, {Kind::kAcquire, {}, kSemaphore + 96, 1});
+  Hold(2, 22, {Kind::kWrite, {}, kHead});
+  EXPECT_THAT(HandOn(true), ElementsAre(21, 22, 11));
 }
 
 TEST_F(PushOrderTest, ForgetsWhatAnEndedChannelReleased) {
