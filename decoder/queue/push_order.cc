@@ -30,6 +30,11 @@ size_t BytesIn(const PushOrder::Held& held) {
 
 bool PushOrder::is_full() const { return held_bytes_ > kMaxHeldBytes; }
 
+const PushOrder::Held* PushOrder::FirstOf(uint8_t channel) const {
+  const auto found = held_.find(channel);
+  return found != held_.end() ? &found->second.front() : nullptr;
+}
+
 void PushOrder::Hold(uint8_t channel, const ParsedPush& push, std::span<const Command> commands,
                      uint64_t now_ns) {
   Held& held =
@@ -57,17 +62,18 @@ void PushOrder::HandOn(absl::FunctionRef<bool(const Held&)> is_overdue,
     pushes.pop_front();
   };
   const auto rank = [this](const Held& held) {
-    return std::pair(ReplaysHeldUpload(held), held.read_ns);
+    return std::tuple(ReplaysHeldUpload(held), WaitOf(held.commands), held.read_ns);
   };
   for (size_t bytes_before = 0; std::exchange(bytes_before, held_bytes_) != held_bytes_;) {
-    std::deque<Held>* oldest = nullptr;
+    std::deque<Held>* next = nullptr;
+    bool any_overdue = false;
     for (auto& [channel, pushes] : held_) {
-      while (!pushes.empty() && !AwaitsOtherPush(pushes.front().commands)) take_first(pushes);
-      if (!pushes.empty() && is_overdue(pushes.front()) &&
-          (oldest == nullptr || rank(pushes.front()) < rank(oldest->front())))
-        oldest = &pushes;
+      while (!pushes.empty() && WaitOf(pushes.front().commands) == Wait::kNone) take_first(pushes);
+      if (pushes.empty()) continue;
+      any_overdue |= is_overdue(pushes.front());
+      if (next == nullptr || rank(pushes.front()) < rank(next->front())) next = &pushes;
     }
-    if (held_bytes_ == bytes_before && oldest != nullptr) take_first(*oldest);
+    if (held_bytes_ == bytes_before && any_overdue) take_first(*next);
   }
   std::erase_if(held_, [](const auto& entry) { return entry.second.empty(); });
 }
@@ -80,24 +86,30 @@ bool PushOrder::ReplaysHeldUpload(const Held& held) const {
 }
 
 // libcuda leaves out the wait for a launch or an upload that it knows to be over, but arms in order
-// all the same.
-bool PushOrder::AwaitsOtherPush(std::span<const Command> commands) const {
-  return std::ranges::any_of(commands, [&](const Command& command) {
+// all the same. A semaphore that is new, or has rested since an upload, may be that of a graph
+// whose own upload is still to be read.
+PushOrder::Wait PushOrder::WaitOf(std::span<const Command> commands) const {
+  bool may_be_new_graph = false;
+  for (const Command& command : commands) {
     if (Scheduler::ArmsSemaphore(command)) {
       const Semaphore* known = semaphores_.Peek(command.address);
-      const bool is_early = known != nullptr
-                                ? Slice::IsAfter(*command.data + 1, known->value + kArmingStep)
-                                : *command.data != kFirstArming;
-      // In a job that uploads ahead, a semaphore that has rested may be a new graph's by now.
-      const bool may_be_new = known == nullptr || known->uploads != graphs_.uploads();
-      return is_early || (may_be_new && !graphs_.HasNewEnd(command.address) &&
-                          std::ranges::none_of(commands, Uploads));
+      if (known != nullptr ? Slice::IsAfter(*command.data + 1, known->value + kArmingStep)
+                           : *command.data != kFirstArming)
+        return Wait::kKnown;
+      may_be_new_graph |= known == nullptr || known->uploads != graphs_.uploads();
+    } else if (command.kind == Kind::kAcquire && command.address < Scheduler::kLowAddresses) {
+      const Semaphore* known = semaphores_.Peek(command.address);
+      if (known == nullptr ||
+          (known->releaser != 0 && Slice::IsAfter(command.amount, known->value)))
+        return Wait::kKnown;
     }
-    if (command.kind != Kind::kAcquire || command.address >= Scheduler::kLowAddresses) return false;
-    const Semaphore* known = semaphores_.Peek(command.address);
-    return known == nullptr ||
-           (known->releaser != 0 && Slice::IsAfter(command.amount, known->value));
-  });
+  }
+  const auto shows_graph = [this](const Command& command) {
+    return Uploads(command) ||
+           (Scheduler::ArmsSemaphore(command) && graphs_.HasNewEnd(command.address));
+  };
+  return may_be_new_graph && std::ranges::none_of(commands, shows_graph) ? Wait::kSuspected
+                                                                         : Wait::kNone;
 }
 
 void PushOrder::Note(uint8_t channel, const Command& command) {

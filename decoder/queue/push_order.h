@@ -30,15 +30,16 @@ class PushOrder {
   explicit PushOrder(const Branches& graphs) : graphs_(graphs) {}
 
   bool MayTake(uint8_t channel, std::span<const Command> commands) const {
-    return !Holds(channel) && !AwaitsOtherPush(commands);
+    return !held_.contains(channel) && WaitOf(commands) == Wait::kNone;
   }
   void Hold(uint8_t channel, const ParsedPush& push, std::span<const Command> commands,
             uint64_t now_ns);
-  // Hands on those whose turn has come. When none's has, it goes on with the oldest that is
-  // overdue, unless that replays what another is still to upload.
+  // Hands on those whose turn has come. When none's has and one is overdue, it goes on with the one
+  // that is least likely to wait for another of them.
   void HandOn(absl::FunctionRef<bool(const Held&)> is_overdue,
               absl::FunctionRef<void(const Held&)> take);
-  bool Holds(uint8_t channel) const { return held_.contains(channel); }
+  // Null if none is held.
+  const Held* FirstOf(uint8_t channel) const;
   bool empty() const { return held_.empty(); }
   bool is_full() const;
 
@@ -56,7 +57,10 @@ class PushOrder {
     uint64_t uploads = 0;  // Of all graphs, when it was armed.
   };
 
-  bool AwaitsOtherPush(std::span<const Command> commands) const;
+  // For another push. A suspected one may not exist.
+  enum class Wait : uint8_t { kNone, kSuspected, kKnown };
+
+  Wait WaitOf(std::span<const Command> commands) const;
   bool ReplaysHeldUpload(const Held& held) const;
 
   const Branches& graphs_;

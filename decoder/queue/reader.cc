@@ -45,6 +45,11 @@ const Reader::News& Reader::Take(const Poll& poll, Words watched) {
   scheduler_.Refuel(kMaxRuns);
   if (!poll.is_last) DropEnded(watched);
   if (poll.searches && !poll.only_counts) Search();
+  poll_.probes |= std::ranges::any_of(channels_, [this](const Channel& channel) {
+    const PushOrder::Held* held = order_.FirstOf(channel.number);
+    return held != nullptr && held->read_ns >= probed_ns_ &&
+           !Slice::IsAfter(held->push.number, channel.completed);
+  });
   // Code and data reach the GPU before the kernels that use them.
   std::vector<Channel*> sorted;
   for (Channel& channel : channels_) sorted.push_back(&channel);
@@ -154,7 +159,6 @@ void Reader::Advance(Channel& channel, Words watched) {
       channel.semaphore_word < watched.size() ? watched[channel.semaphore_word] : 0;
   const bool has_lapped = channel.lap_mark_word < watched.size() &&
                           !channel.slice.HasLapMark(watched.subspan(channel.lap_mark_word));
-  channel.completed_before = channel.completed;
   const bool moved = completed != 0 && Slice::IsAfter(completed, channel.completed);
   if (moved) {
     channel.completed = completed;
@@ -184,26 +188,20 @@ void Reader::NoteProgress(const Channel& channel) {
               {Kind::kRelease, Command::Op::kSet, channel.slice.semaphore, channel.accounted});
 }
 
-// What a push waits for was submitted before it. So it has been read once the push is finished, or
-// all channels have been probed. If it has not turned up by then, it is lost or the CPU's work.
+// What a push waits for was submitted before it, so it has been read once all channels have been
+// probed. If it has not turned up by then, it is lost or the CPU's work. A held push that is
+// finished brings that probe forward: it does not prove that the other is finished too.
 void Reader::TakeHeldPushes(bool takes_all) {
-  const auto channel_of = [this](const PushOrder::Held& held) -> Channel& {
-    return *std::ranges::find(channels_, held.channel, &Channel::number);
-  };
-  order_.HandOn(
-      [&](const PushOrder::Held& held) {
-        return takes_all || held.read_ns < probed_ns_ ||
-               !Slice::IsAfter(held.push.number, channel_of(held).completed_before);
-      },
-      [&](const PushOrder::Held& held) {
-        Channel& channel = channel_of(held);
-        TakePush(channel, held.push, held.commands);
-        NoteProgress(channel);
-      });
+  order_.HandOn([&](const PushOrder::Held& held) { return takes_all || held.read_ns < probed_ns_; },
+                [&](const PushOrder::Held& held) {
+                  Channel& channel = *std::ranges::find(channels_, held.channel, &Channel::number);
+                  TakePush(channel, held.push, held.commands);
+                  NoteProgress(channel);
+                });
 }
 
 void Reader::Conclude(Channel& channel) {
-  if (!poll_.only_counts && !order_.Holds(channel.number)) {
+  if (!poll_.only_counts && order_.FirstOf(channel.number) == nullptr) {
     Account(channel, channel.completed,
             channel.slice.was_overtaken() ? QueueLoss::kOverwritten : QueueLoss::kUnreadable);
   }

@@ -83,8 +83,7 @@ class Reader {
     size_t lap_mark_word = SIZE_MAX;
     bool on_copy_engine = false;
     uint32_t completed = 0;
-    uint32_t completed_before = 0;  // At the previous poll.
-    uint32_t accounted = 0;         // All pushes up to it are reported, or counted.
+    uint32_t accounted = 0;  // All pushes up to it are reported, or counted.
     uint64_t moved_ns = 0;
     bool is_stalled = false;
     uint64_t counted = 0;

@@ -101,7 +101,8 @@ bool Scheduler::Deliver(Block* block, Signal::Kind kind, OnRun on_run) {
       ++block->dependences_met < qmd.layout.dependence_counter.In(qmd.words))
     return true;
   block->dependences_met = 0;
-  block->ran_in_push = push_;
+  // A push starts each node once. Only the remains of several graphs can form a cycle.
+  if (std::exchange(block->ran_in_push, push_) == push_) return false;
   if (!branches_.empty()) branches_.NoteSignalled(qmd);
   for (const QmdLayout::Dependent& dependent : qmd.layout.dependents) {
     if (dependent.enable.In(qmd.words) == 0) continue;

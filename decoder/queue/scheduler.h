@@ -27,7 +27,7 @@ class Scheduler {
   // Once all of a push's commands are taken. It runs what libcuda's own kernels start. The
   // result is as for Take.
   bool EndPush(std::span<const Command> commands, OnRun on_run);
-  // How many QMDs may run from here on. A graph can have a cycle.
+  // How many QMDs may run from here on.
   void Refuel(size_t runs) { fuel_ = runs; }
 
   GpuMemory& memory() { return memory_; }

@@ -89,6 +89,14 @@ TEST_F(PushOrderTest, HoldsAReplayWhoseSemaphoreMayBeANewGraphs) {
   EXPECT_TRUE(order_.MayTake(1, replay));
 }
 
+TEST_F(PushOrderTest, GivesUpFirstOnAWaitThatIsOnlySuspected) {
+  const uint32_t first = 5;
+  const Command replay[] = {Arm(first), {Kind::kSubmit, {}, 0x100}};
+  Hold(1, 11, Arm(9));
+  order_.Hold(2, {.number = 21}, replay, ++now_ns_);
+  EXPECT_THAT(HandOn(true), ElementsAre(21, 11));
+}
+
 TEST_F(PushOrderTest, GivesUpLastOnAReplayWhoseUploadIsHeldToo) {
   constexpr uint64_t kHead = 0x2'0400'0000;
   const uint32_t first = 5;

@@ -17,6 +17,8 @@ using ::testing::IsEmpty;
 
 constexpr Span kPool{0x2'0040'0000, 4 << 20};
 constexpr Span kSemaphores{0x2'0340'0000, 4096};
+constexpr uint32_t kSlowSemaphore = 16;  // Of a second channel, which finishes only one push.
+constexpr uint32_t kNode = 0x203'a001;
 constexpr uint32_t kLaunchWords = 72;
 
 class ReaderTest : public testing::Test, public ProcessMemory {
@@ -24,7 +26,7 @@ class ReaderTest : public testing::Test, public ProcessMemory {
   ReaderTest() { reader_.SetRegions({kPool, kSemaphores}); }
 
   Words Read(Span span, Span guard) override {
-    if (kSemaphores.Holds(span)) return Words(&completed_, 1);
+    if (kSemaphores.Holds(span)) return Words(&SemaphoreAt(span.address), 1);
     if (!kPool.Holds(span)) return {};
     bytes_read_ += span.size;
     copy_.assign((span.size + guard.size) / 4, 0);
@@ -41,19 +43,25 @@ class ReaderTest : public testing::Test, public ProcessMemory {
     return copy_;
   }
 
+  const uint32_t& SemaphoreAt(uint64_t address) const {
+    static constexpr uint32_t kOne = 1;
+    return address == kSemaphores.address + kSlowSemaphore ? kOne : completed_;
+  }
+
   uint64_t read_ns() const override { return read_ns_; }
 
   void Method(uint32_t method, const std::vector<uint32_t>& data) {
     pool_[at_++] = 1U << 29 | data.size() << 16 | 1 << 13 | method / 4;
     for (const uint32_t word : data) pool_[at_++] = word;
   }
-  void EndPush() { Method(0x1b00, {2, 0x340'0000, ++number_, 0}); }
+  void EndPush() { Method(0x1b00, {2, 0x340'0000 + semaphore_, ++number_, 0}); }
 
   // Inline QMDs of version 3.0, whose grid is as wide as their number.
-  void Launch(int count = 1, uint32_t dependent = 0) {
+  void Launch(int count = 1, uint32_t dependent = 0, bool is_node = false) {
     for (int i = 0; i < count; ++i) {
       std::vector<uint32_t> data(2 + 64);
-      data[1] = 0x203'c080;
+      data[1] = is_node ? kNode : 0x203'c080;
+      data[2 + 4] = is_node ? 1 << 30 | 1 << 12 : 0;
       data[2 + 12] = number_ + 1;
       data[2 + 15] = dependent;
       data[2 + 16] = dependent != 0 ? 0x3 : 0;
@@ -70,7 +78,7 @@ class ReaderTest : public testing::Test, public ProcessMemory {
       const uint32_t* start =
           kPool.Holds(span) ? &pool_[(span.address - kPool.address) / 4] : nullptr;
       for (size_t i = 0; i < span.size / 4; ++i)
-        words.push_back(start != nullptr ? start[i] : completed_);
+        words.push_back(start != nullptr ? start[i] : SemaphoreAt(span.address + 4 * i));
     }
     const Reader::News& news = reader_.Take(poll, words);
     watched_ = news.watched;
@@ -119,6 +127,7 @@ class ReaderTest : public testing::Test, public ProcessMemory {
   std::vector<Span> watched_;
   uint64_t bytes_read_ = 0;
   size_t at_ = 0;
+  uint32_t semaphore_ = 0;
   uint32_t number_ = 0;
   uint32_t completed_ = 0;
   uint64_t now_ns_ = 0;
@@ -265,8 +274,37 @@ TEST_F(ReaderTest, CountsPushesThatMakeNoSenseAndRecoversInTheNextLap) {
 }
 
 TEST_F(ReaderTest, MarksAGraphWhoseNodesItNeverSaw) {
-  Launch(1, 0x203'a001);
+  Launch(1, kNode);
   EXPECT_THAT(Complete(), ElementsAre("1-1", "lost 1/2"));
+}
+
+TEST_F(ReaderTest, MarksAGraphThatLeadsInACircleAndCountsItsNodeOnce) {
+  Launch(1, kNode, true);
+  Launch(1, kNode);
+  EXPECT_THAT(Complete(), ElementsAre("2-2", "1-1", "lost 1/2"));
+}
+
+TEST_F(ReaderTest, LooksAtChannelsThatStandStillBeforeItGivesUpOnAWait) {
+  Launch();
+  const size_t end_of_fast = std::exchange(at_, Slice::kAlignment / 4);
+  semaphore_ = kSlowSemaphore;
+  number_ = 0;
+  Launch();
+  EXPECT_THAT(Complete(), ElementsAre("1-1", "1-1"));
+  Method(0x1b00, {2, 0x400'0000, 9, 0});
+  Launch();
+  at_ = end_of_fast;
+  semaphore_ = 0;
+  number_ = 1;
+  Method(0x5c, {0x400'0000, 2, 9, 0, 3});
+  EndPush();
+  completed_ = number_;
+  std::vector<QueueEventKind> kinds;
+  for (int poll = 0; poll < 4; ++poll) {
+    for (const Sighting& seen : Take({now_ns_ += 200'000'000}).sightings)
+      kinds.push_back(seen.event.kind);
+  }
+  EXPECT_THAT(kinds, ElementsAre(QueueEventKind::kLaunch, QueueEventKind::kWait));
 }
 
 TEST_F(ReaderTest, EndsAStallWithItsContextAndReadsTheNextOneAtTheSameAddresses) {
