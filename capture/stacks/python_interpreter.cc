@@ -1,5 +1,6 @@
 #include "capture/stacks/python_interpreter.h"
 
+#include "absl/strings/internal/utf8.h"
 #include "bpf/events/python_walk.h"
 #include "host/proc/processes.h"
 
@@ -17,13 +18,6 @@ constexpr uint64_t kMaxLineTableSize = 64 << 10;
 uint64_t ReadWord(uint32_t pid, uint64_t address) {
   const PythonWalk walk{.pid = pid};
   return ReadPythonWord(&walk, address);
-}
-
-void AppendUtf8(std::string& out, uint32_t letter) {
-  const int more = letter < 0x80 ? 0 : letter < 0x800 ? 1 : letter < 0x10000 ? 2 : 3;
-  out += static_cast<char>(more == 0 ? letter : 0xff80 >> more | letter >> 6 * more);
-  for (int left = more - 1; left >= 0; --left)
-    out += static_cast<char>(0x80 | (letter >> 6 * left & 0x3f));
 }
 
 int64_t SignedVarint(Bytes bytes) {
@@ -174,7 +168,8 @@ std::string PythonInterpreter::ReadText(uint64_t object) const {
   for (size_t at = 0; at + width <= units.size(); at += width) {
     uint32_t letter = 0;
     std::memcpy(&letter, &units[at], width);
-    AppendUtf8(text, letter);
+    char encoded[absl::strings_internal::kMaxEncodedUTF8Size];
+    text.append(encoded, absl::strings_internal::EncodeUTF8Char(encoded, letter));
   }
   return text;
 }

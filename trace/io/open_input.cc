@@ -2,6 +2,7 @@
 
 #include <zstd.h>
 
+#include "absl/strings/internal/utf8.h"
 #include "trace/io/compression/decompress.h"
 #include "trace/io/compression/segment_reader.h"
 #include "trace/io/input.h"
@@ -35,9 +36,7 @@ class Utf16Reader {
     for (size_t i = 0; i + 1 < units.size(); i += 2) {
       uint32_t unit = units[i + high_] << 8 | units[i + 1 - high_];
       if (unit >= 0xd800 && unit < 0xe000) unit = 0xfffd;
-      if (unit >= 0x800) space[made++] = 0xe0 | unit >> 12;
-      if (unit >= 0x80) space[made++] = (unit >= 0x800 ? 0x80 : 0xc0) | (unit >> 6 & 0x3f);
-      space[made++] = unit >= 0x80 ? 0x80 | (unit & 0x3f) : unit;
+      made += absl::strings_internal::EncodeUTF8Char(reinterpret_cast<char*>(&space[made]), unit);
     }
     source_.Skip(units.size() / 2 * 2);
     return made;
