@@ -43,26 +43,32 @@ void PushOrder::Hold(uint8_t channel, const ParsedPush& push, std::span<const Co
   for (const Command& command : commands) words += DataOf(command).size();
   held.data.reserve(words);
   for (Command& command : held.commands) {
-    if (Uploads(command)) ++held_uploads_[command.address];
     const Words data = DataOf(command);
     if (!data.empty()) command.data = &*held.data.insert(held.data.end(), data.begin(), data.end());
   }
   held_bytes_ += BytesIn(held);
+  CountUploads(held, 1);
+}
+
+// One that also arms a semaphore has its place in the order of that.
+void PushOrder::CountUploads(const Held& held, int change) {
+  if (std::ranges::any_of(held.commands, Scheduler::ArmsSemaphore)) return;
+  for (const Command& command : held.commands) {
+    if (Uploads(command) && (held_uploads_[command.address] += change) == 0)
+      held_uploads_.erase(command.address);
+  }
 }
 
 void PushOrder::HandOn(absl::FunctionRef<bool(const Held&)> is_overdue,
                        absl::FunctionRef<void(const Held&)> take) {
   const auto take_first = [&](std::deque<Held>& pushes) {
     take(pushes.front());
-    for (const Command& command : pushes.front().commands) {
-      if (Uploads(command) && --held_uploads_[command.address] == 0)
-        held_uploads_.erase(command.address);
-    }
+    CountUploads(pushes.front(), -1);
     held_bytes_ -= BytesIn(pushes.front());
     pushes.pop_front();
   };
   const auto rank = [this](const Held& held) {
-    return std::tuple(ReplaysHeldUpload(held), WaitOf(held.commands), held.read_ns);
+    return std::tuple(WaitOf(held.commands), ReplaysHeldUpload(held), held.read_ns);
   };
   for (size_t bytes_before = 0; std::exchange(bytes_before, held_bytes_) != held_bytes_;) {
     std::deque<Held>* next = nullptr;

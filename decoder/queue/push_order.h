@@ -61,12 +61,13 @@ class PushOrder {
   enum class Wait : uint8_t { kNone, kSuspected, kKnown };
 
   Wait WaitOf(std::span<const Command> commands) const;
+  void CountUploads(const Held& held, int change);
   bool ReplaysHeldUpload(const Held& held) const;
 
   const Branches& graphs_;
   BoundedMap<uint64_t, Semaphore> semaphores_{1 << 16};
-  std::map<uint8_t, std::deque<Held>> held_;            // None is empty.
-  absl::flat_hash_map<uint64_t, size_t> held_uploads_;  // How many go to each address.
+  std::map<uint8_t, std::deque<Held>> held_;         // None is empty.
+  absl::flat_hash_map<uint64_t, int> held_uploads_;  // How many go to each address.
   size_t held_bytes_ = 0;
 };
 

@@ -102,7 +102,9 @@ TEST_F(PushOrderTest, GivesUpLastOnAReplayWhoseUploadIsHeldToo) {
   const uint32_t first = 5;
   const Command replay[] = {Arm(first), {Kind::kSubmit, {}, kHead}};
   order_.Hold(1, {.number = 11}, replay, ++now_ns_);
-  Hold(2, 21, {Kind::kAcquire, {}, kSemaphore + 96, 1});
+  const Command other[] = {{Kind::kWrite, {}, kSemaphore + 96, 4, 4, &first},
+                           {Kind::kSubmit, {}, 0x100}};
+  order_.Hold(2, {.number = 21}, other, ++now_ns_);
   Hold(2, 22, {Kind::kWrite, {}, kHead});
   EXPECT_THAT(HandOn(true), ElementsAre(21, 22, 11));
 }
