@@ -19,8 +19,9 @@
 namespace nvtap {
 namespace {
 
-// These three are for one cgroup, and each pool has more threads for the others.
+// These four are for one cgroup, and each pool has more threads for the others.
 constexpr size_t kHashingThreads = 2;
+constexpr size_t kMaxLibraryThreads = 16;
 constexpr size_t kOpeningThreads = 8;
 constexpr size_t kMaxWaitingImages = 65536;
 constexpr size_t kMaxOpenFiles = 512;
@@ -28,6 +29,10 @@ constexpr size_t kMaxOpenFiles = 512;
 constexpr uint64_t kMaxBytesAtOnce = 256 << 20;
 constexpr size_t kMaxCacheBytes = 64 << 20;
 constexpr uint64_t kMaxSavedBytes = uint64_t{8} << 30;
+
+std::shared_ptr<WorkerPool> MakeHashingPool(size_t threads) {
+  return std::make_shared<WorkerPool>(threads + 1, kMaxWaitingImages, threads);
+}
 
 struct OpenFile {
   std::weak_ptr<const UniqueFd> fd;
@@ -359,10 +364,8 @@ ImageHasher::ImageHasher(std::shared_ptr<const Uprobes> uprobes,
     : kernel_names_(std::move(kernel_names)),
       shared_(std::make_shared<Shared>(std::move(uprobes), std::move(copies), options,
                                        kernel_names_ != nullptr)),
-      hashing_(
-          std::make_shared<WorkerPool>(kHashingThreads + 1, kMaxWaitingImages, kHashingThreads)),
-      hashing_libraries_(
-          std::make_shared<WorkerPool>(CountCpus() + 1, kMaxWaitingImages, CountCpus())),
+      hashing_(MakeHashingPool(kHashingThreads)),
+      hashing_libraries_(MakeHashingPool(std::min(CountCpus(), kMaxLibraryThreads))),
       opening_(2 * kOpeningThreads, kMaxWaitingImages, kOpeningThreads) {}
 
 std::future<HashedImage> ImageHasher::Hash(ImageRequest request) {
