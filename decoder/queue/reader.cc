@@ -259,7 +259,7 @@ void Reader::TakePush(Channel& channel, const ParsedPush& push, std::span<const 
     }
     is_whole &= scheduler_.Take(command, push.launches, take_qmd);
   }
-  is_whole &= scheduler_.EndPush(commands, take_qmd);
+  is_whole &= scheduler_.EndPush(commands, push.launches, take_qmd);
   const bool overflowed = held_.size() >= kMaxSightings;
   if (!is_whole || overflowed) {
     QueueEvent& loss = Add(channel, kLoss).event;

@@ -55,9 +55,25 @@ uint64_t Scheduler::SignatureOf(std::span<const Command> commands) const {
   return signature;
 }
 
-bool Scheduler::EndPush(std::span<const Command> commands, OnRun on_run) {
-  const uint64_t push = push_++;
-  if (branches_.empty()) return true;
+bool Scheduler::EndPush(std::span<const Command> commands, bool launches, OnRun on_run) {
+  const bool known = branches_.empty() || RunBranches(commands, on_run);
+  ++push_;
+  open_ends_.clear();
+  if (released_.size() > 1) std::ranges::sort(released_);
+  for (const Command& command : commands) {
+    if (launches && ArmsSemaphore(command) &&
+        !std::ranges::binary_search(released_, command.address))
+      open_ends_.push_back(command.address);
+  }
+  released_.clear();
+  return known && open_ends_.empty();
+}
+
+void Scheduler::NoteRelease(const Qmd& qmd) {
+  if (const std::optional<Command> release = qmd.release(0)) released_.push_back(release->address);
+}
+
+bool Scheduler::RunBranches(std::span<const Command> commands, OnRun on_run) {
   branches_.EndPush(std::ranges::any_of(commands, ArmsSemaphore));
   std::optional<uint64_t> known_signature;
   const auto signature = [&] {
@@ -71,7 +87,9 @@ bool Scheduler::EndPush(std::span<const Command> commands, OnRun on_run) {
       if (!qmd || fuel_ == 0) return false;
       --fuel_;
       block->dependences_met = 0;
-      if (std::exchange(block->ran_in_push, push) != push) on_run(*qmd);
+      if (std::exchange(block->ran_in_push, push_) == push_) continue;
+      NoteRelease(*qmd);
+      on_run(*qmd);
     }
     if (fuel_ == 0) return false;
   }
@@ -112,6 +130,7 @@ bool Scheduler::Deliver(Block* block, Signal::Kind kind, OnRun on_run) {
                         decrements ? Signal::kDecrement : Signal::kSchedule,
                         qmd.layout.type.In(qmd.words) < qmd.layout.first_grid_type});
   }
+  NoteRelease(qmd);
   on_run(qmd);
   return true;
 }

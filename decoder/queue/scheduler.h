@@ -25,8 +25,11 @@ class Scheduler {
   // `launches` is the push's. Returns false if the command leads to QMDs that are not known.
   bool Take(const Command& command, bool launches, OnRun on_run);
   // Once all of a push's commands are taken. It runs what libcuda's own kernels start. The
-  // result is as for Take.
-  bool EndPush(std::span<const Command> commands, OnRun on_run);
+  // result is as for Take, and false too if there are open ends.
+  bool EndPush(std::span<const Command> commands, bool launches, OnRun on_run);
+  // The semaphores that the last push armed, and that none of its QMDs releases. The GPU decides
+  // what runs before them, as for the body of a conditional node.
+  std::span<const uint64_t> open_ends() const { return open_ends_; }
   // How many QMDs may run from here on.
   void Refuel(size_t runs) { fuel_ = runs; }
 
@@ -45,12 +48,16 @@ class Scheduler {
   // Both return false for a block that is null or no QMD. Run follows the dependents too.
   bool Run(Block* first, Signal::Kind kind, OnRun on_run);
   bool Deliver(Block* block, Signal::Kind kind, OnRun on_run);
+  bool RunBranches(std::span<const Command> commands, OnRun on_run);
+  void NoteRelease(const Qmd& qmd);
   void TakeWrite(const Command& write, bool launches);
   uint64_t SignatureOf(std::span<const Command> commands) const;
 
   GpuMemory memory_;
   Branches branches_;
   std::vector<Signal> signals_;
+  std::vector<uint64_t> released_;  // By the QMDs of the push in hand.
+  std::vector<uint64_t> open_ends_;
   uint64_t push_ = 1;
   size_t fuel_ = 0;
 };

@@ -148,6 +148,17 @@ TEST_P(GpuModelTest, CountsAGraphThatWasUploadedOnAnotherStream) {
   EXPECT_THAT(Where(Where(lines, "op", "kernel.launch"), "grid.1", "2"), SizeIs(16 * 5));
 }
 
+// Only the GPU knows how often its body runs.
+TEST_P(GpuModelTest, CountsEachLaunchOfAConditionalNodeAsLost) {
+  const std::vector<Json> lines =
+      RunJob(UnderLibcuda(LibcudaVersions().front(), {"--gpu-model", GetParam()}), {},
+             Python("conditional_graph.py") + Command{go_}, "[1,7,1]");
+  EXPECT_THAT(Column(Where(lines, "op", "channel.loss"), "cause"),
+              ElementsAre("unknown-graph", "unknown-graph"));
+  EXPECT_THAT(Column(Where(Where(lines, "op", "kernel.launch"), "grid.1", "2"), "grid.0"),
+              ElementsAre("1", "3", "1", "3"));
+}
+
 // libcuda gives each new context the addresses of the last.
 TEST_P(GpuModelTest, ReadsEachKindOfLaunchInOneContextAfterAnother) {
   const std::string list = scratch_.Path("launches");

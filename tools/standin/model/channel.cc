@@ -130,7 +130,9 @@ bool Channel::Perform(AddressSpace& space) {
     }
     space.scheduler.Take(command, launches_, run);
   }
-  space.scheduler.EndPush(commands_, run);
+  space.scheduler.EndPush(commands_, launches_, run);
+  for (const uint64_t end : space.scheduler.open_ends())
+    Release({Command::Kind::kRelease, Command::Op::kAdd, end, 1}, space);
   commands_.clear();
   return true;
 }
