@@ -25,9 +25,10 @@ void GpuMemory::Write(uint64_t address, Bytes bytes) {
   }
 }
 
-void GpuMemory::Forget(uint64_t address, uint64_t size) {
-  const uint64_t count = std::min(RoundUp(size, kBlockSize) >> kQmdShift, kMaxBlocks);
-  for (uint64_t i = 0; i < count; ++i) blocks_.Erase((address >> kQmdShift) + i);
+void GpuMemory::Blank(uint64_t address, uint64_t size) {
+  static constexpr std::array<uint8_t, kBlockSize> kZeros{};
+  for (uint64_t at = 0; at < size; at += kZeros.size())
+    Write(address + at, Slice(kZeros, 0, size - at));
 }
 
 Bytes GpuMemory::CodeAt(uint64_t address) {

@@ -39,7 +39,8 @@ class GpuMemory {
   void Write(uint64_t address, Bytes bytes);
   // Writes only the block that `address` lies in.
   Block& WriteBlock(uint64_t address, Bytes bytes);
-  void Forget(uint64_t address, uint64_t size);
+  // For code that cannot be known. Zeros match no kernel, and do not pass for code still to come.
+  void Blank(uint64_t address, uint64_t size);
   // kCodeUnit bytes, or none if they were never written.
   Bytes CodeAt(uint64_t address);
   // A number that the caller keeps with the code at `address`, and which a write resets to 0. Null

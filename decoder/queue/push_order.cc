@@ -35,6 +35,15 @@ const PushOrder::Held* PushOrder::FirstOf(uint8_t channel) const {
   return found != held_.end() ? &found->second.front() : nullptr;
 }
 
+bool PushOrder::HoldsAny(absl::FunctionRef<bool(const Command&)> matches) const {
+  for (const auto& [channel, pushes] : held_) {
+    for (const Held& held : pushes) {
+      if (std::ranges::any_of(held.commands, matches)) return true;
+    }
+  }
+  return false;
+}
+
 void PushOrder::Hold(uint8_t channel, const ParsedPush& push, std::span<const Command> commands,
                      uint64_t now_ns) {
   Held& held =

@@ -40,6 +40,7 @@ class PushOrder {
               absl::FunctionRef<void(const Held&)> take);
   // Null if none is held.
   const Held* FirstOf(uint8_t channel) const;
+  bool HoldsAny(absl::FunctionRef<bool(const Command&)> matches) const;
   bool empty() const { return held_.empty(); }
   bool is_full() const;
 

@@ -253,7 +253,12 @@ void Reader::TakePush(Channel& channel, const ParsedPush& push, std::span<const 
       TakeUpload(channel, commands.first(std::min(commands.size(), kMaxWaits)));
     } else if (command.kind == Kind::kAcquire) {
       if (order_.ReleaserOf(command.address) == channel.number) continue;
-      DescribeWait(command.address, Add(channel, kWait).event);
+      Sighting& wait = Add(channel, kWait);
+      DescribeWait(command.address, wait.event);
+      const auto releases = [&](const Channel& other) {
+        return other.slice.semaphore == command.address;
+      };
+      if (std::ranges::any_of(channels_, releases)) wait.source = command.amount;
       if (unfinished.waits.empty()) unfinished.kernel_before_waits = channel.last_kernel;
       if (unfinished.waits.size() < kMaxWaits) unfinished.waits.push_back(command);
     }
@@ -303,31 +308,52 @@ void Reader::TakeUpload(const Channel& channel, std::span<const Command> command
 }
 
 // A staging buffer that has been used again may hold another kernel, whose name must not be given.
+// So may the code's place, if its module was unloaded at once.
 void Reader::FetchCode(std::vector<Sighting>::iterator copy) {
   const Span staged{copy->source, copy->event.amount};
   const Span place{copy->event.address, staged.size};
-  GpuMemory& gpu = scheduler_.memory();
-  gpu.Forget(place.address, std::min(place.size, kMaxCodeSize));
-  bool is_reused = false;
-  for (Sighting& later : std::ranges::subrange(std::next(copy), held_.end())) {
-    is_reused |= later.source != 0 && staged.Overlaps({later.source, later.event.amount});
-    if (place.Holds({later.event.code, 1})) later.code = 0;
-  }
-  const auto copier = std::ranges::find(channels_, copy->event.channel, &Channel::number);
-  if (is_reused || staged.size > kMaxCodeSize || copier == channels_.end()) return;
-  const Words code = memory_.Read(staged);
-  gpu.Write(place.address, {reinterpret_cast<const uint8_t*>(code.data()), code.size_bytes()});
+  const std::ranges::subrange rest(std::next(copy), held_.end());
+  const auto spoils = [&](const Sighting& later) {
+    return (later.source != 0 && staged.Overlaps({later.source, later.event.amount})) ||
+           place.Overlaps({later.event.address, later.event.amount});
+  };
   const auto reuses = [&](const Command& next) {
     return next.kind == Kind::kCopy && staged.Overlaps({next.source, next.amount});
   };
-  if (std::ranges::any_of(copier->slice.LookAhead(memory_), reuses))
-    gpu.Forget(place.address, place.size);
+  GpuMemory& gpu = scheduler_.memory();
+  const auto copier = std::ranges::find(channels_, copy->event.channel, &Channel::number);
+  const bool may_read = staged.size <= kMaxCodeSize && copier != channels_.end() &&
+                        std::ranges::none_of(rest, spoils) && !order_.HoldsAny(reuses);
+  const Words code = may_read ? memory_.Read(staged) : Words();
+  gpu.Write(place.address, {reinterpret_cast<const uint8_t*>(code.data()), code.size_bytes()});
+  if (code.empty() || std::ranges::any_of(copier->slice.LookAhead(memory_), reuses))
+    gpu.Blank(place.address, std::min(place.size, kMaxCodeSize));
+  for (Sighting& later : rest) {
+    if (place.Holds({later.event.code, 1})) later.code = CodeAt(later.event.code);
+  }
+}
+
+// Channels are read one after another. So a launch that was read along with code that replaces
+// other code may be of either, unless waits lead from the upload to it.
+void Reader::DoubtLaunchesAround(const Sighting& upload) {
+  const uint32_t no_code = ++codes_;
+  std::array<uint32_t, kMaxChannels + 1> first_after{};  // A push of each channel, or 0.
+  for (Sighting& each : held_) {
+    const QueueEvent& event = each.event;
+    const uint32_t awaited = event.kind == kWait ? first_after[event.other_channel] : 0;
+    uint32_t& own = first_after[event.channel];
+    if (own == 0 && (&each == &upload || (awaited != 0 && each.source >= awaited))) own = each.push;
+    if (own == 0 && event.code == upload.event.address &&
+        static_cast<uint64_t>(event.time_offset_ns) >= poll_.now_ns)
+      each.code = no_code;
+  }
 }
 
 void Reader::FetchStagedCode() {
   if (staged_code_.empty()) return;
   std::ranges::sort(staged_code_);
   size_t fetches = 0;
+  size_t replaced = 0;
   std::array<uint64_t, kMaxChannels + 1> next_piece{};
   for (auto copy = held_.rbegin(); copy != held_.rend(); ++copy) {
     const QueueEvent event = copy->event;
@@ -338,9 +364,12 @@ void Reader::FetchStagedCode() {
                                                staged_code_, std::pair(event.channel, copy->push))))
       continue;
     copy->event.kind = kRetracted;
-    if (copy->source == 0) continue;
-    next_piece[event.channel] = event.address;
-    if (++fetches <= kMaxFetches) FetchCode(std::prev(copy.base()));
+    if (copy->source != 0) {
+      next_piece[event.channel] = event.address;
+      if (++fetches <= kMaxFetches) FetchCode(std::prev(copy.base()));
+    }
+    if (std::exchange(has_held_code_[event.address], true) && ++replaced <= kMaxFetches)
+      DoubtLaunchesAround(*copy);
   }
   // A copy that has not been read yet is looked for again.
   std::erase_if(staged_code_, [this](const auto& upload) {

@@ -18,8 +18,10 @@ namespace nvtap::queue {
 // An event, with what its reader cannot settle alone. Its time is when it was read.
 struct Sighting {
   QueueEvent event;
-  uint64_t source = 0;  // Of a copy, whose target is the event's address. 0: the push itself.
-  uint32_t code = 0;    // A Code's id, or 0.
+  // Of a copy, whose target is the event's address. 0: the push itself. For a wait, it is the other
+  // channel's push, or 0.
+  uint64_t source = 0;
+  uint32_t code = 0;  // A Code's id, or 0.
   uint32_t push = 0;
 };
 
@@ -105,6 +107,7 @@ class Reader {
   void TakeUpload(const Channel& channel, std::span<const Command> commands);
   void FetchStagedCode();
   void FetchCode(std::vector<Sighting>::iterator copy);
+  void DoubtLaunchesAround(const Sighting& upload);
   void Account(Channel& channel, uint32_t number, QueueLoss cause);
   void Count(Channel& channel, bool is_last);
   void NoteStall(Channel& channel);
@@ -122,6 +125,7 @@ class Reader {
   PushOrder order_{scheduler_.branches()};
   uint64_t probed_ns_ = 0;                                 // Before this poll.
   std::vector<std::pair<uint8_t, uint32_t>> staged_code_;  // The channel and push of its copy.
+  BoundedMap<uint64_t, bool> has_held_code_{1 << 16};      // By where an upload began.
   Poll poll_;
   std::vector<Sighting> held_;
   Sighting unreported_;

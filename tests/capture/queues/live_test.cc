@@ -254,6 +254,16 @@ TEST_F(QueuesTest, NamesNoKernelAfterTheOneThatTookItsStagingBuffer) {
               ElementsAre(AnyOf("null", "k1"), AnyOf("null", "k2"), "k3", "k4"));
 }
 
+TEST_F(QueuesTest, NamesNoKernelAfterAnotherThatHadItsAddress) {
+  const std::vector<Json> lines =
+      RunJob(UnderLibcuda(), {}, Python("replaced_kernels.py") + Command{go_}, "[6,77,1]");
+  const std::vector<Json> launches = Where(Where(lines, "op", "kernel.launch"), "grid.1", "77");
+  ASSERT_THAT(launches, SizeIs(5 * 3 + 1));
+  EXPECT_THAT(Column(launches, "code_address"), Each(launches[0]["code_address"]));
+  for (const Json& launch : launches)
+    EXPECT_THAT(launch["kernel"], AnyOf("null", "k" + launch["grid.0"]));
+}
+
 TEST_F(QueuesTest, OnlyCountsPushesBeyondTheBudgetAndSaysSo) {
   const std::vector<Json> lines =
       Run(UnderLibcuda(), {"--queue-budget", "2MiB"}, {"loop:20000"}, "\"type\":\"loop\"");
