@@ -16,8 +16,8 @@ INPUT_IS_PTX = 1
 def make_cubin(stores_by_number: dict[int, int]) -> bytes:
     """Has a kernel kN for each number. From some 2,000 stores on, one is too large to go inline."""
     text = ".version 7.0\n.target sm_75\n.address_size 64\n"
-    for number, stores in stores_by_number.items():
-        body = "".join(f"st.volatile.u32 [%at+{4 * i}], {number + 7777 * i};" for i in range(stores))
+    for number, count in stores_by_number.items():
+        body = "".join(f"st.volatile.u32 [%at+{4 * i}], {number + 7777 * i};" for i in range(count))
         text += f".visible .entry k{number}() {{ .reg .u64 %at; mov.u64 %at, 0; {body} ret; }}\n"
     linker = c_void_p()
     call("cuLinkCreate_v2", 0, None, None, byref(linker))
