@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "trace/io/compression/xxh64.h"
-
 namespace nvtap::queue {
 namespace {
 
@@ -12,25 +10,15 @@ using Kind = Command::Kind;
 
 constexpr uint64_t kMinPoolSize = 4 << 20;
 constexpr uint64_t kMaxPoolSize = 512 << 20;
-constexpr uint64_t kMaxCodeSize = 4 << 20;
 // For what shows a copy to have been code, or brings the code of a launch.
 constexpr uint64_t kHoldNs = 100'000'000;
 constexpr uint64_t kStallNs = 1'000'000'000;
 constexpr uint64_t kCountingNs = 1'000'000'000;
 constexpr size_t kMaxUnfinished = 8192;
 constexpr size_t kMaxWaits = 8;
-// These four are for one poll.
-constexpr size_t kMaxFetches = 256;
+// These two are for one poll.
 constexpr size_t kMaxRuns = 1 << 19;
 constexpr size_t kMaxSightings = 1 << 18;
-constexpr size_t kMaxPrintedUnits = 1 << 20;
-
-constexpr QueueEventKind kRetracted{};
-
-bool MayBeCode(const Sighting& copy) {
-  return copy.event.kind == kCopy &&
-         (copy.event.address | copy.event.amount) % GpuMemory::kCodeUnit == 0;
-}
 
 }  // namespace
 
@@ -75,6 +63,7 @@ void Reader::DropEnded(Words watched) {
   for (auto ended = channels_.end();
        (ended = std::ranges::find_if(channels_, has_ended)) != channels_.end();) {
     TakeHeldPushes(true);
+    code_ends_.Clear();
     channels_.remove_if([this, pool = ended->pool](Channel& channel) {
       if (channel.pool != pool) return false;
       EndStall(channel);
@@ -292,106 +281,6 @@ void Reader::TakeQmd(Channel& channel, const Qmd& qmd) {
   launch.event.code = qmd.program();
   launch.code = CodeAt(launch.event.code);
   channel.last_kernel = {launch.event.code, launch.code};
-}
-
-// libcuda uploads code as it does data, and then invalidates the instruction cache in a push of its
-// own. That push waits for a copy engine if the code was too large to go inline.
-void Reader::TakeUpload(const Channel& channel, std::span<const Command> commands) {
-  const auto wait = std::ranges::find(commands, Kind::kAcquire, &Command::kind);
-  const uint8_t copier = wait != commands.end() ? order_.ReleaserOf(wait->address) : 0;
-  if (staged_code_.size() == kMaxUnfinished) return;
-  if (copier == 0 || copier == channel.number) {
-    staged_code_.emplace_back(channel.number, push_ - 1);
-  } else {
-    staged_code_.emplace_back(copier, wait->amount);
-  }
-}
-
-// A staging buffer that has been used again may hold another kernel, whose name must not be given.
-// So may the code's place, if its module was unloaded at once.
-void Reader::FetchCode(std::vector<Sighting>::iterator copy) {
-  const Span staged{copy->source, copy->event.amount};
-  const Span place{copy->event.address, staged.size};
-  const std::ranges::subrange rest(std::next(copy), held_.end());
-  const auto spoils = [&](const Sighting& later) {
-    return (later.source != 0 && staged.Overlaps({later.source, later.event.amount})) ||
-           place.Overlaps({later.event.address, later.event.amount});
-  };
-  const auto reuses = [&](const Command& next) {
-    return next.kind == Kind::kCopy && staged.Overlaps({next.source, next.amount});
-  };
-  GpuMemory& gpu = scheduler_.memory();
-  const auto copier = std::ranges::find(channels_, copy->event.channel, &Channel::number);
-  const bool may_read = staged.size <= kMaxCodeSize && copier != channels_.end() &&
-                        std::ranges::none_of(rest, spoils) && !order_.HoldsAny(reuses);
-  const Words code = may_read ? memory_.Read(staged) : Words();
-  gpu.Write(place.address, {reinterpret_cast<const uint8_t*>(code.data()), code.size_bytes()});
-  if (code.empty() || std::ranges::any_of(copier->slice.LookAhead(memory_), reuses))
-    gpu.Blank(place.address, std::min(place.size, kMaxCodeSize));
-  for (Sighting& later : rest) {
-    if (place.Holds({later.event.code, 1})) later.code = CodeAt(later.event.code);
-  }
-}
-
-// Channels are read one after another. So a launch that was read along with code that replaces
-// other code may be of either, unless waits lead from the upload to it.
-void Reader::DoubtLaunchesAround(const Sighting& upload) {
-  const uint32_t no_code = ++codes_;
-  std::array<uint32_t, kMaxChannels + 1> first_after{};  // A push of each channel, or 0.
-  for (Sighting& each : held_) {
-    const QueueEvent& event = each.event;
-    const uint32_t awaited = event.kind == kWait ? first_after[event.other_channel] : 0;
-    uint32_t& own = first_after[event.channel];
-    if (own == 0 && (&each == &upload || (awaited != 0 && each.source >= awaited))) own = each.push;
-    if (own == 0 && event.code == upload.event.address &&
-        static_cast<uint64_t>(event.time_offset_ns) >= poll_.now_ns)
-      each.code = no_code;
-  }
-}
-
-void Reader::FetchStagedCode() {
-  if (staged_code_.empty()) return;
-  std::ranges::sort(staged_code_);
-  size_t fetches = 0;
-  size_t replaced = 0;
-  std::array<uint64_t, kMaxChannels + 1> next_piece{};
-  for (auto copy = held_.rbegin(); copy != held_.rend(); ++copy) {
-    const QueueEvent event = copy->event;
-    if (event.kind != kCopy) continue;
-    const bool leads_on =
-        std::exchange(next_piece[event.channel], 0) == event.address + event.amount;
-    if (!MayBeCode(*copy) || (!leads_on && !std::ranges::binary_search(
-                                               staged_code_, std::pair(event.channel, copy->push))))
-      continue;
-    copy->event.kind = kRetracted;
-    if (copy->source != 0) {
-      next_piece[event.channel] = event.address;
-      if (++fetches <= kMaxFetches) FetchCode(std::prev(copy.base()));
-    }
-    if (std::exchange(has_held_code_[event.address], true) && ++replaced <= kMaxFetches)
-      DoubtLaunchesAround(*copy);
-  }
-  // A copy that has not been read yet is looked for again.
-  std::erase_if(staged_code_, [this](const auto& upload) {
-    const auto copier = std::ranges::find(channels_, upload.first, &Channel::number);
-    return copier == channels_.end() || poll_.probes ||
-           !Slice::IsAfter(upload.second, copier->accounted);
-  });
-}
-
-uint32_t Reader::CodeAt(uint64_t address) {
-  uint32_t* tag = scheduler_.memory().TagAt(address);
-  if (tag == nullptr) return 0;
-  if (*tag != 0 || printed_units_ >= kMaxPrintedUnits) return *tag;
-  Code& code = news_.codes.emplace_back(Code{* tag = ++codes_});
-  Xxh64 hash;
-  for (uint64_t at = 0; at < kMaxCodeSize; at += GpuMemory::kCodeUnit, ++printed_units_) {
-    const Bytes unit = scheduler_.memory().CodeAt(address + at);
-    if (unit.empty()) break;
-    hash.Add(unit);
-    code.prints.push_back(hash.Digest());
-  }
-  return code.id;
 }
 
 // The semaphores in the driver's mappings are libcuda's own, with which it orders its channels.

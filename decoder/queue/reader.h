@@ -66,6 +66,9 @@ class Reader {
   const News& Take(const Poll& poll, Words watched);
 
  private:
+  using Push = std::pair<uint8_t, uint32_t>;  // Its channel and number.
+  static constexpr QueueEventKind kRetracted{};
+
   struct Kernel {
     uint64_t address = 0;
     uint32_t code = 0;
@@ -104,9 +107,11 @@ class Reader {
   void Conclude(Channel& channel);
   void TakePush(Channel& channel, const ParsedPush& push, std::span<const Command> commands);
   void TakeQmd(Channel& channel, const Qmd& qmd);
+  static bool MayBeCode(const Sighting& copy);
   void TakeUpload(const Channel& channel, std::span<const Command> commands);
   void FetchStagedCode();
-  void FetchCode(std::vector<Sighting>::iterator copy);
+  std::vector<const Sighting*> FindUploads();
+  void FetchCode(const Sighting& copy);
   void DoubtLaunchesAround(const Sighting& upload);
   void Account(Channel& channel, uint32_t number, QueueLoss cause);
   void Count(Channel& channel, bool is_last);
@@ -123,9 +128,11 @@ class Reader {
   std::list<Channel> channels_;
   Scheduler scheduler_;
   PushOrder order_{scheduler_.branches()};
-  uint64_t probed_ns_ = 0;                                 // Before this poll.
-  std::vector<std::pair<uint8_t, uint32_t>> staged_code_;  // The channel and push of its copy.
-  BoundedMap<uint64_t, bool> has_held_code_{1 << 16};      // By where an upload began.
+  uint64_t probed_ns_ = 0;  // Before this poll.
+  std::vector<Push> invalidations_;
+  std::vector<Push> staged_code_;  // The last copy before each.
+  BoundedMap<uint64_t, uint64_t> code_ends_{1
+                                            << 16};  // How far code has ever reached in each page.
   Poll poll_;
   std::vector<Sighting> held_;
   Sighting unreported_;

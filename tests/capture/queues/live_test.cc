@@ -264,6 +264,14 @@ TEST_F(QueuesTest, NamesNoKernelAfterAnotherThatHadItsAddress) {
     EXPECT_THAT(launch["kernel"], AnyOf("null", "k" + launch["grid.0"]));
 }
 
+TEST_F(QueuesTest, NamesTheKernelsOfAModuleThatIsUploadedInParts) {
+  const std::vector<Json> lines =
+      RunJob(UnderLibcuda(), {}, Python("scattered_kernels.py") + Command{go_}, "[4,77,1]");
+  const std::vector<Json> launches = Where(Where(lines, "op", "kernel.launch"), "grid.1", "77");
+  ASSERT_THAT(Column(launches, "kernel"), ElementsAre("k1", "k3", "k4"));
+  EXPECT_EQ(launches[2]["code_address"], launches[0]["code_address"]);
+}
+
 TEST_F(QueuesTest, OnlyCountsPushesBeyondTheBudgetAndSaysSo) {
   const std::vector<Json> lines =
       Run(UnderLibcuda(), {"--queue-budget", "2MiB"}, {"loop:20000"}, "\"type\":\"loop\"");
