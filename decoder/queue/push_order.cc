@@ -63,8 +63,9 @@ void PushOrder::Hold(uint8_t channel, const ParsedPush& push, std::span<const Co
 void PushOrder::CountUploads(const Held& held, int change) {
   if (std::ranges::any_of(held.commands, Scheduler::ArmsSemaphore)) return;
   for (const Command& command : held.commands) {
-    if (Uploads(command) && (held_uploads_[command.address] += change) == 0)
-      held_uploads_.erase(command.address);
+    if (!Uploads(command)) continue;
+    const int count = held_uploads_[command.address] += change;
+    if (count == 0) held_uploads_.erase(command.address);
   }
 }
 
