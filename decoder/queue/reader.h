@@ -131,8 +131,8 @@ class Reader {
   uint64_t probed_ns_ = 0;  // Before this poll.
   std::vector<Push> invalidations_;
   std::vector<Push> staged_code_;  // The last copy before each.
-  BoundedMap<uint64_t, uint64_t> code_ends_{1
-                                            << 16};  // How far code has ever reached in each page.
+  // The pages of code, and how far it has ever reached in each.
+  BoundedMap<uint64_t, uint64_t> code_ends_{1 << 16};
   Poll poll_;
   std::vector<Sighting> held_;
   Sighting unreported_;

@@ -112,7 +112,7 @@ std::vector<const Sighting*> Reader::FindUploads() {
     uploads.push_back(&each);
     const uint64_t page = event.address >> kPageShift;
     if (!is_certain && !code_ends_.contains(page)) continue;
-    code_ends_[page];
+    code_ends_.FindCheaplyOrAdd(page);
     event.kind = kRetracted;
     after = {each.push, each.source != 0 ? event.address : 0};
   }
@@ -151,7 +151,7 @@ uint32_t Reader::CodeAt(uint64_t address) {
   if (tag == nullptr) return 0;
   if (*tag != 0 || printed_units_ >= kMaxPrintedUnits) return *tag;
   Code& code = news_.codes.emplace_back(Code{* tag = ++codes_});
-  code_ends_[address >> kPageShift];
+  code_ends_.FindCheaplyOrAdd(address >> kPageShift);
   Xxh64 hash;
   for (uint64_t at = 0; at < kMaxCodeSize; at += GpuMemory::kCodeUnit, ++printed_units_) {
     const Bytes unit = scheduler_.memory().CodeAt(address + at);
