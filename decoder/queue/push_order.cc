@@ -69,29 +69,28 @@ void PushOrder::CountUploads(const Held& held, int change) {
   }
 }
 
-void PushOrder::HandOn(absl::FunctionRef<bool(const Held&)> is_overdue,
-                       absl::FunctionRef<void(const Held&)> take) {
+void PushOrder::HandOn(uint64_t overdue_before_ns, absl::FunctionRef<void(const Held&)> take) {
   const auto take_first = [&](std::deque<Held>& pushes) {
     take(pushes.front());
     CountUploads(pushes.front(), -1);
     held_bytes_ -= BytesIn(pushes.front());
     pushes.pop_front();
   };
-  const auto rank = [this](const Held& held) {
+  const auto is_overdue = [&](const auto& entry) {
+    return entry.second.front().read_ns < overdue_before_ns;
+  };
+  const auto rank = [this](const auto& entry) {
+    const Held& held = entry.second.front();
     return std::tuple(WaitOf(held.commands), ReplaysHeldUpload(held), held.read_ns);
   };
   for (size_t bytes_before = 0; std::exchange(bytes_before, held_bytes_) != held_bytes_;) {
-    std::deque<Held>* next = nullptr;
-    bool any_overdue = false;
     for (auto& [channel, pushes] : held_) {
       while (!pushes.empty() && WaitOf(pushes.front().commands) == Wait::kNone) take_first(pushes);
-      if (pushes.empty()) continue;
-      any_overdue |= is_overdue(pushes.front());
-      if (next == nullptr || rank(pushes.front()) < rank(next->front())) next = &pushes;
     }
-    if (held_bytes_ == bytes_before && any_overdue) take_first(*next);
+    if (held_bytes_ == bytes_before && std::ranges::any_of(held_, is_overdue))
+      take_first(std::ranges::min_element(held_, {}, rank)->second);
+    std::erase_if(held_, [](const auto& entry) { return entry.second.empty(); });
   }
-  std::erase_if(held_, [](const auto& entry) { return entry.second.empty(); });
 }
 
 bool PushOrder::ReplaysHeldUpload(const Held& held) const {

@@ -34,10 +34,9 @@ class PushOrder {
   }
   void Hold(uint8_t channel, const ParsedPush& push, std::span<const Command> commands,
             uint64_t now_ns);
-  // Hands on those whose turn has come. When none's has and one is overdue, it goes on with the one
-  // that is least likely to wait for another of them.
-  void HandOn(absl::FunctionRef<bool(const Held&)> is_overdue,
-              absl::FunctionRef<void(const Held&)> take);
+  // Hands on those whose turn has come. When none's has, and one was read before that time, it goes
+  // on with the one that is least likely to wait for another of them.
+  void HandOn(uint64_t overdue_before_ns, absl::FunctionRef<void(const Held&)> take);
   // Null if none is held.
   const Held* FirstOf(uint8_t channel) const;
   bool HoldsAny(absl::FunctionRef<bool(const Command&)> matches) const;

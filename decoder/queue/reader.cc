@@ -181,12 +181,11 @@ void Reader::NoteProgress(const Channel& channel) {
 // probed. If it has not turned up by then, it is lost or the CPU's work. A held push that is
 // finished brings that probe forward: it does not prove that the other is finished too.
 void Reader::TakeHeldPushes(bool takes_all) {
-  order_.HandOn([&](const PushOrder::Held& held) { return takes_all || held.read_ns < probed_ns_; },
-                [&](const PushOrder::Held& held) {
-                  Channel& channel = *std::ranges::find(channels_, held.channel, &Channel::number);
-                  TakePush(channel, held.push, held.commands);
-                  NoteProgress(channel);
-                });
+  order_.HandOn(takes_all ? UINT64_MAX : probed_ns_, [&](const PushOrder::Held& held) {
+    Channel& channel = *std::ranges::find(channels_, held.channel, &Channel::number);
+    TakePush(channel, held.push, held.commands);
+    NoteProgress(channel);
+  });
 }
 
 void Reader::Conclude(Channel& channel) {

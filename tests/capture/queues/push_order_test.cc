@@ -24,11 +24,10 @@ class PushOrderTest : public testing::Test {
   }
   std::vector<uint32_t> HandOn(bool are_overdue = false) {
     std::vector<uint32_t> numbers;
-    order_.HandOn([&](const PushOrder::Held&) { return are_overdue; },
-                  [&](const PushOrder::Held& held) {
-                    numbers.push_back(held.push.number);
-                    order_.Note(held.channel, held.commands[0]);
-                  });
+    order_.HandOn(are_overdue ? UINT64_MAX : 0, [&](const PushOrder::Held& held) {
+      numbers.push_back(held.push.number);
+      order_.Note(held.channel, held.commands[0]);
+    });
     return numbers;
   }
 
