@@ -42,6 +42,9 @@ const Reader::News& Reader::Take(const Poll& poll, Words watched) {
   std::vector<Channel*> sorted;
   for (Channel& channel : channels_) sorted.push_back(&channel);
   std::ranges::stable_partition(sorted, &Channel::on_copy_engine);
+  if (poll_.probes && (poll.is_last || !order_.empty())) {
+    for (Channel& channel : channels_) channel.slice.GuessAgain();
+  }
   for (Channel* channel : sorted) Advance(*channel, watched);
   TakeHeldPushes(poll.is_last || poll.only_counts);
   for (Channel* channel : sorted) Conclude(*channel);

@@ -15,6 +15,8 @@ constexpr uint64_t kMaxForeseenNs = 20'000'000;  // A pace says little about a l
 constexpr uint64_t kPaceNs = 1'000'000'000;      // For how long the fastest pace counts.
 constexpr uint64_t kLeastPushNs = 3'000;  // A GPU can finish them faster than libcuda makes them.
 constexpr uint64_t kFastPushNs = 100'000;
+constexpr uint64_t kLongPush = 128 << 10;
+constexpr uint64_t kNsPerWastedByte = 1'000;
 // Blackwell's pushes begin at multiples of 128 bytes.
 constexpr size_t kPadWords = 32;
 // After every so many pushes, libcuda begins a new lap if the GPU is idle.
@@ -113,9 +115,13 @@ void Slice::Follow(ProcessMemory& memory, uint64_t now_ns, uint32_t completed, b
   has_more_ = false;
   if (is_new_ || may_have_lapped) BeginLap(memory, completed, on_push);
   if (is_new_) return;
-  ReadOn(memory, likely, on_push);
-  if (IsAfter(completed, last_) && BeginLap(memory, completed, on_push))
-    ReadOn(memory, likely, on_push);
+  const bool has_read_all = ReadOn(memory, likely, last_, on_push);
+  if (IsAfter(completed, last_) && (BeginLap(memory, completed, on_push) || !has_read_all))
+    ReadOn(memory, likely, completed, on_push);
+}
+
+void Slice::NoteWaste(uint64_t bytes) {
+  if (bytes > kLongPush) next_guess_ns_ = followed_ns_ + bytes * kNsPerWastedByte;
 }
 
 std::span<const Command> Slice::LookAhead(ProcessMemory& memory) {
@@ -126,13 +132,17 @@ std::span<const Command> Slice::LookAhead(ProcessMemory& memory) {
 
 // Returns whether the writer had begun one.
 bool Slice::BeginLap(ProcessMemory& memory, uint32_t completed, OnPush on_push) {
-  const std::optional<uint32_t> first = FirstNumber(memory);
-  if (!first || !(is_new_ || IsAfter(*first, cursor_ != 0 ? last_ : last_ + 1))) return false;
+  const std::optional<uint32_t> first = FirstNumber(memory, is_new_ || IsAfter(completed, last_));
+  if (!first) return false;
+  if (!is_new_ && !IsAfter(*first, cursor_ != 0 ? last_ : last_ + 1)) {
+    NoteWaste(first_end_);
+    return false;
+  }
   // A push that is half written can have any number, and no later one would count as new.
   if (IsAfter(*first, completed + kMostQueued)) return false;
   if (IsAfter(*first, written_)) written_ = *first;
   // The old lap is whole now.
-  if (!is_new_ && *first != last_ + 1) ReadOn(memory, *first - 1, on_push);
+  if (!is_new_ && *first != last_ + 1) ReadOn(memory, *first - 1, *first - 1, on_push);
   is_new_ = false;
   follows_full_lap_ = cursor_ > span.size - span.size / 16;
   cursor_ = 0;
@@ -140,12 +150,15 @@ bool Slice::BeginLap(ProcessMemory& memory, uint32_t completed, OnPush on_push) 
   return true;
 }
 
-std::optional<uint32_t> Slice::FirstNumber(ProcessMemory& memory) {
+std::optional<uint32_t> Slice::FirstNumber(ProcessMemory& memory, bool is_needed) {
   std::optional<uint32_t> number;
   ReadEnough(memory, span, kFirstWindow, [&](Words words) {
     commands_.clear();
     const ParsedPush push = ParsePush(words, semaphore, commands_);
-    if (push.end != ParsedPush::End::kReleased) return push.end == ParsedPush::End::kOutOfWords;
+    if (push.end != ParsedPush::End::kReleased) {
+      return push.end == ParsedPush::End::kOutOfWords &&
+             (is_needed || may_guess() || words.size_bytes() < kLongPush);
+    }
     number = push.number;
     const size_t end = std::max(push.words, first_tail_.size());
     std::ranges::copy(words.first(end).last(first_tail_.size()), first_tail_.begin());
@@ -159,7 +172,7 @@ std::optional<uint32_t> Slice::FirstNumber(ProcessMemory& memory) {
 // its new end, and that is why chunks are read downwards: whatever lies below the chunk with the
 // newest number was whole by the time it was read. In its next lap the writer must pass the words
 // before the cursor first, so the window is intact if they still are afterwards.
-void Slice::ReadOn(ProcessMemory& memory, uint32_t likely, OnPush on_push) {
+bool Slice::ReadOn(ProcessMemory& memory, uint32_t likely, uint32_t certain, OnPush on_push) {
   const uint64_t start = cursor_;
   const uint64_t bytes = IsAfter(likely, last_) ? (likely - last_) * push_size_ : 0;
   uint64_t size = std::min(kMostAtOnce, RoundUp(kFirstWindow + bytes + bytes / 8, kFirstWindow));
@@ -168,16 +181,20 @@ void Slice::ReadOn(ProcessMemory& memory, uint32_t likely, OnPush on_push) {
     const uint64_t guard_size = std::min(cursor_, sizeof before_cursor_);
     const Span place{span.address + cursor_, std::min(size, most)};
     const Words words = memory.Read(place, {place.address - guard_size, guard_size});
-    if (words.empty()) return;
+    if (words.empty()) break;
     const Words window = words.first(place.size / kWordSize);
     was_overtaken_ = !std::ranges::equal(words.subspan(window.size()),
                                          Words(before_cursor_).last(guard_size / kWordSize));
-    if (was_overtaken_) return;
+    if (was_overtaken_) break;
 
     const bool goes_on = Parse(window);
     if (found_.empty()) {
-      if (!goes_on || place.size == most) return;
+      if (!goes_on || place.size == most) {
+        NoteWaste(place.size);
+        break;
+      }
       size *= 4;
+      if (size > kLongPush && !IsAfter(certain, last_) && !may_guess()) return false;
       continue;
     }
     const uint64_t settled =
@@ -203,10 +220,11 @@ void Slice::ReadOn(ProcessMemory& memory, uint32_t likely, OnPush on_push) {
       cursor_ += taken_words * kWordSize;
       push_size_ = taken_words * kWordSize / taken;
     }
-    if (!goes_on) return;
+    if (!goes_on) break;
     size = std::min(kMostAtOnce,
                     RoundUp(2 * ProcessMemory::kChunk + (cursor_ - start) / 2, kFirstWindow));
   }
+  return true;
 }
 
 bool Slice::Parse(Words window) {

@@ -29,6 +29,9 @@ class Slice {
   // missing, the slice's beginning is tried only if `may_have_lapped`.
   void Follow(ProcessMemory& memory, uint64_t now_ns, uint32_t completed, bool may_have_lapped,
               OnPush on_push);
+  // Old bytes can look like the start of a very long push, so for a while after they have, such a
+  // push is read only once it is known to be there. This ends that while.
+  void GuessAgain() { next_guess_ns_ = 0; }
   // The commands of the next few pushes, which Follow has yet to hand on. They may be half written.
   std::span<const Command> LookAhead(ProcessMemory& memory);
   // A push was seen that could not be trusted yet.
@@ -60,13 +63,16 @@ class Slice {
   };
 
   bool BeginLap(ProcessMemory& memory, uint32_t completed, OnPush on_push);
-  // `likely` is the number of the newest push, as far as it can be foreseen.
-  void ReadOn(ProcessMemory& memory, uint32_t likely, OnPush on_push);
+  // `likely` is the number of the newest push, as far as it can be foreseen, and those up to
+  // `certain` are in this lap. Returns false if it left what may be a long push unread.
+  bool ReadOn(ProcessMemory& memory, uint32_t likely, uint32_t certain, OnPush on_push);
+  bool may_guess() const { return followed_ns_ >= next_guess_ns_; }
+  void NoteWaste(uint64_t bytes);
   void NotePace(uint32_t completed);
   // Fills found_, and returns whether the pushes may go on after the window.
   bool Parse(Words window);
   // Of the push at the slice's beginning.
-  std::optional<uint32_t> FirstNumber(ProcessMemory& memory);
+  std::optional<uint32_t> FirstNumber(ProcessMemory& memory, bool is_needed);
 
   uint64_t cursor_ = 0;
   uint32_t last_ = 0;  // The number of the push that ends at the cursor.
@@ -78,6 +84,7 @@ class Slice {
   bool has_more_ = false;
   bool was_overtaken_ = false;
   uint64_t followed_ns_ = 0;
+  uint64_t next_guess_ns_ = 0;
   uint64_t paced_ns_ = 0;       // When the pace was last noted,
   uint32_t paced_push_ = 0;     // and up to which push.
   uint64_t recent_pushes_ = 0;  // These two are sums in which older polls count less.

@@ -229,6 +229,33 @@ TEST_F(ReaderTest, SeesANewLapBeforeTheSemaphoreDoesAndReadsLittleOfTheOldOne) {
   EXPECT_LT(bytes_read_, 1300 * kLaunchWords * 4);
 }
 
+// As the upload of a graph with thousands of nodes leaves it.
+TEST_F(ReaderTest, ReadsTheRemainsOfALongPushOnceAndStillFindsTheNextLongOne) {
+  const auto begin_long_push = [this] {
+    for (int i = 0; i < 200'000; ++i) Method(0x100, {0});
+  };
+  Launch();
+  Complete();
+  at_ = 0;
+  begin_long_push();
+  Launch();
+  EXPECT_THAT(Complete(), ElementsAre("2-2"));
+  bytes_read_ = 0;
+  for (int i = 0; i < 50; ++i) Take({.now_ns = now_ns_ += 1'000'000, .probes = true});
+  EXPECT_LT(bytes_read_, 50 * 400'000) << "it has 1,600,000";
+
+  at_ = bytes_read_ = 0;
+  for (int i = 0; i < 50; ++i) LaunchAndPoll(1, 1'000);
+  EXPECT_LT(bytes_read_, 50 * 400'000);
+
+  begin_long_push();
+  Launch();
+  completed_ = number_;
+  const std::vector<Sighting>& seen = Take({.now_ns = now_ns_ + 1, .is_last = true}).sightings;
+  ASSERT_THAT(seen, testing::SizeIs(51));
+  EXPECT_EQ(seen.back().event.grid[0], 53);
+}
+
 TEST_F(ReaderTest, SaysHowSoonPushesCanBeOverwrittenAtTheFastestRecentPace) {
   Launch();
   Complete();
