@@ -34,7 +34,7 @@ enum class CopyDirection : uint8_t {
   kDeviceToHost,
   kDeviceToDevice
 };
-enum class WaitTarget : uint8_t { kKernel, kChannel, kMemory };
+enum class WaitTarget : uint8_t { kKernel, kChannel, kMemory, kHost };
 enum class QueueLoss : uint8_t { kOverwritten, kUnreadable, kUnknownGraph };
 
 inline constexpr uint16_t kNoKernel = 0xffff;

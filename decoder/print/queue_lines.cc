@@ -30,7 +30,9 @@ std::string_view NameOf(CopyDirection direction) {
               direction);
 }
 
-std::string_view NameOf(WaitTarget target) { return Pick({"kernel", "channel", "memory"}, target); }
+std::string_view NameOf(WaitTarget target) {
+  return Pick({"kernel", "channel", "memory", "host"}, target);
+}
 
 std::string_view NameOf(QueueLoss cause) {
   return Pick({"overwritten", "unreadable", "unknown-graph"}, cause);

@@ -129,11 +129,13 @@ PushOrder::Wait PushOrder::WaitOf(std::span<const Command> commands) const {
 
 void PushOrder::Note(uint8_t channel, const Command& command) {
   if (Scheduler::ArmsSemaphore(command)) {
-    semaphores_.FindCheaplyOrAdd(command.address) = {channel, *command.data + 1, graphs_.uploads()};
+    semaphores_.FindCheaplyOrAdd(command.address) = {
+        .releaser = channel, .value = *command.data + 1, .uploads = graphs_.uploads()};
   } else if (command.kind == Kind::kRelease) {
     Semaphore& known = semaphores_.FindCheaplyOrAdd(command.address);
     known.releaser = channel;
-    if (command.op != Command::Op::kAdd) known.value = command.amount;
+    known.is_sum = command.op == Command::Op::kAdd;
+    if (!known.is_sum) known.value = command.amount;
   } else if (command.kind == Kind::kAcquire) {
     // One that no push has released by now is taken to be the CPU's.
     if (!semaphores_.contains(command.address)) semaphores_[command.address].value = command.amount;
@@ -148,6 +150,11 @@ void PushOrder::Forget(uint8_t channel) {
 uint8_t PushOrder::ReleaserOf(uint64_t semaphore) const {
   const Semaphore* known = semaphores_.Peek(semaphore);
   return known != nullptr ? known->releaser : 0;
+}
+
+bool PushOrder::WillMeet(const Command& wait) const {
+  const Semaphore* known = semaphores_.Peek(wait.address);
+  return known != nullptr && known->releaser != 0 && (known->is_sum || wait.IsMetBy(known->value));
 }
 
 }  // namespace nvtap::queue

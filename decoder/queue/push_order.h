@@ -49,10 +49,13 @@ class PushOrder {
   void Forget(uint8_t channel);
   // The channel that released it last, or 0.
   uint8_t ReleaserOf(uint64_t semaphore) const;
+  // Whether the pushes that have been taken meet the wait, once they are finished.
+  bool WillMeet(const Command& wait) const;
 
  private:
   struct Semaphore {
     uint8_t releaser = 0;  // 0: no push releases it.
+    bool is_sum = false;   // Its value is not known.
     uint32_t value = 0;    // Once the pushes that have been taken are finished.
     uint64_t uploads = 0;  // Of all graphs, when it was armed.
   };

@@ -28,6 +28,7 @@ bool Reader::CanRead(Span span) const {
 
 const Reader::News& Reader::Take(const Poll& poll, Words watched) {
   poll_ = poll;
+  has_missed_pushes_ |= poll.joined || poll.only_counts;
   news_.codes.clear();
   printed_units_ = 0;
   scheduler_.Refuel(kMaxRuns);
@@ -203,6 +204,7 @@ void Reader::Conclude(Channel& channel) {
 // The pushes up to `number` that were not reported are lost.
 void Reader::Account(Channel& channel, uint32_t number, QueueLoss cause) {
   if (!Slice::IsAfter(number, channel.accounted)) return;
+  has_missed_pushes_ = true;
   QueueEvent& loss = Add(channel, kLoss).event;
   loss.amount = number - std::exchange(channel.accounted, number);
   loss.detail = static_cast<uint8_t>(cause);
@@ -243,13 +245,13 @@ void Reader::TakePush(Channel& channel, const ParsedPush& push, std::span<const 
     } else if (command.kind == Kind::kInvalidateCode && !push.launches) {
       TakeUpload(channel, commands.first(std::min(commands.size(), kMaxWaits)));
     } else if (command.kind == Kind::kAcquire) {
-      if (order_.ReleaserOf(command.address) == channel.number) continue;
+      const uint8_t other = ChannelBehind(command);
+      if (other == channel.number) continue;
       Sighting& wait = Add(channel, kWait);
-      DescribeWait(command.address, wait.event);
-      const auto releases = [&](const Channel& other) {
-        return other.slice.semaphore == command.address;
-      };
-      if (std::ranges::any_of(channels_, releases)) wait.source = command.amount;
+      DescribeWait(command.address, other, wait.event);
+      if (WaitTarget{wait.event.detail} == WaitTarget::kHost && has_missed_pushes_)
+        wait.event.detail = static_cast<uint8_t>(WaitTarget::kChannel);
+      if (OwnerOf(command.address) != nullptr) wait.source = command.amount;
       if (unfinished.waits.empty()) unfinished.kernel_before_waits = channel.last_kernel;
       if (unfinished.waits.size() < kMaxWaits) unfinished.waits.push_back(command);
     }
@@ -285,12 +287,25 @@ void Reader::TakeQmd(Channel& channel, const Qmd& qmd) {
   channel.last_kernel = {launch.event.code, launch.code};
 }
 
-// The semaphores in the driver's mappings are libcuda's own, with which it orders its channels.
-void Reader::DescribeWait(uint64_t address, QueueEvent& event) {
+const Reader::Channel* Reader::OwnerOf(uint64_t semaphore) const {
+  const auto owner = std::ranges::find(channels_, semaphore,
+                                       [](const Channel& each) { return each.slice.semaphore; });
+  return owner != channels_.end() ? &*owner : nullptr;
+}
+
+uint8_t Reader::ChannelBehind(const Command& wait) const {
+  if (const Channel* owner = OwnerOf(wait.address)) return owner->number;
+  return order_.WillMeet(wait) ? order_.ReleaserOf(wait.address) : 0;
+}
+
+// The semaphores in the driver's mappings are libcuda's own. One that no channel releases is
+// written when a host function returns.
+void Reader::DescribeWait(uint64_t address, uint8_t other_channel, QueueEvent& event) const {
   event.address = address;
-  event.other_channel = order_.ReleaserOf(address);
-  const bool is_channel = event.other_channel != 0 || CanRead({address, sizeof(uint32_t)});
-  event.detail = static_cast<uint8_t>(is_channel ? WaitTarget::kChannel : WaitTarget::kMemory);
+  event.other_channel = other_channel;
+  event.detail = static_cast<uint8_t>(other_channel != 0                     ? WaitTarget::kChannel
+                                      : CanRead({address, sizeof(uint32_t)}) ? WaitTarget::kHost
+                                                                             : WaitTarget::kMemory);
 }
 
 // A wait whose semaphore cannot be read is taken for the cause, unless one that can be is unmet.
@@ -311,7 +326,12 @@ void Reader::NoteStall(Channel& channel) {
   stall.event.code = kernel.address;
   stall.event.amount = channel.unfinished.size();
   stall.event.duration_ns = poll_.now_ns - channel.moved_ns;
-  if (cause != nullptr) DescribeWait(cause->address, stall.event);
+  if (cause == nullptr) return;
+  // A channel that has done its part is not to blame: the value has changed since.
+  const auto other = std::ranges::find(channels_, ChannelBehind(*cause), &Channel::number);
+  const bool is_busy = other != channels_.end() && &*other != &channel &&
+                       (!other->unfinished.empty() || &*other == OwnerOf(cause->address));
+  DescribeWait(cause->address, is_busy ? other->number : 0, stall.event);
 }
 
 void Reader::EndStall(Channel& channel) {

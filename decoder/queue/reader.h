@@ -117,7 +117,11 @@ class Reader {
   void Count(Channel& channel, bool is_last);
   void NoteStall(Channel& channel);
   void EndStall(Channel& channel);
-  void DescribeWait(uint64_t address, QueueEvent& event);
+  // Null unless it is a channel's own semaphore.
+  const Channel* OwnerOf(uint64_t semaphore) const;
+  // The channel whose work ends the wait, or 0.
+  uint8_t ChannelBehind(const Command& wait) const;
+  void DescribeWait(uint64_t address, uint8_t other_channel, QueueEvent& event) const;
   uint32_t CodeAt(uint64_t address);
   Sighting& Add(const Channel& channel, QueueEventKind kind);
   void Publish();
@@ -139,6 +143,7 @@ class Reader {
   uint32_t push_ = 0;  // The number of the one in hand.
   bool is_silent_ = false;
   bool has_searched_ = false;
+  bool has_missed_pushes_ = false;
   uint32_t codes_ = 0;
   size_t printed_units_ = 0;
   News news_;

@@ -22,6 +22,8 @@ std::string QueueTotals::Stall::Text() const {
           after);
     case WaitTarget::kMemory:
       return Cat(name, " is stuck waiting for a value at ", Hex(event.address), after);
+    case WaitTarget::kHost:
+      return Cat(name, " is stuck waiting for a host function", after);
     default:
       return kernel.empty()
                  ? Cat(name, " finishes none of its work")

@@ -48,6 +48,10 @@ void TakeExit(const Observation& seen, Evidence& evidence) {
 std::string_view AdviceOn(WaitTarget target) {
   if (target == WaitTarget::kChannel) return "Look at that channel, since this one only waits.";
   if (target == WaitTarget::kMemory) return "Look for the code that should write the value.";
+  if (target == WaitTarget::kHost) {
+    return "A function given to cudaLaunchHostFunc or cudaStreamAddCallback has not returned. It "
+           "must not call CUDA, or need a lock that a waiting thread holds, such as Python's.";
+  }
   return "A kernel or a copy runs long, or never ends. Look for a loop, or a wait for another GPU.";
 }
 

@@ -167,6 +167,7 @@ TEST_P(GpuModelTest, ReadsEachKindOfLaunchInOneContextAfterAnother) {
              Python("launch_kinds.py") + Command{list, go_}, ",77,");
   EXPECT_THAT(Where(lines, "op", "channel.loss"), IsEmpty());
   EXPECT_THAT(outcome_.err, Not(HasSubstr("not seen")));
+  EXPECT_THAT(Where(Where(lines, "op", "channel.wait"), "on", "host"), SizeIs(3 * 3));
   const std::string listed = Contents(list);
   Counts expected;
   for (const std::string_view line : Split(listed, '\n')) {
@@ -244,6 +245,21 @@ TEST_F(QueuesTest, SaysAfterWhichKernelAStreamIsStuckAndOnWhat) {
   };
   EXPECT_THAT(Column(findings_in("op == channel.stall"), "kind"), ElementsAre("stuck"));
   EXPECT_THAT(findings_in("op == channel.stall or type == exit"), IsEmpty());
+}
+
+TEST_F(QueuesTest, BlamesAnotherChannelOnlyIfThatIsStuckToo) {
+  Child run(UnderLibcuda() + Tracer({"--filter", "op == channel.stall"}) + Command{"--"} +
+            Python("stuck_streams.py") + Command{go_});
+  EXPECT_TRUE(WaitUntil([&] { return std::ranges::count(run.out(), '\n') >= 4; })) << run.out();
+  scratch_.Write("go", "");
+  const std::vector<Json> stalls = Where(JsonLines(run.Wait().out), "op", "channel.stall");
+  const auto after = [&](const char* kernel) { return Where(stalls, "kernel", kernel).at(0); };
+  EXPECT_EQ(after("k1")["on"], "host");
+  EXPECT_EQ(after("k2")["on"], "memory");
+  EXPECT_EQ(after("k3")["on"], "memory");
+  EXPECT_EQ(after("k4")["other_channel"], after("k2")["channel"]);
+  EXPECT_THAT(Read({"--summary", "--filter", "op == channel.stall"}),
+              HasSubstr("is stuck waiting for a host function, after kernel k1"));
 }
 
 // libcuda uses two staging buffers in turn, so the first two kernels are gone from them.
