@@ -181,6 +181,16 @@ TEST_P(GpuModelTest, ReadsEachKindOfLaunchInOneContextAfterAnother) {
   EXPECT_EQ(launches, expected);
 }
 
+TEST_P(GpuModelTest, CountsEachWayToCopyFromTheGpu) {
+  const std::vector<Json> lines =
+      RunJob(UnderLibcuda(LibcudaVersions().front(), {"--gpu-model", GetParam()}), {},
+             Python("readback_kinds.py") + Command{go_}, ",77,");
+  uint64_t bytes = 0;
+  for (const Json& copy : Where(lines, "direction", "device-to-host"))
+    bytes += copy.Number("bytes");
+  EXPECT_EQ(bytes, 11'111'111);
+}
+
 INSTANTIATE_TEST_SUITE_P(All, GpuModelTest,
                          testing::Values("turing", "a100", "ada", "h100", "b200", "gb202"),
                          [](const auto& each) { return std::string(each.param); });
