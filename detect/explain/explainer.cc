@@ -22,6 +22,8 @@ struct Evidence {
 
   uint64_t trace_id = 0;
   Ending ending = Ending::kUnknown;
+  bool has_cuda_calls = false;
+  bool has_launches = false;
   uint64_t exit_ns = 0;
   bool has_succeeded = false;
   Failures failures;
@@ -136,10 +138,15 @@ class Explainer::Examiner final : public Observer {
       seen.process.attachments.Get<QueueTotals>().Add(record);
     } else if (record.type() == RecordType::kExit) {
       TakeExit(seen, evidence);
+      if (evidence.ending == Ending::kFailure) NoteFailedProcess(seen, evidence);
     } else if (std::optional<std::vector<Holder>> holders = ReadHolders(record)) {
       evidence.memory.SetHolders(*std::move(holders), seen.process);
     } else if (const std::optional<Fact> fact = Fact::Of(record)) {
       RecentStacks::Observe(record, seen.process);
+      if (fact->kind() == "cuda.call") {
+        evidence.has_cuda_calls = true;
+        evidence.has_launches |= fact->Text("function").starts_with("cuLaunch");
+      }
       evidence.failures.TakeFact(seen, *fact);
       evidence.images.TakeFact(seen, *fact);
     }
@@ -183,6 +190,17 @@ class Explainer::Examiner final : public Observer {
     return evidence;
   }
 
+  // libcuda refuses many calls without asking the driver.
+  void NoteFailedProcess(const Observation& seen, const Evidence& evidence) {
+    if (evidence.has_launches) return;
+    output_.InOrder([&unwatched = explainer_.report_.unwatched, pid = seen.record.pid(),
+                     what = evidence.has_cuda_calls ? "launches" : "CUDA calls"] {
+      if (!unwatched.empty()) return;
+      unwatched = Cat(" Process ", pid, " failed, though, and the trace has none of its ", what,
+                      "; --api-launches records them.");
+    });
+  }
+
   void TakeCall(const Observation& seen, Evidence& evidence) {
     const Record& record = seen.record;
     if (record.type() == RecordType::kClose) return;
@@ -209,7 +227,8 @@ std::string Explainer::Report::AllClear() const {
   if (calls == 0) return "No findings, and no call to the driver was seen.";
   const std::string harmless = Cat(" Of those, ", failed_calls, " failed and did no harm.");
   return Cat("No findings in ", calls, calls == 1 ? " call" : " calls", " to the driver.",
-             failed_calls != 0 ? harmless : "", lacks_code ? " A log does not show GPU code." : "");
+             failed_calls != 0 ? harmless : "", lacks_code ? " A log does not show GPU code." : "",
+             unwatched);
 }
 
 Explainer::Explainer(Pipeline& pipeline)

@@ -23,6 +23,7 @@ class Explainer {
     uint64_t calls = 0;
     uint64_t failed_calls = 0;
     bool lacks_code = false;
+    std::string unwatched;  // What may hide why a process failed.
 
     // What to say if there is no finding.
     std::string AllClear() const;

@@ -16,6 +16,8 @@ namespace {
 constexpr size_t kMaxFailures = 64;
 constexpr uint64_t kRightAfterNs = 1'000'000'000;
 
+constexpr std::string_view kMismatch = "NV_ERR_LIB_RM_VERSION_MISMATCH";
+
 // The caller is expected to try again.
 bool IsTransient(int64_t ret) {
   constexpr int64_t kRestartSyscall = -512;
@@ -38,12 +40,28 @@ bool IsOfHostMemory(const Call& call) {
   return call.object_class != nullptr && call.object_class->resource != "VideoMemory";
 }
 
+// libcuda turns many causes into one result, so the driver's error says more, unless it is a probe.
+bool SaysMore(std::string_view error, std::string_view result) {
+  if (result.empty() || MeaningOf(error).is_grave) return true;
+  if (error.empty() || error == "NV_ERR_NOT_SUPPORTED") return false;
+  return result == "CUDA_ERROR_UNKNOWN" || result == "CUDA_ERROR_OPERATING_SYSTEM" ||
+         result == "CUDA_ERROR_NOT_INITIALIZED" ||
+         (!error.starts_with("NV_") && !MeaningOf(result).is_grave);
+}
+
 }  // namespace
 
 Failures::Failure Failures::OfCall(const Observation& seen, SlotCache& slots) {
   const CallNote note = NoteOf(seen.record, seen.call);
   Failure failure{.header = note.header, .call = note};
   failure.error = note.body.ret < 0 ? ErrnoName(note.body.ret) : note.status_name;
+  if (seen.call != nullptr && seen.call->request_name() == "NV_ESC_CHECK_VERSION_STR" &&
+      note.body.ret == -EINVAL) {
+    failure.error = kMismatch;
+    failure.library_version =
+        UpToNul(AsText(NamedFields(slots, seen.call->args).AtEntry().View("versionString")));
+    failure.module_version = seen.record.driver();
+  }
   failure.weight = MeaningOf(failure.error).is_grave ? Weight::kGrave
                    : note.body.ret < 0               ? Weight::kRefusal
                                                      : Weight::kProbe;
@@ -51,7 +69,8 @@ Failures::Failure Failures::OfCall(const Observation& seen, SlotCache& slots) {
   if (seen.call == nullptr) return failure;
   failure.bytes = BytesAskedFor(*seen.call, slots);
   failure.may_be_retried = failure.bytes.has_value();
-  if (failure.bytes && IsOfHostMemory(*seen.call)) return failure;
+  failure.is_of_host_memory = failure.bytes && IsOfHostMemory(*seen.call);
+  if (failure.is_of_host_memory) return failure;
   failure.gpu = seen.process.group->graph->GpuOf(*seen.call, seen.process, slots).pci;
   if (failure.bytes) failure.held_bytes = VideoBytesOn(seen.process, failure.gpu);
   return failure;
@@ -95,6 +114,7 @@ void Failures::TakeCall(const Observation& seen, SlotCache& slots) {
     std::erase_if(failures_,
                   [](const Failure& failure) { return failure.weight != Weight::kGrave; });
   }
+  TakeVersionQuery(seen);
   // Frameworks ask right after they are refused, and that answer takes in what others hold.
   const std::optional<std::string> gpu = free_memory_.Take(seen, slots);
   if (!gpu) return;
@@ -104,6 +124,28 @@ void Failures::TakeCall(const Observation& seen, SlotCache& slots) {
       failure.free_bytes = free_memory_.Estimate(*gpu, *failure.held_bytes);
     }
   }
+}
+
+// libcuda compares the versions itself, so no call fails. If it accepts them, as its forward-
+// compatible builds do, it goes on to make an object.
+void Failures::TakeVersionQuery(const Observation& seen) {
+  const Call& call = *seen.call;
+  if (call.control == nullptr || call.site == nullptr ||
+      call.control->name != "NV0000_CTRL_CMD_SYSTEM_GET_BUILD_VERSION")
+    return;
+  constexpr std::string_view kLibrary = "libcuda.so.";
+  if (!call.site->library.starts_with(kLibrary)) return;
+  const std::string version = call.site->library.substr(kLibrary.size());
+  const std::string_view driver = seen.record.driver();
+  if (version.find('.') == std::string::npos || driver.empty() || version == driver) return;
+  Add({.header = seen.record.header(),
+       .weight = Weight::kRefusal,
+       .call = NoteOf(seen.record, &call),
+       .subject = "Starting CUDA",
+       .error = kMismatch,
+       .library_version = version,
+       .module_version = std::string(driver),
+       .stack = RecentStacks::Of(seen.record, seen.process)});
 }
 
 // A caching allocator answers a refusal by emptying its cache and asking again.
@@ -163,6 +205,10 @@ void Failures::TakeCudaCall(const Observation& seen, const Fact& fact) {
   failure.function = Printable(detect::BoundedText(fact, "function"));
   failure.result = static_cast<int64_t>(fact.Number("result").value_or(0));
   failure.result_name = name;
+  failure.is_of_host_memory |=
+      failure.function == "cuMemAllocHost" || failure.function.starts_with("cuMemHost");
+  // Such a process may never use the driver, and then its exit is not in the trace.
+  if (name == "CUDA_ERROR_NOT_INITIALIZED") failure.weight = Weight::kRefusal;
   if (MeaningOf(name).is_grave || failure.function == "cuInit") failure.weight = Weight::kGrave;
   if (const std::optional<uint64_t> bytes = fact.Number("bytes")) failure.bytes = bytes;
   if (auto stack = RecentStacks::Of(seen.record, seen.process); failure.stack == nullptr) {
@@ -216,19 +262,21 @@ Finding Failures::Describe(const Failure& failure, uint64_t count) {
   const std::string subject = !function.empty() ? function
                               : failure.bytes   ? "An allocation"
                               : is_open         ? Cat("Opening ", DevicePath(call->body.device))
-                              : !call           ? failure.subject
-                              : call->command.name.empty() ? CallWords(*call)
-                                                           : std::string(call->command.name);
+                              : !call || !failure.subject.empty() ? failure.subject
+                              : call->command.name.empty()        ? CallWords(*call)
+                                                                  : std::string(call->command.name);
 
-  // libcuda turns many causes into one result, so the driver's word says more, unless it is a
-  // probe.
-  const bool driver_says_more =
-      failure.result_name.empty() || MeaningOf(failure.error).is_grave ||
-      (!failure.error.empty() && !failure.error.starts_with("NV_") &&
-       (!MeaningOf(failure.result_name).is_grave || failure.result_name == "CUDA_ERROR_UNKNOWN"));
-  Meaning meaning = MeaningOf(driver_says_more ? failure.error : failure.result_name);
+  Meaning meaning =
+      MeaningOf(SaysMore(failure.error, failure.result_name) ? failure.error : failure.result_name);
+  if (failure.is_of_host_memory && meaning.words == MeaningOf("ENOMEM").words) {
+    meaning = {"out of host memory", "Pin less memory, or raise the container's memory limit."};
+  }
   if (meaning.words.empty()) {
     meaning.words = call ? ResultText(*call) : Cat("result ", failure.result.value_or(0));
+  }
+  if (!failure.library_version.empty() && !failure.module_version.empty()) {
+    meaning.words = Cat("the library has version ", Printable(failure.library_version),
+                        ", but the kernel module has ", Printable(failure.module_version));
   }
   if (!failure.reason.empty()) {
     meaning = {Cat("gVisor refused it, since ", failure.reason),
@@ -267,7 +315,9 @@ Finding Failures::Describe(const Failure& failure, uint64_t count) {
   members.Name("result", failure.result_name);
   members.Signed("result_code", failure.result.value_or(0), failure.result.has_value());
   members.Name("status", call ? call->status_name : "");
-  members.Name("errno", failure.error.starts_with("NV_") ? "" : failure.error);
+  members.Name("errno", call && call->body.ret < 0         ? ErrnoName(call->body.ret)
+                        : failure.error.starts_with("NV_") ? ""
+                                                           : failure.error);
   members.Name("request", call ? call->command.request : "");
   members.Name("name", call ? call->command.name : "");
   members.Number("bytes", failure.bytes);

@@ -44,18 +44,22 @@ class Failures {
     std::optional<int64_t> result;
     std::string_view result_name;
     std::optional<CallNote> call;
-    std::string subject;     // What failed, for a failure that is no call.
-    std::string_view error;  // The name of the driver's status, or of the errno.
-    std::string reason;      // Why a sandbox refused it.
+    std::string subject;          // What failed, for a failure that is no call.
+    std::string_view error;       // The name of the driver's status, or of the errno.
+    std::string reason;           // Why a sandbox refused it.
+    std::string library_version;  // These two are of a mismatch, if they are known.
+    std::string module_version;
     std::optional<uint64_t> bytes;
     std::string gpu;
     std::optional<uint64_t> held_bytes;
     std::optional<uint64_t> free_bytes;
+    bool is_of_host_memory = false;
     bool may_be_retried = false;
     std::shared_ptr<const Stack> stack;
   };
 
   static Failure OfCall(const Observation& seen, SlotCache& slots);
+  void TakeVersionQuery(const Observation& seen);
   void TakeCudaCall(const Observation& seen, const Fact& fact);
   void Add(Failure failure);
   std::vector<const Failure*> ThoseThatMatter(Ending ending) const;

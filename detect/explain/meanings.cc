@@ -23,8 +23,8 @@ constexpr std::string_view kFindKernel =
     "The fault is in an earlier kernel. Run with CUDA_LAUNCH_BLOCKING=1 to find which, and under "
     "compute-sanitizer to find the line.";
 constexpr std::string_view kMatchVersions =
-    "Make libcuda and the kernel module the same version: reboot after an upgrade, and take "
-    "libcuda out of container images.";
+    "Make the driver's libraries and its kernel module the same version: reboot after an upgrade, "
+    "and take those libraries out of container images.";
 constexpr std::string_view kCheckDevices =
     "Run `nvtap inspect` to see which devices the process may use, and check "
     "CUDA_VISIBLE_DEVICES.";
@@ -47,12 +47,30 @@ constexpr Entry kEntries[] = {
     {"EIO", "the driver could not reach the GPU", kLookInLog, false},
     {"ENODEV ENXIO", "the driver has no such GPU, or could not start it", kLookInLog, false},
     {"LIB_RM_VERSION_MISMATCH SYSTEM_DRIVER_MISMATCH COMPAT_NOT_SUPPORTED_ON_DEVICE",
-     "libcuda does not match the kernel module", kMatchVersions},
+     "the library does not match the kernel module", kMatchVersions},
     {"SYSTEM_NOT_READY", "the NVLink fabric is not ready",
      "Start nvidia-fabricmanager, of the same version as the driver."},
     {"NO_DEVICE INVALID_DEVICE", "no such GPU is visible to the process", kCheckDevices, false},
     {"EPERM EACCES", "the process is not permitted to use the device", kCheckDevices, false},
     {"ENOENT", "the device file does not exist", kCheckDevices, false},
+    {"EMFILE", "the process has too many open files",
+     "Raise the limit with `ulimit -n`, or look for descriptors that leak.", false},
+    {"STUB_LIBRARY", "this libcuda is the toolkit's stub, which is only for linking",
+     "Take the `stubs` folder out of LD_LIBRARY_PATH."},
+    {"MPS_CONNECTION_FAILED MPS_RPC_FAILURE MPS_SERVER_NOT_READY MPS_MAX_CLIENTS_REACHED "
+     "MPS_MAX_CONNECTIONS_REACHED MPS_CLIENT_TERMINATED",
+     "", "Read the MPS daemon's control.log and server.log, and check CUDA_MPS_PIPE_DIRECTORY."},
+    {"NOT_INITIALIZED", "CUDA is not initialised in this process",
+     "A process that was forked after CUDA had started cannot use it: start workers with `spawn`. "
+     "Otherwise, call cuInit first.",
+     false},
+    {"INVALID_CONTEXT CONTEXT_IS_DESTROYED", "the thread has no live context",
+     "Make one current in this thread, as cudaSetDevice does.", false},
+    {"STREAM_CAPTURE_UNSUPPORTED STREAM_CAPTURE_IMPLICIT STREAM_CAPTURE_INVALIDATED CAPTURED_EVENT",
+     "it, or an earlier call, is not allowed while a graph is being captured",
+     "Move allocations, synchronisation and reads of results out of the capture.", false},
+    {"INVALID_VALUE INVALID_HANDLE NOT_FOUND COOPERATIVE_LAUNCH_TOO_LARGE INVALID_CLUSTER_SIZE", "",
+     "Check the call's arguments: for a launch, its grid, block and shared memory.", false},
     {"INSUFFICIENT_PERMISSIONS NOT_PERMITTED", "the process lacks a privilege", kCompare, false},
     {"DEVICE_UNAVAILABLE", "the GPU is busy or unavailable",
      "Check the compute mode with `nvidia-smi -q`. `nvtap top` shows who is using the GPU."},
@@ -74,7 +92,9 @@ constexpr Entry kEntries[] = {
      "Check the file with `nvtap modules`, and that the driver is as new as the compiler."},
     {"JIT_COMPILER_NOT_FOUND", "libnvidia-ptxjitcompiler is missing",
      "Install all of the driver's libraries, or build for this GPU."},
-    {"UNKNOWN OPERATING_SYSTEM FILE_NOT_FOUND", "", kCompare},
+    {"OPERATING_SYSTEM", "a system call failed",
+     "Check the limit of open files with `ulimit -n`. `strace -f -Z` lists the calls that fail."},
+    {"UNKNOWN FILE_NOT_FOUND", "", kCompare},
     {"EINVAL", "the driver rejected the call as invalid", kCompare, false},
 };
 

@@ -88,5 +88,24 @@ def forget() -> None:
     litter.clear()
 
 
-JOBS = {"exhaust": exhaust, "forget": forget, "stall": stall, "leak": leak, "orphan": orphan}
+def fork() -> None:
+    """Like a pool of workers, it survives the error of one."""
+    start()
+    if os.fork() == 0:
+        with contextlib.suppress(MemoryError):
+            allocate(MIB)
+        os._exit(0)
+    os.wait()
+
+
+def misshape() -> None:
+    start()
+    ptx = b".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry k() { ret; }\n"
+    module, kernel = ctypes.c_void_p(), ctypes.c_void_p()
+    cuda.cuModuleLoadData(ctypes.byref(module), ptx)
+    cuda.cuModuleGetFunction(ctypes.byref(kernel), module, b"k")
+    sys.exit(cuda.cuLaunchKernel(kernel, 1, 1, 1, 2048, 1, 1, 0, None, None, None))
+
+
+JOBS = {job.__name__: job for job in (exhaust, forget, stall, leak, orphan, fork, misshape)}
 JOBS[sys.argv[1]]()

@@ -73,6 +73,55 @@ TEST(Explain, FindsAFailureInATraceWithoutCudaCalls) {
   EXPECT_THAT(Column(findings, "status"), ElementsAre("NV_ERR_INVALID_STATE"));
 }
 
+// libcuda compares the versions itself, and NVML has the driver do it.
+TEST(Explain, NamesBothVersionsOfAMismatchInAPlainRecording) {
+  const std::string library = DebianLibcudaVersion();
+  const std::string module = LibcudaVersions().front();
+  const Command older = {"env", "LD_LIBRARY_PATH=" + NvidiaFolder(library)};
+  for (const Command& job : {Workload({"context"}), {NvidiaFolder(library) + "/nvidia-smi"}}) {
+    const ScratchDir dir;
+    const std::string trace = dir.Path("run.pcapng");
+    RunCommand(UnderLibcuda(module) + Nvtap({"record", "-w", trace, "--"}) + older + job);
+    EXPECT_THAT(Column(FindingsOf(RunCommand(Nvtap({"explain", "--json", trace}))), "message"),
+                ElementsAre(HasSubstr(
+                    Cat("library has version ", library, ", but the kernel module has ", module))));
+  }
+  const Outcome newer =
+      RunCommand(UnderLibcuda(library) + Nvtap({"explain", "--json", "--"}) +
+                 Command{"env", "LD_LIBRARY_PATH=" + NvidiaFolder(module)} + Workload({"context"}));
+  EXPECT_THAT(FindingsOf(newer), IsEmpty()) << "a forward-compatible libcuda";
+}
+
+TEST(Explain, FindsAForkedWorkerThatNeverReachesTheDriver) {
+  const std::vector<Json> findings =
+      FindingsOf(RunCommand(UnderLibcuda() + Explain(Job({"fork"}))));
+  ASSERT_THAT(Column(findings, "result"), ElementsAre("CUDA_ERROR_NOT_INITIALIZED"));
+  EXPECT_THAT(findings[0]["advice"], HasSubstr("forked"));
+}
+
+TEST(Explain, PrefersTheDriversReasonToAVagueResult) {
+  const auto message_with = [](const std::string& failure) {
+    const Command stand_in = UnderLibcuda(LibcudaVersions().front(), {"--fail", failure});
+    return Column(FindingsOf(RunCommand(stand_in + Explain(Workload({"context"})))), "message");
+  };
+  EXPECT_THAT(message_with("UVM_REGISTER_GPU=NV_ERR_INVALID_STATE"),
+              ElementsAre("cuInit failed: invalid state."));
+  EXPECT_THAT(message_with("NV01_MEMORY_SYSTEM=NV_ERR_NO_MEMORY"),
+              ElementsAre(HasSubstr("failed: out of host memory.")));
+  EXPECT_THAT(message_with("UVM_MM_INITIALIZE=EMFILE"),
+              ElementsAre(HasSubstr("too many open files")));
+}
+
+TEST(Explain, SaysWhatItDidNotWatchOfAProcessThatFailed) {
+  const auto explain = [](const Command& options) {
+    return RunCommand(UnderLibcuda() + Nvtap({"explain"}) + options + Command{"--"} +
+                      Job({"misshape"}))
+        .out;
+  };
+  EXPECT_THAT(explain({}), HasSubstr("failed, though, and the trace has none of its launches"));
+  EXPECT_THAT(explain({"--api-launches"}), HasSubstr("cuLaunchKernel failed: invalid value."));
+}
+
 TEST(Explain, FindsAModuleForAnotherGpu) {
   const std::vector<Json> findings = FindingsOf(RunCommand(
       UnderLibcuda() + Explain(Workload({"context", "load-path:" + FixturePath("sm100.cubin")}))));
