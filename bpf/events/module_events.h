@@ -12,6 +12,7 @@ enum {
   kEventLibrary,         // A FileEvent: a process maps a library with a name of interest.
   kEventNewRoot,         // A FileEvent without a file: the first exec in a container.
   kEventCheckpoint,      // The same: CRIU may have seized the thread that `ret` names.
+  kEventCompiledFile,    // A FileEvent: the first that a thread opens after starting a compiler.
 };
 
 // What a function does with GPU code. Arguments count from 0.

@@ -138,7 +138,7 @@ void Uprobes::Configure(tracer_bpf& programs, const UprobeSupport& support, bool
   programs.rodata->probes_are_sessions = support.sessions;
   bpf_program* probe = programs.progs.nvtap_cuda_call;
   for (bpf_program* program :
-       {probe, programs.progs.nvtap_identify, programs.progs.nvtap_new_root}) {
+       {probe, programs.progs.nvtap_identify, programs.progs.nvtap_module_exec}) {
     bpf_program__set_autoload(program, true);
   }
   if (support.sleepable) bpf_program__set_flags(probe, BPF_F_SLEEPABLE);
@@ -149,9 +149,9 @@ void Uprobes::Configure(tracer_bpf& programs, const UprobeSupport& support, bool
 }
 
 absl::Status Uprobes::WatchForContainers(tracer_bpf& programs) {
-  programs.links.nvtap_new_root = bpf_program__attach(programs.progs.nvtap_new_root);
-  return programs.links.nvtap_new_root != nullptr ? absl::OkStatus()
-                                                  : SystemError("cannot watch for containers");
+  programs.links.nvtap_module_exec = bpf_program__attach(programs.progs.nvtap_module_exec);
+  return programs.links.nvtap_module_exec != nullptr ? absl::OkStatus()
+                                                     : SystemError("cannot watch for containers");
 }
 
 absl::Status Uprobes::SetImageRing(uint32_t slot, int ring) const {

@@ -30,6 +30,7 @@ struct ProbedThread {
   __u64 output;
   __u32 cookie;  // Of the call that `output` belongs to.
   bool awaits_file;
+  bool started_compiler;
 };
 
 struct {
@@ -125,19 +126,33 @@ __noinline int NoteOpenedCode(__u32 fd) {
   if (UNLIKELY(IsNamedCriu(task))) return NoteCheckpoint(fd);
   if (!(ProcessFlags(ProcessId(task)) & kProcessUsedGpu)) return 0;
   const __u64 file = PlainFileOfDescriptor(task, fd);
-  const struct ProbedThread* state = bpf_task_storage_get(&probed_threads, task, 0, 0);
+  struct ProbedThread* state = bpf_task_storage_get(&probed_threads, task, 0, 0);
   const __u64 name = NamePart(file, true);
   if ((state && state->awaits_file) || (__u32)name == 0x2e707478 ||  // ".ptx"
       name << 16 == 0x2e637562696e0000 ||                            // ".cubin"
       name << 8 == 0x2e66617462696e00) {                             // ".fatbin"
     ReportFile(kEventCodeFile, file);
   }
+  if (state && state->started_compiler) {
+    state->started_compiler = false;
+    if (file != 0) ReportFile(kEventCompiledFile, file);
+  }
   return 0;
 }
 
+// XLA runs these programs, and reads their output from a file that it deletes at once.
+static __always_inline void NoteCompiler(struct task_struct* task) {
+  const __u64 name = __builtin_bswap64(((const __u64*)task->comm)[0]);
+  if (name >> 16 != 0x707478617300 && name >> 8 != 0x6e766c696e6b00) return;  // "ptxas", "nvlink"
+  struct ProbedThread* starter =
+      bpf_task_storage_get(&probed_threads, task->real_parent, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
+  if (starter) starter->started_compiler = true;
+}
+
 SEC("?tp_btf/sched_process_exec")
-int nvtap_new_root(__u64* arguments) {
+int nvtap_module_exec(__u64* arguments) {
   struct task_struct* task = bpf_get_current_task_btf();
+  NoteCompiler(task);
   if (!IsSelected(task, ProcessId(task))) return 0;
   const struct task_struct* seen = (void*)bpf_get_current_task();
   const struct RootKey key = {CgroupId(task), (__u64)BPF_CORE_READ(seen, fs, root.mnt),

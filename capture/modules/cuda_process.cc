@@ -297,12 +297,17 @@ void CudaProcess::NoteCompiled(const GpuCode& code) {
 }
 
 // Without a return probe, a compiler is seen to be asked for its output, but the output is not. So
-// each such call vouches for one image of its format that nothing else explains.
+// each such call vouches for one image of its format that nothing else explains. A compiler's file
+// is gone before it can be read, and vouches for one image of its size.
 void CudaProcess::ClaimUnseenOutput(const ModuleCall& call, const HashedImage& image) {
-  if (image.code == nullptr || compiled_.contains(image.code->sha256)) return;
-  uint64_t& unseen = unseen_outputs_[image.code->format];
-  if (unseen == 0 || ClassOf(call, image) == "shipped") return;
-  --unseen;
+  if (image.code == nullptr || ClassOf(call, image) == "shipped") return;
+  uint64_t* unseen = compiled_files_.Find(image.code->size);
+  if (unseen == nullptr || *unseen == 0) {
+    if (compiled_.contains(image.code->sha256)) return;
+    unseen = &unseen_outputs_[image.code->format];
+  }
+  if (*unseen == 0) return;
+  --*unseen;
   NoteCompiled(*image.code);
 }
 

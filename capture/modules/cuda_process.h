@@ -31,6 +31,7 @@ class CudaProcess {
 
   void TakeCall(Bytes event);
   void TakeCodeFile(const FileEvent& event);
+  void NoteCompiledFile(uint64_t size) { ++compiled_files_[size]; }
   void NoteGpuUse() { used_gpu_ = true; }
   bool used_gpu() const { return used_gpu_; }
 
@@ -88,7 +89,8 @@ class CudaProcess {
   static constexpr size_t kMaxRemembered = 16384;
   BoundedMap<std::string, bool> compiled_{kMaxRemembered};
   std::map<ImageFormat, uint64_t> unseen_outputs_;
-  BoundedMap<uint64_t, Loaded> loaded_{kMaxRemembered};  // By handle.
+  BoundedMap<uint64_t, uint64_t> compiled_files_{kMaxRemembered};  // How many of each size.
+  BoundedMap<uint64_t, Loaded> loaded_{kMaxRemembered};            // By handle.
 };
 
 }  // namespace nvtap

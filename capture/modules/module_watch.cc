@@ -99,6 +99,9 @@ class ModuleWatch final : public Extension {
     } else if (head.kind == kEventCodeFile) {
       const auto file = Load<FileEvent>(event.data());
       Busy(file.task.pid).calls.TakeCodeFile(file);
+    } else if (head.kind == kEventCompiledFile) {
+      const auto file = Load<FileEvent>(event.data());
+      Busy(file.task.pid).calls.NoteCompiledFile(file.file.state.identity.size);
     } else if (head.kind == kEventLibrary) {
       TakeLibrary(ProcessFile::Opened(Load<FileEvent>(event.data())));
     } else if (head.kind == kEventNewRoot) {

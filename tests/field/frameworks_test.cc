@@ -215,6 +215,13 @@ TEST_P(FrameworkOnModel, QueuesShowTheLaunchesThatCuptiLists) {
 INSTANTIATE_TEST_SUITE_P(All, FrameworkOnModel, testing::Values("a100", "h100", "b200"),
                          [](const auto& each) { return std::string(each.param); });
 
+TEST_F(Framework, JaxCompilesWithPtxas) {
+  // XLA needs NVML, which only this driver comes with.
+  Choose("jax", {"jax_job.py"}, {}, DebianLibcudaVersion());
+  RunTwice();
+  EXPECT_THAT(Column(loads_, "class"), testing::AllOf(Contains("jit"), Not(Contains("other"))));
+}
+
 TEST_F(Framework, CuPyCompilesAndThenUsesItsCache) {
   Choose("cupy", {"cupy_job.py"});
   RunTwice();

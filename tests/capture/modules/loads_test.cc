@@ -242,6 +242,21 @@ TEST(ModuleLoads, ClassesByWhereTheBytesCameFrom) {
           Contents(loads[0]["file"]).substr(loads[0].Number("offset"), loads[0].Number("size"))));
 }
 
+TEST(ModuleLoads, ClassesOnlyTheOutputOfAChildThatIsACompilerAsJit) {
+  const ScratchDir scratch;
+  const auto classes_with = [&](const std::string& name) {
+    const std::string program =
+        scratch.Write(name, Cat("#!/bin/sh\ncp '", FixturePath("cuda12.cubin"), "' \"$1\"\n"));
+    chmod(program.c_str(), 0700);
+    const Command job = {"/usr/bin/python3", SourcePath("tests/capture/modules/runs_ptxas.py"),
+                         program, scratch.Path()};
+    return Column(Loads(RecordsOf(RunCommand(Traced(job)))), "class");
+  };
+  EXPECT_THAT(classes_with("ptxas"), ElementsAre("jit", "other", "jit"));
+  EXPECT_THAT(classes_with("nvlink"), ElementsAre("jit", "other", "jit"));
+  EXPECT_THAT(classes_with("ptxas2"), ElementsAre("other", "other", "other"));
+}
+
 TEST(ModuleLoads, CopiesALargeImageAndSavesIt) {
   const ScratchDir scratch;
   const std::string large = CubinOver(64 << 20);
