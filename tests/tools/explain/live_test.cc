@@ -122,6 +122,16 @@ TEST(Explain, SaysWhatItDidNotWatchOfAProcessThatFailed) {
   EXPECT_THAT(explain({"--api-launches"}), HasSubstr("cuLaunchKernel failed: invalid value."));
 }
 
+TEST(Explain, PointsToLibcudaIfACommandFailsWithoutUsingTheDriver) {
+  const auto mentions_libcuda = [](const Command& job) {
+    return RunCommand(UnderLibcuda() + Explain(job)).err.find("if libcuda is missing") !=
+           std::string::npos;
+  };
+  EXPECT_TRUE(mentions_libcuda({"false"}));
+  EXPECT_FALSE(mentions_libcuda({"true"}));
+  EXPECT_FALSE(mentions_libcuda(Job({"misshape"})));
+}
+
 TEST(Explain, FindsAModuleForAnotherGpu) {
   const std::vector<Json> findings = FindingsOf(RunCommand(
       UnderLibcuda() + Explain(Workload({"context", "load-path:" + FixturePath("sm100.cubin")}))));
