@@ -8,6 +8,9 @@
 
 enum { kEventStack = 25 };
 
+// In the event's `ret`. Memory often runs out after a burst of allocations, so those leave room.
+enum { kNoStack, kStackOfSuccess, kStackOfFailure };
+
 enum {
   kStackPageSize = 4096,
   kStackPages = 24,

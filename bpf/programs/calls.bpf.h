@@ -269,20 +269,20 @@ static __always_inline void ExitOpen(const struct Call* call, __s64 ret,
     scratch->event.device = refused;
   }
   if (takes_stacks && ret < 0 && thread->began_ns != 0) {
-    TakeStack(thread, call->regs, thread->began_ns);
+    TakeStack(thread, call->regs, thread->began_ns, kStackOfFailure);
   }
   EmitWhole(scratch, thread, ret);
 }
 
 // Failures, allocations, and the polls of a thread that waits for the GPU.
-static __always_inline bool WantsStack(const struct Call* call, const struct Thread* thread,
-                                       __s64 ret) {
-  if (ret < 0) return true;
-  if (call->syscall.kind == kEventMmap) {
-    return thread->device.node == kNodeUvm && !(ARGUMENT(call, 3) & kMapAnonymous);
-  }
-  return call->syscall.kind == kEventIoctl &&
-         IoctlWantsStack(thread, ARGUMENT(call, 1), ARGUMENT(call, 2));
+static __always_inline __u32 StackReason(const struct Call* call, const struct Thread* thread,
+                                         __s64 ret) {
+  if (ret < 0) return kStackOfFailure;
+  if (call->syscall.kind == kEventIoctl)
+    return StackReasonOfIoctl(thread, ARGUMENT(call, 1), ARGUMENT(call, 2));
+  const bool allocates = call->syscall.kind == kEventMmap && thread->device.node == kNodeUvm &&
+                         !(ARGUMENT(call, 3) & kMapAnonymous);
+  return allocates ? kStackOfSuccess : kNoStack;
 }
 
 static __always_inline void ExitCall(const struct Call* call, __s64 ret) {
@@ -307,7 +307,8 @@ static __always_inline void ExitCall(const struct Call* call, __s64 ret) {
     CopyPayload(scratch, thread, ARGUMENT(call, 1), ARGUMENT(call, 2));
   }
   thread->exit_size = sizeof *head + scratch->used;
-  if (takes_stacks && WantsStack(call, thread, ret)) TakeStack(thread, call->regs, head->began_ns);
+  const __u32 reason = takes_stacks ? StackReason(call, thread, ret) : kNoStack;
+  if (reason != kNoStack) TakeStack(thread, call->regs, head->began_ns, reason);
   Emit(kWriterExit, head, sizeof *head + AtMost(scratch->used, kMaxCopiedBytes));
 }
 

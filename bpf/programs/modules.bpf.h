@@ -176,7 +176,7 @@ static __always_inline bool ReportCall(struct pt_regs* regs, __u32 cookie) {
                                    : NULL;
   if (!state) return false;
   if (takes_stacks && returns && (int)ReturnValue(regs) != 0) {
-    TakeStack(thread, regs, bpf_ktime_get_ns());
+    TakeStack(thread, regs, bpf_ktime_get_ns(), kStackOfFailure);
   }
   struct CudaEvent* call = &state->image.call;
   call->function = (__u16)cookie;

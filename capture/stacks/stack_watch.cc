@@ -14,6 +14,7 @@ namespace {
 
 constexpr size_t kMaxThreads = 8;
 constexpr size_t kMaxWaitingPerCgroup = 512;
+constexpr int64_t kMaxWaitingForSuccess = kMaxWaitingPerCgroup - 64;
 constexpr size_t kMaxProcesses = 4096;
 constexpr size_t kMaxSandboxes = 16;
 constexpr size_t kMaxCudaCalls = 4096;
@@ -51,7 +52,8 @@ class StackWatch final : public Extension {
   void Take(const EventHead& head, Bytes event) override {
     const auto task = [&] { return Load<EventTask>(&event[sizeof head]); };
     if (head.kind == kEventStack) {
-      TakeSample(head, task(), SampleIn(event));
+      if (head.ret == kStackOfFailure || !IsBehind(task()))
+        TakeSample(head, task(), SampleIn(event));
     } else if (head.kind == kEventProcess || head.kind == kEventLibrary) {
       Prepare(task(), head.time_ns);
     } else if (head.kind == kEventExit || head.kind == kEventExec) {
@@ -130,6 +132,12 @@ class StackWatch final : public Extension {
     return pool_.Submit(process.cgroup_id,
                         [work = std::move(work), stacks = process.stacks,
                          unwinder = sandbox.unwinder] { return work(*stacks, *unwinder); });
+  }
+
+  // Each job that is not done shares the unwinder.
+  bool IsBehind(const EventTask& task) {
+    const CgroupSandbox* sandbox = sandboxes_.Peek(ProcessOf(task).cgroup_id);
+    return sandbox != nullptr && sandbox->unwinder.use_count() > kMaxWaitingForSuccess;
   }
 
   void Prepare(const EventTask& task, uint64_t now_ns) {

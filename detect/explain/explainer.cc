@@ -192,7 +192,8 @@ class Explainer::Examiner final : public Observer {
 
   // libcuda refuses many calls without asking the driver.
   void NoteFailedProcess(const Observation& seen, const Evidence& evidence) {
-    if (evidence.has_launches) return;
+    const bool could_launch = seen.process.usage.contexts.additions() != 0;
+    if (evidence.has_launches || (evidence.has_cuda_calls && !could_launch)) return;
     output_.InOrder([&unwatched = explainer_.report_.unwatched, pid = seen.record.pid(),
                      what = evidence.has_cuda_calls ? "launches" : "CUDA calls"] {
       if (!unwatched.empty()) return;

@@ -94,11 +94,11 @@ LOOP_STEP(CopyPythonFrame, struct StackCopy* copy) {
 
 // A stack is not counted among the events, and never takes a crowded ring's room from them.
 static __noinline void TakeStack(const struct Thread* thread, const struct pt_regs* regs,
-                                 __u64 time_ns) {
-  enum { kHalfFull = 8, kAttempts = 1024 };
+                                 __u64 time_ns, __u32 reason) {
+  enum { kHalfFull = 8, kThreeEighthsFull = 6, kAttempts = 1024 };
   const __u32 ring_index = RingIndex();
   void* ring = bpf_map_lookup_elem(&rings, &ring_index);
-  if (!ring || LevelOf(ring) >= kHalfFull) return;
+  if (!ring || LevelOf(ring) >= (reason == kStackOfFailure ? kHalfFull : kThreeEighthsFull)) return;
   struct StackEvent* event = bpf_ringbuf_reserve(ring, sizeof *event, 0);
   if (!event) return;
 
@@ -107,6 +107,7 @@ static __noinline void TakeStack(const struct Thread* thread, const struct pt_re
   head->time_ns = head->began_ns = time_ns;
   head->tid = thread->tid;
   head->kind = kEventStack;
+  head->ret = reason;
   head->phase = kPhaseWhole;
   DescribeTask(bpf_get_current_task_btf(), thread->pid, &event->task);
   ReadThreadState((void*)bpf_get_current_task(), regs, &event->thread);
@@ -130,19 +131,21 @@ static __noinline void TakeStack(const struct Thread* thread, const struct pt_re
 }
 
 // For an ioctl whose syscall has succeeded.
-static __noinline bool IoctlWantsStack(const struct Thread* thread, __u32 request, __u64 argument) {
+static __noinline __u32 StackReasonOfIoctl(const struct Thread* thread, __u32 request,
+                                           __u64 argument) {
   __u64 key = TriggerOfRequest(thread->device.node == kNodeUvm, request);
   const struct StackTrigger* trigger = bpf_map_lookup_elem(&stack_triggers, &key);
-  if (!trigger) return false;
+  if (!trigger) return kNoStack;
   __u32 word = 0;
   if (trigger->status_offset >= 0) {
     bpf_probe_read_user(&word, sizeof word, (void*)argument + trigger->status_offset);
   }
-  if (trigger->always || word != 0) return true;
-  if (trigger->id_offset < 0) return false;
+  if (word != 0) return kStackOfFailure;
+  if (trigger->always) return kStackOfSuccess;
+  if (trigger->id_offset < 0) return kNoStack;
   bpf_probe_read_user(&word, sizeof word, (void*)argument + trigger->id_offset);
   key = TriggerOfId(trigger->link, word);
-  return bpf_map_lookup_elem(&stack_triggers, &key);
+  return bpf_map_lookup_elem(&stack_triggers, &key) ? kStackOfSuccess : kNoStack;
 }
 
 // One search runs at a time. As words, so that the skeleton needs no header.

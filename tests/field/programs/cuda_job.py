@@ -88,6 +88,18 @@ def forget() -> None:
     litter.clear()
 
 
+def gorge() -> None:
+    """Runs out of memory after a burst of allocations, while nvtap cannot look."""
+    start()
+    time.sleep(1)
+    os.kill(os.getppid(), signal.SIGSTOP)
+    with contextlib.suppress(MemoryError):
+        while True:
+            allocate(24 * MIB)  # gorges
+    os.kill(os.getppid(), signal.SIGCONT)
+    time.sleep(1)
+
+
 def fork() -> None:
     """Like a pool of workers, it survives the error of one."""
     start()
@@ -107,5 +119,5 @@ def misshape() -> None:
     sys.exit(cuda.cuLaunchKernel(kernel, 1, 1, 1, 2048, 1, 1, 0, None, None, None))
 
 
-JOBS = {job.__name__: job for job in (exhaust, forget, stall, leak, orphan, fork, misshape)}
+JOBS = {job.__name__: job for job in (exhaust, forget, stall, leak, orphan, gorge, fork, misshape)}
 JOBS[sys.argv[1]]()

@@ -132,6 +132,13 @@ TEST(Explain, PointsToLibcudaIfACommandFailsWithoutUsingTheDriver) {
   EXPECT_FALSE(mentions_libcuda(Job({"misshape"})));
 }
 
+TEST(Explain, HasTheStackOfAFailureAfterMoreAllocationsThanItCanUnwind) {
+  const std::vector<Json> failed =
+      Where(FindingsOf(RunCommand(UnderLibcuda() + Explain(Job({"gorge"})))), "kind", "failed");
+  ASSERT_THAT(failed, SizeIs(1));
+  EXPECT_THAT(JobFrames(failed[0]), Contains(JobFrame("gorge", "# gorges")));
+}
+
 TEST(Explain, FindsAModuleForAnotherGpu) {
   const std::vector<Json> findings = FindingsOf(RunCommand(
       UnderLibcuda() + Explain(Workload({"context", "load-path:" + FixturePath("sm100.cubin")}))));
