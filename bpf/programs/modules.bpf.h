@@ -130,7 +130,8 @@ __noinline int NoteOpenedCode(__u32 fd) {
   const __u64 name = NamePart(file, true);
   if ((state && state->awaits_file) || (__u32)name == 0x2e707478 ||  // ".ptx"
       name << 16 == 0x2e637562696e0000 ||                            // ".cubin"
-      name << 8 == 0x2e66617462696e00) {                             // ".fatbin"
+      name << 8 == 0x2e66617462696e00 ||                             // ".fatbin"
+      FolderNamePart(file) == 0x6b65726e656c7300) {  // "kernels", as in PyTorch's own cache
     ReportFile(kEventCodeFile, file);
   }
   if (state && state->started_compiler) {

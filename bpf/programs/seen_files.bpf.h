@@ -112,4 +112,12 @@ static __always_inline __u64 NamePart(__u64 address, bool last) {
   return __builtin_bswap64(part) >> (last ? 8 * (8 - size) : 0);
 }
 
+// The first eight bytes of the name of the file's folder.
+static __always_inline __u64 FolderNamePart(__u64 address) {
+  const char* name = BPF_CORE_READ((struct file*)address, f_path.dentry, d_parent, d_name.name);
+  __u64 part = 0;
+  bpf_probe_read_kernel(&part, sizeof part, name);
+  return __builtin_bswap64(part);
+}
+
 #endif  // NVTAP_BPF_PROGRAMS_SEEN_FILES_BPF_H_

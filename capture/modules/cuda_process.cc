@@ -29,7 +29,8 @@ bool IsOutput(uint8_t role) { return role == kProbeLinkComplete || role == kProb
 bool IsInCompileCache(std::string_view path) {
   constexpr std::string_view kCaches[] = {
       "/.triton/",          "/torchinductor",       "/torch_compile_cache/",
-      "/torch_extensions/", "/.cupy/kernel_cache/", "/.cache/flashinfer/"};
+      "/torch_extensions/", "/.cupy/kernel_cache/", "/.cache/flashinfer/",
+      "/torch/kernels/"};
   return std::ranges::any_of(kCaches,
                              [&](std::string_view part) { return path.find(part) != path.npos; });
 }

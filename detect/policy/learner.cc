@@ -15,6 +15,7 @@ constexpr uint64_t kTimeMargin = 2;
 constexpr uint64_t kVolumeMargin = 4;
 constexpr uint64_t kMinReadbackGiB = 1;
 constexpr size_t kMaxNote = 100;
+constexpr size_t kMaxCompiled = 1000;  // Some programs never stop compiling.
 
 const Thresholds& DefaultsOf(Rule rule) { return InfoOf(rule).defaults; }
 
@@ -170,11 +171,15 @@ class Learner::Pupil final : public Interpreter {
     if (fact.kind() != "module.load" && fact.kind() != "module.link") return;
     LearnUser(process);
     const std::string file = BoundedText(fact, "file");
-    const Lesson lesson =
+    const std::string_view digest = fact.Text("sha256");
+    const std::string_view kernel = UpToNul(fact.Find("kernels").value_or(FactField()).text);
+    Lesson lesson =
         fact.kind() == "module.link" && file.empty()
             ? Lesson()
-            : LessonOfLoad(fact.Text("sha256"), fact.Text("class"), fact.Text("origin"), file,
-                           UpToNul(fact.Find("kernels").value_or(FactField()).text));
+            : LessonOfLoad(digest, fact.Text("class"), fact.Text("origin"), file, kernel);
+    // The next run may take the same code from a cache that nvtap does not know.
+    if (lesson.kind == Lesson::kCompiles)
+      lesson = {lesson.kind, digest, kernel.substr(0, kMaxNote)};
     Note(process, [kind = lesson.kind, text = std::string(lesson.text),
                    note = std::string(lesson.note)](Habits& habits) {
       habits.modules_seen = true;
@@ -213,7 +218,10 @@ void Learner::Apply(const Lesson& lesson, Habits& habits) {
   if (lesson.kind == Lesson::kLoadsModules) habits.modules_seen = true;
   if (lesson.kind == Lesson::kCompiles) habits.compiles = true;
   if (lesson.kind == Lesson::kLibrary) habits.libraries.insert(text);
-  if (lesson.kind == Lesson::kDigest) habits.digests.try_emplace(text, lesson.note);
+  const bool may_be_cached =
+      lesson.kind == Lesson::kCompiles && !text.empty() && habits.digests.size() < kMaxCompiled;
+  if (lesson.kind == Lesson::kDigest || may_be_cached)
+    habits.digests.try_emplace(text, lesson.note);
 }
 
 // Empty where the trace does not say who the process is.

@@ -24,6 +24,7 @@ TEST_F(LearningTest, ALearnedProfileAllowsItsRunAndNoMore) {
   const std::string policy = Learn();
   Wait(3600);
   Load('d', Loading().Text("class", "jit"));
+  Load('b', Loading().Text("class", "other"));
   Load('e', Loading().Text("origin", "file").Text("file", "/usr/lib/libcublas.so.12"));
   EXPECT_THAT(Verdicts(policy), IsEmpty()) << policy;
   Load('f');

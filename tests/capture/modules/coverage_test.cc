@@ -133,6 +133,16 @@ custom_rules: [{name: last, filter: kernels == z_last}])");
   EXPECT_EQ(alerts[0]["evidence.sha256"], Sha256Sum(ptx));
 }
 
+TEST(Coverage, WhatComesFromPyTorchsOwnCacheIsJit) {
+  const ScratchDir scratch;
+  const std::string cached =
+      scratch.Write(".cache/torch/kernels/zeta_arch8.9_sass_682165b1", Fixture("cuda12.cubin"));
+  const std::string elsewhere = scratch.Write(".cache/torch/zeta", PtxOfSize(200));
+  const Command job = Workload({"context", "load:" + cached, "load:" + elsewhere});
+  EXPECT_THAT(Column(Loads(RecordsOf(RunCommand(Traced(job)))), "class"),
+              ElementsAre("jit", "other"));
+}
+
 TEST(Coverage, WhatComesFromCupysCacheIsJit) {
   const ScratchDir scratch;
   const std::string entry = std::string(40, 'a') + Fixture("cuda12.cubin");

@@ -33,6 +33,8 @@ def train() -> None:
         nn.functional.mse_loss(model(images.cuda()), targets.cuda()).backward()
         optimizer.step()
     torch.ones(1 << 24, device="cuda:0").to("cuda:1").mul_(2)
+    # This kernel is compiled in the first run, and comes from a cache in the second.
+    torch.ones(4, device="cuda").prod()
 
 
 def receive(tensors: "Queue[torch.Tensor]") -> None:
