@@ -15,6 +15,9 @@ enum {
   kEventCompiledFile,    // A FileEvent: the first that a thread opens after starting a compiler.
 };
 
+// In the `ret` of a kEventCodeFile: it was not opened by the path that libcuda had been given.
+enum { kOpenedOtherPath = 1 };
+
 // What a function does with GPU code. Arguments count from 0.
 enum {
   kProbeCall,

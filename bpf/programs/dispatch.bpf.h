@@ -50,7 +50,7 @@ static __always_inline void ExitSyscall(const struct Call* call, __s64 ret) {
   if (kind == kEventOpen) {
     if (UNLIKELY(driver.uvm_major == 0) && ret >= 0) NoticeUvm(ret);
     ExitOpen(call, ret, ret < 0 ? RefusedDevice() : (struct EventDevice){});
-    if (probes_enabled && ret >= 0) NoteOpenedCode(ret);
+    if (probes_enabled && ret >= 0) NoteOpenedCode(ret, PathArgument(call));
     NoteHookOpen(call, ret);
     ForgetResolved();
   } else if (kind >= kFirstExtensionEvent) {

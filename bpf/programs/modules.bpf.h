@@ -28,7 +28,8 @@ struct ProbedThread {
     struct CopyEvent copy;
   };
   __u64 output;
-  __u32 cookie;  // Of the call that `output` belongs to.
+  __u64 given_path;  // Its PrintOfPath.
+  __u32 cookie;      // Of the call that `output` belongs to.
   bool awaits_file;
   bool started_compiler;
 };
@@ -74,8 +75,19 @@ static __noinline void EmitProbeEvent(struct EventHead* head, __u64 size, bool u
   Emit(kWriterOther, head, size);
 }
 
+// Its length and its last bytes, or 0.
+static __always_inline __u64 PrintOfPath(struct ProbedThread* state, __u64 address) {
+  char* path = state->image.file.path;
+  const long size = bpf_probe_read_user_str(path + sizeof(__u64), kMaxStoredPath, (void*)address);
+  if (size <= 0) return 0;
+  __builtin_memset(path, 0, sizeof(__u64));
+  __u64 end = 0;
+  bpf_probe_read_kernel(&end, sizeof end, path + AtMost(size, kMaxStoredPath));
+  return end ^ (__u64)size << 56;
+}
+
 // `file` may be 0.
-__noinline int ReportFile(__u32 kind, __u64 file) {
+__noinline int ReportFile(__u32 kind, __u64 file, __u32 note) {
   struct task_struct* task = bpf_get_current_task_btf();
   const __u32 pid = ProcessId(task);
   struct ProbedThread* state =
@@ -87,6 +99,7 @@ __noinline int ReportFile(__u32 kind, __u64 file) {
     ReadPath(file, &state->file.file);
   }
   state->awaits_file = false;
+  state->file.head.ret = note;
   EmitProbeEvent(&state->file.head, sizeof state->file, true);
   return 0;
 }
@@ -102,7 +115,7 @@ static __always_inline void NoteMappedLibrary(const struct Call* call) {
   if (name == 0x6c6962637564612e ||  // "libcuda."
       name == 0x6c69626e76727463 ||  // "libnvrtc"
       name == 0x6c69626e764a6974) {  // "libnvJit"
-    ReportFile(kEventLibrary, file);
+    ReportFile(kEventLibrary, file, 0);
   }
 }
 
@@ -121,22 +134,26 @@ __noinline int NoteCheckpoint(__u32 fd) {
 
 // A path given to libcuda may name another file by the time nvtap looks, so the file is taken from
 // libcuda's own open.
-__noinline int NoteOpenedCode(__u32 fd) {
+__noinline int NoteOpenedCode(__u32 fd, __u64 path) {
   struct task_struct* task = bpf_get_current_task_btf();
   if (UNLIKELY(IsNamedCriu(task))) return NoteCheckpoint(fd);
   if (!(ProcessFlags(ProcessId(task)) & kProcessUsedGpu)) return 0;
   const __u64 file = PlainFileOfDescriptor(task, fd);
   struct ProbedThread* state = bpf_task_storage_get(&probed_threads, task, 0, 0);
   const __u64 name = NamePart(file, true);
-  if ((state && state->awaits_file) || (__u32)name == 0x2e707478 ||  // ".ptx"
-      name << 16 == 0x2e637562696e0000 ||                            // ".cubin"
-      name << 8 == 0x2e66617462696e00 ||                             // ".fatbin"
-      FolderNamePart(file) == 0x6b65726e656c7300) {  // "kernels", as in PyTorch's own cache
-    ReportFile(kEventCodeFile, file);
+  if (state && state->awaits_file) {
+    const __u64 opened = PrintOfPath(state, path);
+    const bool is_other = opened != 0 && state->given_path != 0 && opened != state->given_path;
+    ReportFile(kEventCodeFile, file, is_other ? kOpenedOtherPath : 0);
+  } else if ((__u32)name == 0x2e707478 ||                   // ".ptx"
+             name << 16 == 0x2e637562696e0000 ||            // ".cubin"
+             name << 8 == 0x2e66617462696e00 ||             // ".fatbin"
+             FolderNamePart(file) == 0x6b65726e656c7300) {  // "kernels", as in PyTorch's own cache
+    ReportFile(kEventCodeFile, file, 0);
   }
   if (state && state->started_compiler) {
     state->started_compiler = false;
-    if (file != 0) ReportFile(kEventCompiledFile, file);
+    if (file != 0) ReportFile(kEventCompiledFile, file, 0);
   }
   return 0;
 }
@@ -160,7 +177,7 @@ int nvtap_module_exec(__u64* arguments) {
                               (__u64)BPF_CORE_READ(seen, fs, root.dentry)};
   const bool present = true;
   if (bpf_map_update_elem(&seen_roots, &key, &present, BPF_NOEXIST) == 0) {
-    ReportFile(kEventNewRoot, 0);
+    ReportFile(kEventNewRoot, 0, 0);
   }
   return 0;
 }
@@ -213,6 +230,7 @@ static __always_inline bool ReportCall(struct pt_regs* regs, __u32 cookie) {
     has_image = role == kProbeLoadData || role == kProbeLinkData;
     address = loads ? call->values[1] : call->values[2];
     size = loads ? 0 : call->values[3];
+    if (state->awaits_file) state->given_path = PrintOfPath(state, address);
   } else if (role != kProbeCall) {
     state->awaits_file = false;
     if (call->head.ret == 0 && (state->cookie | kCookieAtReturn) == cookie) {

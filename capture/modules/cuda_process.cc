@@ -18,7 +18,8 @@ constexpr size_t kMaxLibraries = 8;
 constexpr size_t kMaxNameBytes = 64 << 10;  // In one record.
 // With this many loads from libraries before it, other code does not wait for their digests.
 constexpr size_t kBacklog = 16;
-constexpr uint64_t kOpenWaitNs = 2'000'000'000;  // For libcuda to open the file that it was given.
+// For so long, a file with another path than libcuda was given may still be the module.
+constexpr uint64_t kOpenWaitNs = 2'000'000'000;
 
 const CudaFunction& FunctionOf(const CudaEvent& event) { return CudaFunctions()[event.function]; }
 
@@ -123,7 +124,10 @@ void CudaProcess::TakeCodeFile(const FileEvent& event) {
   ModuleCall* call = calls.empty() ? nullptr : calls.back().module;
   const uint8_t role = call == nullptr ? uint8_t{kProbeCall} : FunctionOf(call->entry).role;
   if (TakesPath(role) && !call->image.valid()) {
-    return StartHashing(*call, ImageRequest::Of(event));
+    call->opened_other_path = event.head.ret == kOpenedOtherPath;
+    if (!call->opened_other_path) return StartHashing(*call, ImageRequest::Of(event));
+    if (event.head.time_ns < call->entry.head.time_ns + kOpenWaitNs)
+      StartHashing(*call, ImageRequest::Of(event));
   }
   code_files_.push_front(ProcessFile::Opened(event));
   if (code_files_.size() > kMaxCodeFiles) code_files_.pop_back();
@@ -175,7 +179,7 @@ void CudaProcess::EndCalls(uint64_t now_ns) {
 bool CudaProcess::IsGivenUp(const OpenCall& call, uint64_t now_ns) const {
   const bool awaits_file = TakesPath(FunctionOf(call.entry).role) && !call.module->image.valid();
   const uint64_t waited_ns = now_ns - std::min<uint64_t>(now_ns, call.entry.head.time_ns);
-  return waited_ns >= std::max(recorder_.return_wait_ns, awaits_file ? kOpenWaitNs : 0);
+  return !awaits_file && waited_ns >= recorder_.return_wait_ns;
 }
 
 bool CudaProcess::Tick(uint64_t now_ns) {
@@ -317,6 +321,11 @@ void CudaProcess::WriteImage(const ModuleCall& call, const HashedImage& image) {
   const GpuCode& code = image.code != nullptr ? *image.code : *no_code;
   const ImageRequest& request = call.request;
   const uint8_t role = FunctionOf(call.entry).role;
+  // Programs try their caches by path, and libcuda opens nothing if there is no such file. Without
+  // a return probe, the thread's next file is then taken for the module.
+  const bool has_no_file =
+      image.reason == "no-file" || (call.opened_other_path && code.sha256.empty());
+  if (TakesPath(role) && !call.exit && has_no_file) return;
   if (!image.save_error.empty()) recorder_.save_error = image.save_error;
   if (IsOutput(role)) {
     NoteCompiled(code);

@@ -52,6 +52,7 @@ class CudaProcess {
     ImageRequest request;
     std::future<HashedImage> image;
     bool fits_cache_entry = false;
+    bool opened_other_path = false;
   };
   struct OpenCall {
     CudaEvent entry{};

@@ -198,6 +198,12 @@ void Failures::TakeCudaCall(const Observation& seen, const Fact& fact) {
   }
   std::erase_if(failures_, is_within);
   const std::string_view name = CudaResultName(fact);
+  // As when a program has tried its cache, and then compiled.
+  if (!*failed) {
+    std::erase_if(failures_, [&](const Failure& earlier) {
+      return earlier.weight == Weight::kProbe && earlier.function == fact.Text("function");
+    });
+  }
   // The runtime's own clean-up comes after libcuda's.
   if (!*failed || name == "CUDA_ERROR_DEINITIALIZED") return;
 

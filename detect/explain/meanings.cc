@@ -94,7 +94,8 @@ constexpr Entry kEntries[] = {
      "Install all of the driver's libraries, or build for this GPU."},
     {"OPERATING_SYSTEM", "a system call failed",
      "Check the limit of open files with `ulimit -n`. `strace -f -Z` lists the calls that fail."},
-    {"UNKNOWN FILE_NOT_FOUND", "", kCompare},
+    {"FILE_NOT_FOUND", "", "Check the path, from the process's own folder and container.", false},
+    {"UNKNOWN", "", kCompare},
     {"EINVAL", "the driver rejected the call as invalid", kCompare, false},
 };
 

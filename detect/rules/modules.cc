@@ -107,6 +107,8 @@ void JudgeKernelNames(const RuleInput& c, const Fact& fact) {
 bool DependsOnModules(const RuleInput& c) { return HasBaseline(c) || Denies(c); }
 
 void JudgeModule(const RuleInput& c, const Fact& fact) {
+  // The program has only tried its cache.
+  if (fact.Text("reason") == "no-file" && fact.Number("result").value_or(0) != 0) return;
   c.process.loaded_code = true;
   JudgeMatch(c);
   if (HasDigestIn(fact, c.policy.denied_digests)) {

@@ -204,6 +204,8 @@ TEST_F(RulesTest, ModulesAgainstABaseline) {
 }
 
 TEST_F(RulesTest, UnverifiedModuleMattersOnlyWithABaseline) {
+  Tell(Module().Text("digest", "unverified").Text("reason", "no-file").Signed("result", 301));
+  EXPECT_THAT(Verdicts(), IsEmpty());
   Tell(Module().Text("digest", "unverified").Text("class", "jit"));
   EXPECT_THAT(Verdicts(), ElementsAre("informational unverified-module"));
   Tell(Module().Text("digest", "unsupported"));

@@ -93,6 +93,25 @@ TEST_P(BystandersOfEach, GetNoMappingAndTheirLoadsNoResult) {
   EXPECT_THAT(ModuleHealth(records), IsEmpty());
 }
 
+TEST_F(Bystanders, LoadNothingByTryingAPathThatNamesNoFile) {
+  scratch_.Write("notes", "no GPU code");
+  scratch_.Write("job.py", R"(if True:
+      import ctypes, os
+      cuda, handle = ctypes.CDLL("libcuda.so.1"), ctypes.byref(ctypes.c_void_p())
+      cuda.cuInit(0)
+      cuda.cuCtxCreate_v2(handle, 0, 0)
+      cuda.cuModuleLoad(handle, b"missing")
+      open("notes").close()
+      for path in (b"missing", b"cubin", b"notes", b"missing"):
+          cuda.cuModuleLoad(handle, path)
+      os.write(1, b"done"))");
+  Start(R"((await test -e capturing; workload=/usr/bin/python3; job tenant job.py) &
+           export LD_LIBRARY_PATH=$lib; trace --cgroup "$cgroup")");
+  ASSERT_TRUE(WaitUntil([&] { return Read("tenant") == "done"; })) << run_->err();
+  EXPECT_THAT(Column(Loads(Stop()), "sha256"),
+              ElementsAre(Sha256Sum(Fixture("cuda12.cubin")), "null"));
+}
+
 class BystandersWithout
     : public Bystanders,
       public ::testing::WithParamInterface<std::tuple<std::string, std::string>> {};
