@@ -346,11 +346,12 @@ void CudaProcess::WriteImage(const ModuleCall& call, const HashedImage& image) {
   }
   constexpr std::string_view kOrigins[] = {"", "anonymous", "file", "modified-file"};
   const std::optional<ProcessFile>& file = request.file ? request.file : image.twin;
+  const bool is_intact = request.origin == kOriginModifiedFile && image.twin;
   const uint64_t size = code.size != 0 ? code.size : request.size;
   fact.Text("format", NameOf(code.format))
       .Number("size", size != 0 ? std::optional(size) : std::nullopt)
       .Text("class", IsOutput(role) ? "jit" : ClassOf(call, image))
-      .Text("origin", kOrigins[request.origin])
+      .Text("origin", kOrigins[is_intact ? uint8_t{kOriginFile} : request.origin])
       .Text("file", file ? file->path : "")
       .Number("offset", file ? std::optional(request.file ? request.offset : image.twin_offset)
                              : std::nullopt)

@@ -43,8 +43,8 @@ struct Job {
   ImageRequest request;
   std::promise<HashedImage> result;
   std::shared_ptr<const UniqueFd> file;
-  std::optional<ProcessFile> late_file;  // For an image whose probe found no mapping.
-  uint64_t late_offset = 0;
+  std::optional<ProcessFile> mapped_file;  // It may have the bytes that were copied.
+  uint64_t mapped_offset = 0;
   std::optional<HashedImage> cached;
   std::shared_ptr<ProcessKernels> kernels;
 };
@@ -122,6 +122,12 @@ class ImageHasher::Shared {
   void Fetch(Job& job) {
     const ImageRequest& request = job.request;
     if (request.copy != 0 && request.origin == kOriginUnknown) FindLateFile(job);
+    // Any write to a mapping marks all of it, and cuFFT keeps its code among its variables.
+    if (request.origin == kOriginModifiedFile && request.file && MayRead(*request.file)) {
+      job.mapped_file = request.file;
+      job.mapped_offset = request.offset;
+      job.file = Open(*request.file, request.cgroup_id);
+    }
     if (request.copy != 0) copies_->Await(request.copy, request.cgroup_id);
     if (!request.reads_file || !request.file || !MayRead(*request.file)) return;
     job.cached = FindCached(request);
@@ -150,10 +156,10 @@ class ImageHasher::Shared {
     result.twin = FindTwin(request, *copy);
     if (!result.twin) FindPackedTwin(request, result);
     std::string stored;
-    if (job.late_file && job.file != nullptr &&
-        ReadAt(job.file->get(), job.late_offset, copy->size(), stored).ok() && stored == *copy) {
-      result.twin = job.late_file;
-      result.twin_offset = job.late_offset;
+    if (job.mapped_file && job.file != nullptr &&
+        ReadAt(job.file->get(), job.mapped_offset, copy->size(), stored).ok() && stored == *copy) {
+      result.twin = job.mapped_file;
+      result.twin_offset = job.mapped_offset;
     }
     return result;
   }
@@ -167,10 +173,10 @@ class ImageHasher::Shared {
     const std::optional<FileState> state =
         file.valid() ? uprobes_->Identify(file.get(), Uprobes::View::kMapped) : std::nullopt;
     if (!state || state->unlinked) return;
-    job.late_file = {request.pid, *state, mapped->path, mapped->start, mapped->end};
-    job.late_offset = mapped->offset + (request.address - mapped->start);
-    if (MayRead(*job.late_file))
-      job.file = Open(*job.late_file, request.cgroup_id, std::move(file));
+    job.mapped_file = {request.pid, *state, mapped->path, mapped->start, mapped->end};
+    job.mapped_offset = mapped->offset + (request.address - mapped->start);
+    if (MayRead(*job.mapped_file))
+      job.file = Open(*job.mapped_file, request.cgroup_id, std::move(file));
   }
 
   void FindPackedTwin(const ImageRequest& request, HashedImage& image) {

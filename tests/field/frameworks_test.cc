@@ -61,8 +61,8 @@ class Framework : public ::testing::Test {
   void RunTwice() {
     ASSERT_NO_FATAL_FAILURE(RunFirst({"--save-modules", saved_}));
     ExpectKernelsOfCuobjdump(*std::ranges::min_element(loads_, {}, [](const Json& load) {
-      const bool is_fit =
-          load["kernels.0"] != "absent" && Says(load["archs.0"], "sm_") && load["format"] != "ptx";
+      const bool is_fit = load["kernels.0"] != "absent" && Says(load["archs.0"], "sm_") &&
+                          load["archs.0"] != load["ptx_archs.0"];
       return is_fit ? load.Number("size") : UINT64_MAX;
     }));
     RunSecond();

@@ -107,6 +107,16 @@ TEST(ModuleLoads, HashesAFileOnceUntilItOrItsMappingChanges) {
   EXPECT_EQ(loads[2]["class"], "other");
 }
 
+TEST(ModuleLoads, AnImageIsItsFilesAlthoughItsPageWasWrittenTo) {
+  const ScratchDir scratch;
+  std::string image = PtxOfSize(200);
+  image[3] = 'X';  // As load-patched makes it.
+  const Command job = Workload({"context", "load-patched:" + scratch.Write("library", image)});
+  const std::vector<Json> loads = Loads(RecordsOf(RunCommand(Traced(job))));
+  EXPECT_THAT(Column(loads, "origin"), ElementsAre("file"));
+  EXPECT_THAT(Column(loads, "class"), ElementsAre("shipped"));
+}
+
 // Runs Python code that has `image`, a mapped file, and `lock()`, which locks the address space for
 // some milliseconds. The process lasts until the trace has shown `awaited` 20 times.
 std::vector<Json> TraceBesideLocks(std::string_view code, std::string_view awaited,

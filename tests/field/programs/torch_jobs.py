@@ -1,5 +1,6 @@
 """Small PyTorch jobs. No kernel runs on the stand-in, so none of them looks at a result."""
 
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -35,6 +36,8 @@ def train() -> None:
     torch.ones(1 << 24, device="cuda:0").to("cuda:1").mul_(2)
     # This kernel is compiled in the first run, and comes from a cache in the second.
     torch.ones(4, device="cuda").prod()
+    # cuFFT has other code for each size.
+    torch.fft.rfft(torch.ones(100 if "FIELD_FOREIGN_MODULE" in os.environ else 25, device="cuda"))
 
 
 def receive(tensors: "Queue[torch.Tensor]") -> None:
