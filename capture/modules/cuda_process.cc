@@ -36,6 +36,12 @@ bool IsInCompileCache(std::string_view path) {
                              [&](std::string_view part) { return path.find(part) != path.npos; });
 }
 
+// From the H100 on, cuBLAS makes a kernel for each shape with a compiler of its own.
+bool IsFromCublas(const GpuCode* code) {
+  return code != nullptr && code->format == ImageFormat::kCubin && code->kernels.size() == 1 &&
+         code->kernels[0].starts_with("nvjet_");
+}
+
 // Either may have a NUL that the other lacks.
 bool IsAboutSize(uint64_t size, uint64_t other) { return size + 1 - other <= 2; }
 
@@ -289,7 +295,7 @@ std::string_view CudaProcess::ClassOf(const ModuleCall& call, const HashedImage&
   if (image.code != nullptr && compiled_.contains(image.code->sha256)) return "jit";
   const std::optional<ProcessFile>& file =
       call.request.origin == kOriginFile ? call.request.file : image.twin;
-  if (!file) return call.fits_cache_entry ? "jit" : "other";
+  if (!file) return call.fits_cache_entry || IsFromCublas(image.code.get()) ? "jit" : "other";
   if (IsInCompileCache(file->path)) return "jit";
   const FileIdentity& identity = file->state.identity;
   const uint64_t changed_ns = identity.changed_s * uint64_t{1'000'000'000} + identity.changed_ns;

@@ -208,6 +208,8 @@ TEST_P(FrameworkOnModel, QueuesShowTheLaunchesThatCuptiLists) {
     EXPECT_TRUE(has_name || seen.extract(std::string(line.substr(0, line.rfind(' ') + 1)))) << line;
   }
   EXPECT_GT(named, unnamed);
+  EXPECT_THAT(Where(Where(loads_, "class", "other"), "format", "cubin"), IsEmpty())
+      << "cuBLAS generates some of its kernels";
   EXPECT_THAT(Summary(), HasSubstr(" at::native::"));
   EXPECT_THAT(seen, Each(testing::EndsWith(" "))) << "only libcuda's own kernels are left";
 }
