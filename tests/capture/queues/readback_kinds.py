@@ -46,7 +46,7 @@ def copy(target: c_void_p, source: c_void_p, size: int) -> None:
     call("cuMemcpyAsync", target, source, c_size_t(size), stream)
 
 
-_, kernel = make_context()
+kernel = make_context()[1]
 stream = make("cuStreamCreate", 1)
 device = make("cuMemAlloc_v2", ROOM)
 pinned = make("cuMemAllocHost_v2", ROOM)
