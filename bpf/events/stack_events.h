@@ -33,6 +33,12 @@ struct ThreadState {
   struct ProbedReturn returns[kMaxProbedReturns];
 };
 
+struct FoundThread {
+  struct EventTask task;
+  __u64 ran_ns;  // Its CPU time.
+  struct ThreadState state;
+};
+
 // Where one process's CPython keeps things. All but the first are offsets.
 struct PythonLayout {
   __u64 main_interpreter;  // The address of the pointer to it.

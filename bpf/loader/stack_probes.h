@@ -14,7 +14,7 @@ namespace nvtap {
 void EnableStacks(tracer_bpf& programs);
 // Says which ioctls have their stack taken. It may be called again, if the driver changes.
 absl::Status SetStackTriggers(tracer_bpf& programs, const Abi& abi);
-// Gives a ThreadState for each thread of the GPU processes. Only one may be read at a time.
+// Gives a FoundThread for each thread of the GPU processes. Only one may be read at a time.
 absl::StatusOr<UniqueFd> OpenThreadSearch(tracer_bpf& programs);
 
 // Tells the programs where processes keep their Python frames. It may outlive them, and any thread

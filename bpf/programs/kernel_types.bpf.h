@@ -228,8 +228,12 @@ struct thread_struct {
     unsigned long tp_value;
   } uw;  // On arm64.
 };
+struct sched_entity {
+  __u64 sum_exec_runtime;
+};
 struct task_struct {
   struct thread_info thread_info;
+  struct sched_entity se;
   struct thread_struct thread;
   int pid, tgid, exit_code;
   char comm[16];

@@ -21,6 +21,7 @@ constexpr size_t kMaxCudaCalls = 4096;
 // A framework's symbols take a moment to read, so its sandbox is kept for a while.
 constexpr uint64_t kKeepIdleSandboxNs = 30'000'000'000;
 constexpr uint64_t kLongCudaCallNs = 900'000'000;
+constexpr uint64_t kSearchPeriodNs = 1'000'000'000;
 constexpr std::chrono::seconds kTimeout(5);
 
 // What the kernel has not filled in holds earlier events, which may be another tenant's.
@@ -103,6 +104,12 @@ class StackWatch final : public Extension {
     EventTask task;
     uint32_t tid = 0;
     uint64_t time_ns = 0;
+    uint64_t slept_ns = 0;
+  };
+  struct Rest {
+    uint64_t ran_ns = 0;
+    uint64_t since_ns = 0;
+    std::shared_future<Stack> stack;
   };
 
   absl::Status FollowDriver() {
@@ -167,8 +174,16 @@ class StackWatch final : public Extension {
 
   bool WriteIfReady(const std::shared_future<Stack>& stack, const Thread& thread) {
     if (!IsReady(stack)) return false;
-    if (stack.get().empty()) return true;
-    context_->records.WriteFact(StackFact(stack.get()), thread.time_ns, thread.task, thread.tid);
+    const auto write = [&](const FactBuilder& fact) {
+      context_->records.WriteFact(fact, thread.time_ns, thread.task, thread.tid);
+    };
+    const std::string_view function = CudaFunctionIn(stack.get());
+    const bool is_in_cuda = !function.empty() && processes_.contains(thread.task.pid);
+    if (stack.get().empty() || (thread.slept_ns != 0 && !is_in_cuda)) return true;
+    write(StackFact(stack.get()));
+    if (thread.slept_ns == 0) return true;
+    FactBuilder sleep(RecordType::kFact, "sleep");
+    write(sleep.Text("function", function).Number("duration_ns", thread.slept_ns));
     return true;
   }
 
@@ -177,28 +192,38 @@ class StackWatch final : public Extension {
     std::erase_if(sampling_, [&](const auto& entry) {
       return !entry.second.valid() || WriteIfReady(entry.second, entry.first);
     });
-    if (IsReady(search_)) {
-      for (const ThreadState& state : search_.get()) {
-        const auto wanted = searched_for_.find(state.tid);
-        if (wanted == searched_for_.end()) continue;
-        sampling_.emplace_back(
-            wanted->second,
-            Submit(wanted->second.task, now_ns, [state](ProcessStacks& stacks, Unwinder& unwinder) {
-              const StackSample sample = stacks.Sample(state);
-              return stacks.Describe(sample, stacks.NamePython(sample.python), unwinder);
-            }));
-      }
-    }
-    if (due_.empty() || search_.valid()) return;
+    if (IsReady(search_)) TakeThreads(search_.get(), now_ns);
+    if ((due_.empty() && now_ns < searched_ns_ + kSearchPeriodNs) || search_.valid()) return;
+    searched_ns_ = now_ns;
     searched_for_.clear();
-    for (const Thread& thread : std::exchange(due_, {})) {
-      searched_for_[thread.tid] = {thread.task, thread.tid, now_ns};
-    }
+    for (const Thread& thread : std::exchange(due_, {})) searched_for_.insert(thread.tid);
     absl::StatusOr<UniqueFd> search = OpenThreadSearch(context_->tracer.programs());
     if (!search.ok()) return;
     search_ = searching_.Submit(0, [search = std::make_shared<UniqueFd>(*std::move(search))] {
-      return ReadItems<ThreadState>(*search).value_or(std::vector<ThreadState>());
+      return ReadItems<FoundThread>(*search).value_or(std::vector<FoundThread>());
     });
+  }
+
+  // A thread that sleeps in libcuda, as in a blocking synchronisation, makes no call at all.
+  void TakeThreads(const std::vector<FoundThread>& threads, uint64_t now_ns) {
+    absl::flat_hash_map<uint32_t, Rest> earlier = std::exchange(rests_, {});
+    for (const FoundThread& found : threads) {
+      Thread thread{found.task, static_cast<uint32_t>(found.state.tid), searched_ns_};
+      const auto sample = [&] {
+        return Submit(found.task, now_ns,
+                      [state = found.state](ProcessStacks& stacks, Unwinder& unwinder) {
+                        const StackSample taken = stacks.Sample(state);
+                        return stacks.Describe(taken, stacks.NamePython(taken.python), unwinder);
+                      });
+      };
+      if (searched_for_.contains(thread.tid)) sampling_.emplace_back(thread, sample());
+      Rest& rest = rests_[thread.tid] = std::move(earlier[thread.tid]);
+      if (rest.since_ns == 0 || rest.ran_ns != found.ran_ns) rest = {found.ran_ns, searched_ns_};
+      thread.slept_ns = searched_ns_ - rest.since_ns;
+      if (thread.slept_ns < kSearchPeriodNs) continue;
+      if (!rest.stack.valid() && !IsBehind(found.task)) rest.stack = sample();
+      sampling_.emplace_back(thread, rest.stack);
+    }
   }
 
   std::optional<ExtensionContext> context_;
@@ -209,8 +234,10 @@ class StackWatch final : public Extension {
 
   absl::flat_hash_map<uint32_t, Thread> cuda_calls_;  // Those that have just begun, by tid.
   std::vector<Thread> due_;
-  absl::flat_hash_map<uint64_t, Thread> searched_for_;
-  std::future<std::vector<ThreadState>> search_;
+  absl::flat_hash_set<uint32_t> searched_for_;
+  uint64_t searched_ns_ = 0;
+  std::future<std::vector<FoundThread>> search_;
+  absl::flat_hash_map<uint32_t, Rest> rests_;  // By tid.
   std::list<std::pair<Thread, std::shared_future<Stack>>> sampling_;
 
   WorkerPool naming_{kMaxThreads, kMaxWaitingPerCgroup};

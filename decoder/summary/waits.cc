@@ -70,20 +70,24 @@ bool Waits::Follow(const Record& record, const Call* call, bool selected) {
   const bool is_own = record.is_call()
                           ? !record.Has(kInferred | kReplaced | kFound)
                           : record.type() == RecordType::kOperation && record.text() == "cuda.call";
-  if (!is_own) return false;
+  const bool is_sleep = record.type() == RecordType::kFact && record.text() == "sleep";
+  if (!is_own && !is_sleep) return false;
 
   const ThreadKey key(header.trace_id, header.pid, header.tid);
   const auto known = threads_.find(key);
   Thread unknown;
   Thread& thread = known != threads_.end() ? known->second : unknown;
   bool was_taken = false;
+  thread.sleep.reset();
   if (record.is_call()) {
     was_taken = FollowCall(thread, record, call, selected);
+  } else if (is_sleep) {
+    FollowSleep(thread, record, selected);
   } else {
     FollowCudaCall(thread, record, selected);
   }
-  const bool waits =
-      thread.in_flight || thread.interrupted || thread.first_poll || thread.cuda_call;
+  const bool waits = thread.in_flight || thread.interrupted || thread.first_poll ||
+                     thread.cuda_call || thread.sleep;
   if (known != threads_.end()) {
     if (!waits) threads_.erase(known);
   } else if (waits && threads_.size() < max_threads_) {
@@ -119,6 +123,14 @@ bool Waits::FollowCall(Thread& thread, const Record& record, const Call* call, b
   return was_taken;
 }
 
+void Waits::FollowSleep(Thread& thread, const Record& record, bool selected) {
+  const std::optional<Fact> fact = Fact::Of(record);
+  if (!fact || !selected) return;
+  thread.sleep = record.header();
+  thread.slept_ns = fact->Number("duration_ns").value_or(0);
+  if (!thread.cuda_call) thread.function = fact->Text("function").substr(0, kMaxFunctionSize);
+}
+
 void Waits::FollowCudaCall(Thread& thread, const Record& record, bool selected) {
   const std::optional<Fact> fact = Fact::Of(record);
   const bool is_open = fact && fact->Number("returned") == 0;
@@ -138,6 +150,7 @@ std::optional<Wait> Waits::WaitOf(const Thread& thread, uint64_t now_ns, bool at
       at_death && ended &&
       ((ended->header.flags & kExitLost) != 0 ||
        Since(ended->header.time_ns + ended->body.duration_ns, now_ns) < kPollPeriodNs);
+  const bool sleeps = thread.sleep && Since(thread.sleep->time_ns, now_ns) <= kLongestPollGapNs;
   Wait wait;
   if (thread.in_flight || died_in_call) {
     wait = {Wait::Place::kDriver, died_in_call ? *ended : *thread.in_flight};
@@ -150,9 +163,13 @@ std::optional<Wait> Waits::WaitOf(const Thread& thread, uint64_t now_ns, bool at
   } else if (thread.cuda_call) {
     wait = {Wait::Place::kCuda, {*thread.cuda_call}};
     wait.since_ns = thread.cuda_call->time_ns;
+  } else if (sleeps) {
+    wait = {Wait::Place::kCuda, {*thread.sleep}, thread.function};
+    wait.since_ns = Since(thread.slept_ns, thread.sleep->time_ns);
   } else {
     return std::nullopt;
   }
+  wait.sleeps = sleeps;
   if (thread.cuda_call) wait.function = thread.function;
   if (wait.since_ns) wait.ns = std::max(wait.ns, Since(*wait.since_ns, now_ns));
   return wait;

@@ -39,8 +39,9 @@ struct Wait {
   CallNote call;
   std::string function;  // The CUDA function that the thread is in, if that is known.
   std::optional<uint64_t> since_ns;
-  uint64_t ns = 0;     // How long it has lasted, at least.
-  uint64_t polls = 0;  // For kGpu.
+  uint64_t ns = 0;      // How long it has lasted, at least.
+  uint64_t polls = 0;   // For kGpu.
+  bool sleeps = false;  // For kCuda.
 
   std::string_view name() const;
   // `call`, with the whole wait as its duration.
@@ -78,6 +79,8 @@ class Waits {
     uint64_t polls = 0;
     uint64_t last_poll_ns = 0;
     std::optional<RecordHeader> cuda_call;
+    std::optional<RecordHeader> sleep;  // The latest of the facts that come each second.
+    uint64_t slept_ns = 0;
     std::string function;
   };
 
@@ -90,6 +93,7 @@ class Waits {
   std::vector<Wait> List(const Clock& now_of_trace, bool at_death) const;
   bool Follow(const Record& record, const Call* call, bool selected);
   static bool FollowCall(Thread& thread, const Record& record, const Call* call, bool selected);
+  static void FollowSleep(Thread& thread, const Record& record, bool selected);
   static void FollowCudaCall(Thread& thread, const Record& record, bool selected);
 
   size_t max_threads_;

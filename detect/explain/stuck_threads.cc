@@ -16,7 +16,12 @@ bool HasLasted(const Wait& wait) {
   return wait.ns >= kStuckAfterNs || (wait.call.header.flags & (kNoEntry | kNoPayload)) != 0;
 }
 
-std::string_view AdviceFor(Wait::Place place) {
+std::string_view AdviceFor(const Wait& wait) {
+  const Wait::Place place = wait.place;
+  if (place == kCuda && wait.sleeps) {
+    return "It sleeps until the GPU has done its work, or another thread lets go of a lock. "
+           "--queues shows whether the GPU is stuck, and after which kernel.";
+  }
   if (place == kGpu) {
     return "A kernel or a copy has not finished. In a job on several GPUs, explain the other "
            "processes too, since a collective waits for all. CUDA_LAUNCH_BLOCKING=1 makes the "
@@ -30,7 +35,7 @@ std::string_view AdviceFor(Wait::Place place) {
 
 Finding Describe(const Wait& wait, const graph::Process& process, int signal) {
   const RecordHeader& header = wait.call.header;
-  Finding finding{.kind = Kind::kStuck, .advice = std::string(AdviceFor(wait.place))};
+  Finding finding{.kind = Kind::kStuck, .advice = std::string(AdviceFor(wait))};
   finding.Place(header);
   finding.time_ns = wait.since_ns;
   finding.stack = RecentStacks::Between(wait.since_ns.value_or(0), UINT64_MAX, header.tid, process);

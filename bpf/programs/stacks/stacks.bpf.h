@@ -149,7 +149,7 @@ static __noinline __u32 StackReasonOfIoctl(const struct Thread* thread, __u32 re
 }
 
 // One search runs at a time. As words, so that the skeleton needs no header.
-__u64 sampled_thread[sizeof(struct ThreadState) / sizeof(__u64)] = {};
+__u64 sampled_thread[sizeof(struct FoundThread) / sizeof(__u64)] = {};
 
 // Writes the state of each thread of the GPU processes to the loader. It is exact for one that
 // sleeps.
@@ -157,10 +157,12 @@ SEC("?iter/task")
 int nvtap_threads(struct bpf_iter__task* at) {
   struct task_struct* task = at->task;
   if (!task || !(ProcessFlags(ProcessId(task)) & (kProcessUsedGpu | kProcessAnnounced))) return 0;
-  struct ThreadState* state = (struct ThreadState*)sampled_thread;
-  state->tid = ThreadId(task);
-  ReadThreadState((void*)task, (void*)bpf_task_pt_regs(task), state);
-  bpf_seq_write(at->meta->seq, state, sizeof *state);
+  struct FoundThread* found = (struct FoundThread*)sampled_thread;
+  DescribeTask(task, ProcessId(task), &found->task);
+  found->ran_ns = task->se.sum_exec_runtime;
+  found->state.tid = ThreadId(task);
+  ReadThreadState((void*)task, (void*)bpf_task_pt_regs(task), &found->state);
+  bpf_seq_write(at->meta->seq, found, sizeof *found);
   return 0;
 }
 

@@ -12,10 +12,10 @@ cuda = ctypes.CDLL("libcuda.so.1")
 MIB = 1 << 20
 
 
-def start() -> None:
+def start(flags: int = 0) -> None:
     context = ctypes.c_void_p()
     assert cuda.cuInit(0) == 0
-    assert cuda.cuCtxCreate_v2(ctypes.byref(context), 0, 0) == 0
+    assert cuda.cuCtxCreate_v2(ctypes.byref(context), flags, 0) == 0
 
 
 def allocate(size: int) -> None:
@@ -49,6 +49,24 @@ def stall() -> None:
     worker = threading.Thread(target=work)
     worker.start()
     worker.join()
+
+
+def doze() -> None:
+    """Beside the thread that sleeps for good, one sleeps outside libcuda."""
+    blocking_sync = 4
+    start(blocking_sync)
+    threading.Thread(target=time.sleep, args=(600,), daemon=True).start()
+    wait_for_gpu()
+
+
+def nap() -> None:
+    """Is nearly always asleep in the same call, but gets on."""
+    blocking_sync = 4
+    start(blocking_sync)
+    print("waiting", os.getpid(), flush=True)
+    while True:
+        cuda.cuLaunchHostFunc(None, ctypes.CDLL(None).usleep, ctypes.c_void_p(50_000))
+        cuda.cuCtxSynchronize()
 
 
 def leak() -> None:
@@ -119,5 +137,5 @@ def misshape() -> None:
     sys.exit(cuda.cuLaunchKernel(kernel, 1, 1, 1, 2048, 1, 1, 0, None, None, None))
 
 
-JOBS = {job.__name__: job for job in (exhaust, forget, stall, leak, orphan, gorge, fork, misshape)}
+JOBS = {job.__name__: job for job in (exhaust, forget, stall, doze, nap, leak, orphan, gorge, fork, misshape)}
 JOBS[sys.argv[1]]()

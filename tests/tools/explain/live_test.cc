@@ -167,6 +167,20 @@ TEST(Explain, JoinsAPythonJobInAContainerThatSpinsInASynchronise) {
   EXPECT_THAT(Contents(Cat("/proc/", pid, "/maps")), Not(HasSubstr("[uprobes]")));
 }
 
+TEST(Explain, FindsAThreadThatSleepsInASynchroniseUnlessItGetsOn) {
+  const TestNode node;
+  const auto stuck_in = [&](const char* name) {
+    const Child job(On(node) + Job({name}));
+    const Command explain = Nvtap({"explain", "--json", "--pid", AwaitNumber(job, "waiting")});
+    return Where(FindingsOf(RunCommand(node.Enter() + explain)), "kind", "stuck");
+  };
+  const std::vector<Json> stuck = stuck_in("doze");
+  ASSERT_THAT(Column(stuck, "function"), ElementsAre("cuCtxSynchronize"));
+  EXPECT_THAT(stuck[0].Number("wait_ns"), Ge(kSecondNs));
+  EXPECT_THAT(JobFrames(stuck[0]), Contains(JobFrame("wait_for_gpu", "cuCtxSynchronize")));
+  EXPECT_THAT(stuck_in("nap"), IsEmpty());
+}
+
 TEST(Explain, AWaitInTheDriverRunsToTheEndOfTheCapture) {
   const ScratchDir dir;
   const std::string trace = dir.Path("run.pcapng");

@@ -90,12 +90,16 @@ absl::StatusOr<int> ExplainLive(const LiveCommand& command, const Catalog& catal
   status.Update(service->Finish());
   const absl::StatusOr<int> verdict =
       PrintFindings(explainer, service->pipeline(), command.output, status);
+  const bool is_clear = verdict.value_or(kExitFindings) == kExitFine;
+  if (is_clear && options.command.empty() && !options.queues) {
+    Say("a job that polls, or waits for room to launch, is found stuck only with --queues");
+  }
   if (result.ok() && result->duration_ended_command) {
     Say("--duration is up, so the command is sent SIGTERM");
   }
   if (const int ended = capture->AwaitCommand(); ended != 0) {
     Say(Cat("the command ended with status ", ended));
-    if (result.ok() && result->ioctls == 0 && verdict.value_or(kExitFindings) == kExitFine) {
+    if (result.ok() && result->ioctls == 0 && is_clear) {
       Say("a CUDA runtime fails before its first call to the driver if libcuda is missing, too "
           "old for it, or the toolkit's stub; LD_DEBUG=libs shows which libcuda it found");
     }
