@@ -57,10 +57,13 @@ Failures::Failure Failures::OfCall(const Observation& seen, SlotCache& slots) {
   failure.error = note.body.ret < 0 ? ErrnoName(note.body.ret) : note.status_name;
   if (seen.call != nullptr && seen.call->request_name() == "NV_ESC_CHECK_VERSION_STR" &&
       note.body.ret == -EINVAL) {
-    failure.error = kMismatch;
-    failure.library_version =
+    const std::string_view stated =
         UpToNul(AsText(NamedFields(slots, seen.call->args).AtEntry().View("versionString")));
-    failure.module_version = seen.record.driver();
+    if (stated.empty() || stated != seen.record.driver()) {
+      failure.error = kMismatch;
+      failure.library_version = stated;
+      failure.module_version = seen.record.driver();
+    }
   }
   failure.weight = MeaningOf(failure.error).is_grave ? Weight::kGrave
                    : note.body.ret < 0               ? Weight::kRefusal
