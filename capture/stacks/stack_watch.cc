@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include "absl/container/flat_hash_set.h"
 #include "base/bounded_map.h"
 #include "base/worker_pool.h"
 #include "bpf/events/module_events.h"

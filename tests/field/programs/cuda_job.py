@@ -137,5 +137,4 @@ def misshape() -> None:
     sys.exit(cuda.cuLaunchKernel(kernel, 1, 1, 1, 2048, 1, 1, 0, None, None, None))
 
 
-JOBS = {job.__name__: job for job in (exhaust, forget, stall, doze, nap, leak, orphan, gorge, fork, misshape)}
-JOBS[sys.argv[1]]()
+globals()[sys.argv[1]]()

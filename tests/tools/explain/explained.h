@@ -56,7 +56,7 @@ inline std::string JobFrame(std::string_view function, std::string_view text) {
 
 inline std::vector<std::string> FramesOfExhaust() {
   return {JobFrame("allocate", "# allocates"), JobFrame("größe_wählen", "# chooses"),
-          JobFrame("exhaust", "# sorts"), JobFrame("<module>", "JOBS[sys")};
+          JobFrame("exhaust", "# sorts"), JobFrame("<module>", "globals()[sys")};
 }
 
 inline void ExpectTheLineOfFreedCode(const Command& forget) {
@@ -66,7 +66,7 @@ inline void ExpectTheLineOfFreedCode(const Command& forget) {
   EXPECT_THAT(JobFrames(findings[0]),
               testing::ElementsAre(JobFrame("allocate", "# allocates"), "<module>:7",
                                    JobFrame("forget", "30 * 1024 * MIB"),
-                                   JobFrame("<module>", "JOBS[sys")));
+                                   JobFrame("<module>", "globals()[sys")));
 }
 
 // The number after `word`, once the child has printed its line.
