@@ -115,7 +115,7 @@ def gorge() -> None:
         while True:
             allocate(24 * MIB)  # gorges
     os.kill(os.getppid(), signal.SIGCONT)
-    time.sleep(1)
+    time.sleep(3)
 
 
 def fork() -> None:
