@@ -71,7 +71,10 @@ std::optional<uint64_t> Slice::SafeNs(uint64_t now_ns) const {
       (span.size - std::min(cursor_, span.size)) / std::max(push_size_, kWordSize);
   const uint32_t lap =
       follows_full_lap_ ? std::max(last_ - before_lap_, kLeastReadableLap) : UINT32_MAX;
-  return least_push_ns_ * std::min<uint64_t>({kPushesBetweenChecks, lap, room + kLeastReadableLap});
+  // Of long pushes, such as the uploads of graphs, a whole slice holds only a few.
+  const uint64_t capacity = span.size / std::max(push_size_, kWordSize);
+  return least_push_ns_ *
+         std::min<uint64_t>({kPushesBetweenChecks, lap, room + kLeastReadableLap, capacity});
 }
 
 std::optional<Span> Slice::LapMark() const {
@@ -113,10 +116,14 @@ void Slice::Follow(ProcessMemory& memory, uint64_t now_ns, uint32_t completed, b
   if (IsAfter(completed, likely) || is_new_) likely = completed;
   if (IsAfter(completed, written_) || is_new_) written_ = completed;
   has_more_ = false;
-  if (is_new_ || may_have_lapped) BeginLap(memory, completed, on_push);
+  if (is_new_ || may_have_lapped) BeginLap(memory, completed, is_new_, on_push);
   if (is_new_) return;
-  const bool has_read_all = ReadOn(memory, likely, last_, on_push);
-  if (IsAfter(completed, last_) && (BeginLap(memory, completed, on_push) || !has_read_all))
+  // A finished push is a long one at the cursor, unless a new lap is quickly found.
+  if (!ReadOn(memory, likely, last_, on_push) && IsAfter(completed, last_)) {
+    BeginLap(memory, completed, false, on_push);
+    ReadOn(memory, likely, completed, on_push);
+  }
+  if (IsAfter(completed, last_) && BeginLap(memory, completed, true, on_push))
     ReadOn(memory, likely, completed, on_push);
 }
 
@@ -131,8 +138,8 @@ std::span<const Command> Slice::LookAhead(ProcessMemory& memory) {
 }
 
 // Returns whether the writer had begun one.
-bool Slice::BeginLap(ProcessMemory& memory, uint32_t completed, OnPush on_push) {
-  const std::optional<uint32_t> first = FirstNumber(memory, is_new_ || IsAfter(completed, last_));
+bool Slice::BeginLap(ProcessMemory& memory, uint32_t completed, bool is_needed, OnPush on_push) {
+  const std::optional<uint32_t> first = FirstNumber(memory, is_needed);
   if (!first) return false;
   if (!is_new_ && !IsAfter(*first, cursor_ != 0 ? last_ : last_ + 1)) {
     NoteWaste(first_end_);

@@ -62,7 +62,8 @@ class Slice {
     size_t commands_end = 0;
   };
 
-  bool BeginLap(ProcessMemory& memory, uint32_t completed, OnPush on_push);
+  // Unless it `is_needed`, a long first push is a guess.
+  bool BeginLap(ProcessMemory& memory, uint32_t completed, bool is_needed, OnPush on_push);
   // `likely` is the number of the newest push, as far as it can be foreseen, and those up to
   // `certain` are in this lap. Returns false if it left what may be a long push unread.
   bool ReadOn(ProcessMemory& memory, uint32_t likely, uint32_t certain, OnPush on_push);
