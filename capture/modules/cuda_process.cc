@@ -42,6 +42,10 @@ bool IsFromCublas(const GpuCode* code) {
          code->kernels[0].starts_with("nvjet_");
 }
 
+uint64_t ChangedNs(const FileIdentity& file) {
+  return file.changed_s * uint64_t{1'000'000'000} + file.changed_ns;
+}
+
 // Either may have a NUL that the other lacks.
 bool IsAboutSize(uint64_t size, uint64_t other) { return size + 1 - other <= 2; }
 
@@ -137,6 +141,14 @@ void CudaProcess::TakeCodeFile(const FileEvent& event) {
   }
   code_files_.push_front(ProcessFile::Opened(event));
   if (code_files_.size() > kMaxCodeFiles) code_files_.pop_back();
+}
+
+// Triton also runs the compiler to ask for its version, so the next file need not be its output.
+void CudaProcess::TakeCompiledFile(const FileEvent& event) {
+  constexpr uint64_t kFreshNs = 2'000'000'000;
+  const FileIdentity& file = event.file.state.identity;
+  if (ChangedNs(file) + kFreshNs >= event.head.time_ns + recorder_.epoch_offset_ns)
+    ++compiled_files_[file.size];
 }
 
 void CudaProcess::NoteLibrary(const ProcessFile& file) {
@@ -297,9 +309,8 @@ std::string_view CudaProcess::ClassOf(const ModuleCall& call, const HashedImage&
       call.request.origin == kOriginFile ? call.request.file : image.twin;
   if (!file) return call.fits_cache_entry || IsFromCublas(image.code.get()) ? "jit" : "other";
   if (IsInCompileCache(file->path)) return "jit";
-  const FileIdentity& identity = file->state.identity;
-  const uint64_t changed_ns = identity.changed_s * uint64_t{1'000'000'000} + identity.changed_ns;
-  const bool is_older = changed_ns < call.entry.process_start_ns + recorder_.epoch_offset_ns;
+  const bool is_older =
+      ChangedNs(file->state.identity) < call.entry.process_start_ns + recorder_.epoch_offset_ns;
   return is_older && file->state.unlinked == 0 ? "shipped" : "other";
 }
 

@@ -31,7 +31,7 @@ class CudaProcess {
 
   void TakeCall(Bytes event);
   void TakeCodeFile(const FileEvent& event);
-  void NoteCompiledFile(uint64_t size) { ++compiled_files_[size]; }
+  void TakeCompiledFile(const FileEvent& event);
   void NoteGpuUse() { used_gpu_ = true; }
   bool used_gpu() const { return used_gpu_; }
 

@@ -101,7 +101,7 @@ class ModuleWatch final : public Extension {
       Busy(file.task.pid).calls.TakeCodeFile(file);
     } else if (head.kind == kEventCompiledFile) {
       const auto file = Load<FileEvent>(event.data());
-      Busy(file.task.pid).calls.NoteCompiledFile(file.file.state.identity.size);
+      Busy(file.task.pid).calls.TakeCompiledFile(file);
     } else if (head.kind == kEventLibrary) {
       TakeLibrary(ProcessFile::Opened(Load<FileEvent>(event.data())));
     } else if (head.kind == kEventNewRoot) {

@@ -254,9 +254,10 @@ TEST(ModuleLoads, ClassesByWhereTheBytesCameFrom) {
 
 TEST(ModuleLoads, ClassesOnlyTheOutputOfAChildThatIsACompilerAsJit) {
   const ScratchDir scratch;
-  const auto classes_with = [&](const std::string& name) {
+  const std::string older = scratch.Write("older", Fixture("cuda12.cubin"));
+  const auto classes_with = [&](const std::string& name, std::string_view command = "cp") {
     const std::string program =
-        scratch.Write(name, Cat("#!/bin/sh\ncp '", FixturePath("cuda12.cubin"), "' \"$1\"\n"));
+        scratch.Write(name, Cat("#!/bin/sh\n", command, " '", older, "' \"$1\"\n"));
     chmod(program.c_str(), 0700);
     const Command job = {"/usr/bin/python3", SourcePath("tests/capture/modules/runs_ptxas.py"),
                          program, scratch.Path()};
@@ -265,6 +266,8 @@ TEST(ModuleLoads, ClassesOnlyTheOutputOfAChildThatIsACompilerAsJit) {
   EXPECT_THAT(classes_with("ptxas"), ElementsAre("jit", "other", "jit"));
   EXPECT_THAT(classes_with("nvlink"), ElementsAre("jit", "other", "jit"));
   EXPECT_THAT(classes_with("ptxas2"), ElementsAre("other", "other", "other"));
+  LetSettle(older);
+  EXPECT_THAT(classes_with("ptxas", "ln -s"), ElementsAre("other", "other", "other"));
 }
 
 TEST(ModuleLoads, CopiesALargeImageAndSavesIt) {
