@@ -158,10 +158,7 @@ class TrialSink : public RecordSink {
  public:
   void Write(const Record& record) override {
     caught_ |= record.type() == RecordType::kIoctl;
-    if (record.type() != RecordType::kStart) return;
-    for (std::string_view line : Split(record.text(), '\n')) {
-      if (TakeUntil(line, '=') == "attach") method_ = line;
-    }
+    if (record.type() == RecordType::kStart) method_ = record.TextValue("attach");
   }
   bool failed() const override { return caught_; }
 

@@ -1,5 +1,7 @@
 #include "trace/record.h"
 
+#include "base/text.h"
+
 namespace nvtap {
 
 bool Record::Index() {
@@ -43,6 +45,13 @@ std::optional<Buffer> Record::FindBuffer(Role role, bool at_exit, uint32_t point
 std::string_view Record::text() const {
   const std::optional<Buffer> buffer = FindBuffer(Role::kText, false);
   return buffer ? UpToNul(AsText(buffer->data)) : std::string_view();
+}
+
+std::string_view Record::TextValue(std::string_view key) const {
+  for (std::string_view line : Split(text(), '\n')) {
+    if (TakeUntil(line, '=') == key) return line;
+  }
+  return {};
 }
 
 void SetText(char (&target)[16], std::string_view text) {

@@ -249,6 +249,8 @@ class Record {
   std::optional<Buffer> FindBuffer(Role role, bool at_exit, uint32_t pointer_offset = 0) const;
   // The kText buffer, or nothing.
   std::string_view text() const;
+  // What follows "KEY=" on a line of the text, or nothing.
+  std::string_view TextValue(std::string_view key) const;
 
   // These three need no search, since every stage asks them of every ioctl.
   // The last buffer of kArgs or kParams in that direction. Its role is 0 if there is none.

@@ -21,10 +21,7 @@ class Beginning final : public RecordSink {
     if (failed()) return;
     file_.trace_id = record.header().trace_id;
     file_.first_sequence = record.header().sequence;
-    if (record.type() != RecordType::kStart) return;
-    for (std::string_view line : Split(record.text(), '\n')) {
-      if (TakeUntil(line, '=') == "node") file_.node = line;
-    }
+    if (record.type() == RecordType::kStart) file_.node = record.TextValue("node");
   }
   bool failed() const override { return file_.first_sequence != 0; }
 

@@ -121,12 +121,7 @@ std::optional<BlindSpot> SpotOfFact(const Observation& seen, const Fact& fact) {
 }
 
 bool RecordsModules(const Record& start) {
-  for (std::string_view line : Split(start.text(), '\n')) {
-    if (TakeUntil(line, '=') == "sources") {
-      return std::ranges::count(Split(line, ','), kModulesSource) != 0;
-    }
-  }
-  return false;
+  return std::ranges::count(Split(start.TextValue("sources"), ','), kModulesSource) != 0;
 }
 
 }  // namespace

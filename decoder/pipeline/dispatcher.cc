@@ -235,9 +235,7 @@ void Dispatcher::TakeStart(const Record& record) {
   RoutedTrace facts = *trace_->facts;
   facts.source = record.body<StartBody>().source;
   facts.stand_in = record.Has(kStandIn);
-  for (std::string_view line : Split(record.text(), '\n')) {
-    if (TakeUntil(line, '=') == "node") facts.node = line.substr(0, kMaxNodeName);
-  }
+  facts.node = record.TextValue("node").substr(0, kMaxNodeName);
   ChangeFacts(std::move(facts));
   if (table_.stores_facts()) trace_->stored_facts[""] = AsText(record.bytes());
   table_.Send(*trace_->node);

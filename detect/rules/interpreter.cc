@@ -299,11 +299,8 @@ inline bool Interpreter::IsRoutine(const Call& call) {
 }
 
 void Interpreter::TakeStart(const Record& record) {
-  for (std::string_view line : Split(record.text(), '\n')) {
-    if (TakeUntil(line, '=') != "sources") continue;
-    for (const std::string_view source : Split(line, ',')) {
-      for (const auto& [name, input] : kSources) inputs_ |= source == name ? input : 0;
-    }
+  for (const std::string_view source : Split(record.TextValue("sources"), ',')) {
+    for (const auto& [name, input] : kSources) inputs_ |= source == name ? input : 0;
   }
 }
 
