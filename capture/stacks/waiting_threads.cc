@@ -1,0 +1,73 @@
+#include "capture/stacks/waiting_threads.h"
+
+namespace nvtap {
+namespace {
+
+constexpr size_t kMaxCudaCalls = 4096;
+constexpr uint64_t kLongCudaCallNs = 900'000'000;
+constexpr uint64_t kSearchPeriodNs = 1'000'000'000;
+
+}  // namespace
+
+void WaitingThreads::NoteCudaEntry(const EventTask& task, uint32_t tid, uint64_t time_ns) {
+  if (cuda_calls_.size() < kMaxCudaCalls) cuda_calls_[tid] = {task, tid, time_ns};
+}
+
+void WaitingThreads::Tick(uint64_t now_ns) {
+  absl::erase_if(cuda_calls_, [&](const auto& entry) {
+    const bool is_long = entry.second.time_ns + kLongCudaCallNs <= now_ns;
+    if (is_long) due_.push_back(entry.second);
+    return is_long;
+  });
+  std::erase_if(sampling_, [&](const auto& entry) {
+    const auto& [thread, stack] = entry;
+    if (!IsReady(stack)) return !stack.valid();
+    Write(stack.get(), thread);
+    return true;
+  });
+  if (IsReady(search_)) TakeThreads(search_.get(), now_ns);
+  if (!search_.valid() && (!due_.empty() || now_ns >= searched_ns_ + kSearchPeriodNs))
+    Search(now_ns);
+}
+
+void WaitingThreads::Search(uint64_t now_ns) {
+  searched_ns_ = now_ns;
+  searched_for_.clear();
+  for (const Thread& thread : std::exchange(due_, {})) searched_for_.insert(thread.tid);
+  absl::StatusOr<UniqueFd> search = OpenThreadSearch(context_.tracer.programs());
+  if (!search.ok()) return;
+  search_ = searching_.Submit(0, [search = std::make_shared<UniqueFd>(*std::move(search))] {
+    return ReadItems<FoundThread>(*search).value_or(std::vector<FoundThread>());
+  });
+}
+
+// A thread that sleeps in libcuda, as in a blocking synchronisation, makes no call at all.
+void WaitingThreads::TakeThreads(const std::vector<FoundThread>& threads, uint64_t now_ns) {
+  absl::flat_hash_map<uint32_t, Rest> earlier = std::exchange(rests_, {});
+  for (const FoundThread& found : threads) {
+    Thread thread{found.task, static_cast<uint32_t>(found.state.tid), searched_ns_};
+    const auto sample = [&] { return workers_.Sample(found.task, now_ns, found.state); };
+    if (searched_for_.contains(thread.tid)) sampling_.emplace_back(thread, sample());
+    Rest& rest = rests_[thread.tid] = std::move(earlier[thread.tid]);
+    if (rest.since_ns == 0 || rest.ran_ns != found.ran_ns) rest = {found.ran_ns, searched_ns_};
+    thread.slept_ns = searched_ns_ - rest.since_ns;
+    if (thread.slept_ns < kSearchPeriodNs) continue;
+    if (!rest.stack.valid() && !workers_.IsBehind(found.task)) rest.stack = sample();
+    sampling_.emplace_back(thread, rest.stack);
+  }
+}
+
+void WaitingThreads::Write(const Stack& stack, const Thread& thread) {
+  const auto write = [&](const FactBuilder& fact) {
+    context_.records.WriteFact(fact, thread.time_ns, thread.task, thread.tid);
+  };
+  const std::string_view function = CudaFunctionIn(stack);
+  const bool is_in_cuda = !function.empty() && workers_.Knows(thread.task.pid);
+  if (stack.empty() || (thread.slept_ns != 0 && !is_in_cuda)) return;
+  write(StackFact(stack));
+  if (thread.slept_ns == 0) return;
+  FactBuilder sleep(RecordType::kFact, "sleep");
+  write(sleep.Text("function", function).Number("duration_ns", thread.slept_ns));
+}
+
+}  // namespace nvtap
