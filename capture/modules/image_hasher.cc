@@ -221,7 +221,7 @@ class ImageHasher::Shared {
 
   // The names in each entry of a fatbin are many, and are kept only for a run that lists them.
   std::string StoreKey(const ImageRequest& request, const ProcessFile& file) const {
-    return Cat(lists_kernels_ ? "image with prints " : "image ", CacheKey(request, file));
+    return Cat(lists_kernels_ ? "image with code prints " : "image ", CacheKey(request, file));
   }
 
   std::optional<HashedImage> FindStored(const ImageRequest& request) {

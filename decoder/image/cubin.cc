@@ -8,7 +8,7 @@
 #include "base/range.h"
 #include "decoder/image/formats.h"
 #include "decoder/image/sha256.h"
-#include "trace/io/compression/xxh64.h"
+#include "decoder/queue/code_print.h"
 
 namespace nvtap {
 namespace {
@@ -96,15 +96,21 @@ class Cubin {
     constexpr std::string_view kPrefix = ".text.";
     constexpr size_t kMaxName = 16 << 10;
     code.kernel_prints.resize(code.kernels.size());
+    std::vector<bool> is_relocated(sections_.size());
+    for (const Elf64_Shdr& section : sections_) {
+      const bool relocates = section.sh_type == SHT_REL || section.sh_type == SHT_RELA;
+      if (relocates && section.sh_size != 0 && section.sh_info < sections_.size())
+        is_relocated[section.sh_info] = true;
+    }
     for (size_t index = 0; index < sections_.size(); ++index) {
       if (Contents(index).empty() || !SectionName(index).starts_with(kPrefix)) continue;
       const std::string_view name =
           Name(section_names_, sections_[index].sh_name + kPrefix.size(), kMaxName);
       const auto kernel = std::lower_bound(code.kernels.begin(), code.kernels.end(), name);
       if (kernel == code.kernels.end() || *kernel != name) continue;
-      Xxh64 hash;
-      hash.Add(Contents(index));
-      code.kernel_prints[kernel - code.kernels.begin()] = hash.Digest();
+      queue::CodePrint print(is_relocated[index]);
+      print.Add(Contents(index));
+      code.kernel_prints[kernel - code.kernels.begin()] = print.Digest();
     }
   }
 

@@ -38,7 +38,7 @@ struct GpuCode {
   std::vector<std::string> archs;  // As "sm_90a", for PTX too. Distinct; several only in a fatbin.
   std::vector<std::string> kernels;  // Mangled, sorted, distinct. The image's author chose them.
   bool kernels_cut = false;          // Some names did not fit in kMaxKernelNameBytes.
-  // In a cubin, the XXH64 of each kernel's code, by which it is known on the GPU. 0: it has none.
+  // In a cubin, the CodePrint of each kernel. 0: it has no code.
   std::vector<uint64_t> kernel_prints;
   // In hex. Empty if unknown: a digest is never of other bytes than those it stands for.
   std::string sha256;

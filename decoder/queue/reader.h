@@ -25,8 +25,8 @@ struct Sighting {
   uint32_t push = 0;
 };
 
-// What was uploaded at a kernel's address. Its length is not known, so there is an XXH64 of each
-// length that it could have.
+// What was uploaded at a kernel's address. Its length is not known, so there is a CodePrint of
+// either kind for each length that it could have.
 struct Code {
   uint32_t id = 0;
   std::vector<uint64_t> prints;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "decoder/queue/code_print.h"
 #include "decoder/queue/reader.h"
-#include "trace/io/compression/xxh64.h"
 
 namespace nvtap::queue {
 namespace {
@@ -152,12 +152,14 @@ uint32_t Reader::CodeAt(uint64_t address) {
   if (*tag != 0 || printed_units_ >= kMaxPrintedUnits) return *tag;
   Code& code = news_.codes.emplace_back(Code{* tag = ++codes_});
   code_ends_.FindCheaplyOrAdd(address >> kPageShift);
-  Xxh64 hash;
+  CodePrint prints[] = {CodePrint(false), CodePrint(true)};
   for (uint64_t at = 0; at < kMaxCodeSize; at += GpuMemory::kCodeUnit, ++printed_units_) {
     const Bytes unit = scheduler_.memory().CodeAt(address + at);
     if (unit.empty()) break;
-    hash.Add(unit);
-    code.prints.push_back(hash.Digest());
+    for (CodePrint& print : prints) {
+      print.Add(unit);
+      code.prints.push_back(print.Digest());
+    }
   }
   return code.id;
 }

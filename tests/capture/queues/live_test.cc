@@ -298,6 +298,14 @@ TEST_F(QueuesTest, NamesTheKernelsOfAModuleThatIsUploadedInParts) {
   EXPECT_EQ(launches[2]["code_address"], launches[0]["code_address"]);
 }
 
+TEST_P(GpuModelTest, NamesKernelsWithRelocations) {
+  const std::vector<Json> lines =
+      RunJob(UnderLibcuda(LibcudaVersions().front(), {"--gpu-model", GetParam()}), {},
+             Python("relocated_kernels.py") + Command{go_}, "[2,77,1]");
+  EXPECT_THAT(Column(Where(Where(lines, "op", "kernel.launch"), "grid.1", "77"), "kernel"),
+              ElementsAre("k1", "k2"));
+}
+
 TEST_F(QueuesTest, OnlyCountsPushesBeyondTheBudgetAndSaysSo) {
   const std::vector<Json> lines =
       Run(UnderLibcuda(), {"--queue-budget", "2MiB"}, {"loop:20000"}, "\"type\":\"loop\"");
