@@ -209,7 +209,7 @@ class Explainer::Examiner final : public Observer {
     if (seen.call != nullptr) {
       calls += record.Has(kWasInFlight) ? 0 : 1;
       failed_calls += seen.call->failed() ? 1 : 0;
-      evidence.images.TakeCall(*seen.call);
+      evidence.images.TakeCall(*seen.call, record.header().time_ns);
     }
     const graph::File* file = seen.process.group->graph->files().Find(
         graph::Files::KeyOf(record.body<CallBody>(), seen.process));

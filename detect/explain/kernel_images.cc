@@ -38,35 +38,54 @@ bool CanRun(uint32_t capability, std::string_view arch, bool is_ptx) {
   return *target <= capability && (*target / 10 == capability / 10 || (is_ptx && suffix == '\0'));
 }
 
-void KernelImages::TakeCall(const Call& call) {
+void KernelImages::TakeCall(const Call& call, uint64_t time_ns) {
   if (call.object_class == nullptr || call.failed()) return;
+  went_on_ns_ = std::max(went_on_ns_, time_ns);
   for (const auto& [number, capability] : kCapabilityOfClass) {
     if (call.object_class->number == number) capabilities_.insert(capability);
   }
+}
+
+void KernelImages::TakeRefusal(const Observation& seen, const Fact& fact) {
+  if (refusal_ && refusal_->is_of_launch) return;
+  Refusal& refusal = refusal_.emplace(Refusal{seen.record.header(),
+                                              Printable(detect::BoundedText(fact, "function")),
+                                              RecentStacks::Of(seen.record, seen.process)});
+  const auto launches = [](const Frame& frame) { return frame.function.starts_with("cudaLaunch"); };
+  refusal.is_of_launch =
+      refusal.function.starts_with("cuLaunch") ||
+      (refusal.stack != nullptr && std::ranges::any_of(*refusal.stack, launches));
+}
+
+// NCCL asks for the attributes of all its kernels, and does without those for other GPUs.
+bool KernelImages::NeededCode() const {
+  return refusal_ && (refusal_->is_of_launch || went_on_ns_ <= refusal_->header.time_ns);
 }
 
 void KernelImages::TakeFact(const Observation& seen, const Fact& fact) {
   const bool is_load = fact.kind() == "module.load";
   if (!is_load && fact.kind() != "cuda.call") return;
   const bool was_refused = CudaResultName(fact) == "CUDA_ERROR_NO_BINARY_FOR_GPU";
-  const std::string_view function = fact.Text("function");
   if (!is_load) {
-    if (!was_refused || refusal_ || function.find("Load") != std::string_view::npos) return;
-    refusal_ = seen.record.header();
-    refused_function_ = Printable(detect::BoundedText(fact, "function"));
-    refused_stack_ = RecentStacks::Of(seen.record, seen.process);
+    if (was_refused && fact.Text("function").find("Load") == std::string_view::npos)
+      TakeRefusal(seen, fact);
     return;
   }
 
+  const RecordHeader& header = seen.record.header();
+  went_on_ns_ = std::max(went_on_ns_, header.time_ns);
   const FactField archs = fact.Find("archs").value_or(FactField());
   // An older trace does not say which of a fatbin's are PTX, so any may be.
   const FactField ptx_archs =
       fact.Find("ptx_archs").value_or(fact.Text("format") == "cubin" ? FactField() : archs);
   if (archs.text.empty() || sources_.size() >= kMaxSources) return;
   std::string_view kernels = fact.Find("kernels").value_or(FactField()).text;
-  sources_.try_emplace({detect::BoundedText(fact, "file"), ArchsIn(archs), ArchsIn(ptx_archs)},
-                       Load{seen.record.header(), Printable(detect::BoundedText(fact, "function")),
-                            Printable(Demangle(TakeUntil(kernels, '\0'))), was_refused});
+  Source source{detect::BoundedText(fact, "file"), ArchsIn(archs), ArchsIn(ptx_archs)};
+  Load load{header, Printable(detect::BoundedText(fact, "function")),
+            Printable(Demangle(TakeUntil(kernels, '\0'))), was_refused};
+  Load& first = sources_.try_emplace(std::move(source), std::move(load)).first->second;
+  if (!refusal_ || !refusal_->is_of_launch || header.time_ns <= refusal_->header.time_ns)
+    first.latest_ns = std::max(first.latest_ns, header.time_ns);
 }
 
 bool KernelImages::Fits(const Source& source) const {
@@ -79,26 +98,30 @@ bool KernelImages::Fits(const Source& source) const {
 
 bool KernelImages::Conclude(std::vector<Finding>& findings) const {
   // A library that supports the GPU also loads the code that it has for others.
-  std::set<std::string_view> passed_over;
+  std::set<std::string_view> supported;
   for (const auto& [source, load] : sources_) {
-    if (!source.file.empty() && !refusal_ && Fits(source)) passed_over.insert(source.file);
+    if (!source.file.empty() && Fits(source)) supported.insert(source.file);
   }
-  const size_t count = findings.size();
+  // Unless it loads eagerly, the runtime loads code just before it asks for it.
+  const auto latest = std::ranges::max_element(
+      sources_, {}, [](const auto& entry) { return entry.second.latest_ns; });
+  bool any_lacks_code = false;
+  std::set<std::string_view> reported;
   for (const auto& [source, load] : sources_) {
-    const bool lacks_code = load.was_refused || (!capabilities_.empty() && !Fits(source));
-    if (lacks_code && passed_over.insert(source.file).second) {
+    if (!load.was_refused && (capabilities_.empty() || Fits(source))) continue;
+    any_lacks_code = true;
+    const bool was_needed = NeededCode() && (&load == &latest->second || Fits(latest->first));
+    if ((was_needed || !supported.contains(source.file)) && reported.insert(source.file).second)
       findings.push_back(Describe(source, load));
-    }
   }
-  const auto was_refused = [](const auto& entry) { return entry.second.was_refused; };
-  return findings.size() != count || (!refusal_ && std::ranges::any_of(sources_, was_refused));
+  return !reported.empty() || (any_lacks_code && !NeededCode());
 }
 
 Finding KernelImages::Describe(const Source& source, const Load& load) const {
   std::vector<std::string> gpus;
   gpus.reserve(capabilities_.size());
   for (const uint32_t capability : capabilities_) gpus.push_back(Cat("sm_", capability));
-  Finding finding{.kind = Kind::kNoKernelImage, .stack = refused_stack_};
+  Finding finding{.kind = Kind::kNoKernelImage, .stack = refusal_ ? refusal_->stack : nullptr};
   finding.Place(load.header);
   finding.message =
       Cat(source.file.empty() ? "A module" : Printable(source.file), " has no code for this GPU",
@@ -109,7 +132,7 @@ Finding KernelImages::Describe(const Source& source, const Load& load) const {
                             load.kernel.empty() ? "" : ", with the kernel ", load.kernel))};
   if (refusal_) {
     finding.evidence.push_back(
-        Cite(*refusal_, Cat(refused_function_, " = CUDA_ERROR_NO_BINARY_FOR_GPU")));
+        Cite(refusal_->header, Cat(refusal_->function, " = CUDA_ERROR_NO_BINARY_FOR_GPU")));
   }
   finding.advice = Cat("Install a build that supports this GPU, or build with nvcc -arch=",
                        gpus.size() == 1 ? gpus[0] : "native", ".");

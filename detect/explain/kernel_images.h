@@ -18,7 +18,7 @@ bool CanRun(uint32_t capability, std::string_view arch, bool is_ptx);
 // complaint, and only refuses to launch it.
 class KernelImages {
  public:
-  void TakeCall(const Call& call);
+  void TakeCall(const Call& call, uint64_t time_ns);
   void TakeFact(const Observation& seen, const Fact& fact);
 
   // Returns whether it has judged the calls that failed for lack of code.
@@ -38,16 +38,26 @@ class KernelImages {
     std::string function;
     std::string kernel;  // Any one.
     bool was_refused = false;
+    uint64_t latest_ns = 0;  // Of those from its source that precede the refusal.
+  };
+  // Of a call that was no load.
+  struct Refusal {
+    RecordHeader header;
+    std::string function;
+    std::shared_ptr<const Stack> stack;
+    bool is_of_launch = false;
   };
 
+  void TakeRefusal(const Observation& seen, const Fact& fact);
+  bool NeededCode() const;
   bool Fits(const Source& source) const;
   Finding Describe(const Source& source, const Load& load) const;
 
   std::set<uint32_t> capabilities_;  // That its GPUs may have.
   std::map<Source, Load> sources_;
-  std::optional<RecordHeader> refusal_;  // The first of a call that was no load.
-  std::string refused_function_;
-  std::shared_ptr<const Stack> refused_stack_;
+  std::optional<Refusal> refusal_;  // The first of a launch, or else the latest.
+  // When it last made an object or loaded code. A load's record comes late, so order shows nothing.
+  uint64_t went_on_ns_ = 0;
 };
 
 }  // namespace nvtap::explain

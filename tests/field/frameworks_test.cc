@@ -85,7 +85,9 @@ class Framework : public ::testing::Test {
     return RunCommand(Command{EnvironmentFolder("cuobjdump") + "/bin/cuobjdump"} + arguments).out;
   }
 
-  std::string Summary() const { return RunCommand(Nvtap({"read", trace_, "--summary"})).out; }
+  std::string ReadBy(const Command& command) const {
+    return RunCommand(Nvtap(command + Command{trace_})).out;
+  }
   std::string FileOfJob(const std::string& name) const { return Contents(home_.Path(name)); }
 
   std::string gpu_model_ = "ada";
@@ -154,6 +156,17 @@ TEST_F(Framework, TwoRanksOfNccl) {
   EXPECT_THAT(Column(loads_, "file"), Contains(HasSubstr("libnccl.so")));
 }
 
+// NCCL's kernels have relocations, and it asks for some that are only for other GPUs.
+TEST_F(Framework, NcclHasNamedKernelsAndNothingToExplain) {
+  const std::string libraries = NvidiaFolder(LibcudaVersions().front()) + ":" NVML_FOLDER;
+  Choose("pytorch", {"torch_jobs.py", "nccl"},
+         {"NCCL_SOCKET_IFNAME=lo", "LD_LIBRARY_PATH=" + libraries});
+  RunFirst({"--queues", "--api"});
+  EXPECT_THAT(Column(Where(operations_, "op", "kernel.launch"), "kernel"),
+              Contains(HasSubstr("ncclDevKernel_AllReduce")).Times(2));
+  EXPECT_THAT(ReadBy({"explain"}), HasSubstr("No findings"));
+}
+
 TEST_F(Framework, TorchCompileAndGraphs) {
   Choose("pytorch", {"torch_jobs.py", "compiled", "graph"}, {"TORCHINDUCTOR_COMPILE_THREADS=1"});
   RunTwice();
@@ -210,7 +223,7 @@ TEST_P(FrameworkOnModel, QueuesShowTheLaunchesThatCuptiLists) {
   EXPECT_GT(named, unnamed);
   EXPECT_THAT(Where(Where(loads_, "class", "other"), "format", "cubin"), IsEmpty())
       << "cuBLAS generates some of its kernels";
-  EXPECT_THAT(Summary(), HasSubstr(" at::native::"));
+  EXPECT_THAT(ReadBy({"read", "--summary"}), HasSubstr(" at::native::"));
   EXPECT_THAT(seen, Each(testing::EndsWith(" "))) << "only libcuda's own kernels are left";
 }
 

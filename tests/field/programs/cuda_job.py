@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import mmap
 import os
 import signal
 import sys
@@ -135,6 +136,22 @@ def misshape() -> None:
     cuda.cuModuleLoadData(ctypes.byref(module), ptx)
     cuda.cuModuleGetFunction(ctypes.byref(kernel), module, b"k")
     sys.exit(cuda.cuLaunchKernel(kernel, 1, 1, 1, 2048, 1, 1, 0, None, None, None))
+
+
+def ask_for_code() -> None:
+    """Loads the images at the given offsets of a file, as a runtime does, and asks for each.
+
+    It ends if it is refused the last one.
+    """
+    start()
+    with open(sys.argv[2], "rb") as file:
+        images = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    for offset in sys.argv[3:]:
+        image = ctypes.byref(ctypes.c_char.from_buffer(images, int(offset)))
+        library, module = ctypes.c_void_p(), ctypes.c_void_p()
+        assert cuda.cuLibraryLoadData(ctypes.byref(library), image, 0, 0, 0, 0, 0, 0) == 0
+        result = cuda.cuLibraryGetModule(ctypes.byref(module), library)
+    sys.exit(result)
 
 
 globals()[sys.argv[1]]()

@@ -109,6 +109,8 @@ def reduce_as(rank: int) -> None:
     distributed.all_reduce(torch.ones(1024, device="cuda"))
     torch.cuda.synchronize()
     distributed.destroy_process_group()
+    # nvtap reads the queues a little later.
+    time.sleep(1)
 
 
 def second_rank() -> None:

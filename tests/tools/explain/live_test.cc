@@ -148,6 +148,26 @@ TEST(Explain, FindsAModuleForAnotherGpu) {
       HasSubstr("sm100.cubin has no code for this GPU, which is sm_89: it was built for sm_100."));
 }
 
+TEST(Explain, BlamesOnlyTheMissingCodeThatAJobCouldNotDoWithout) {
+  std::string images;
+  const auto add = [&](const char* name) {
+    const std::string offset = Cat(images.size());
+    images += Fixture(name);
+    return offset;
+  };
+  const std::string fit = add("cuda12.cubin");
+  const std::string sm100 = add("sm100.cubin");
+  const std::string sm90a = add("sm90a.cubin");
+  const ScratchDir dir;
+  const Command job = Job({"ask_for_code", dir.Write("library", images)});
+  const auto lacking = [&](const Command& order) {
+    return Column(FindingsOf(RunCommand(UnderLibcuda() + Explain(job + order))), "archs.0");
+  };
+  EXPECT_THAT(lacking({sm100, sm90a, fit}), IsEmpty());
+  EXPECT_THAT(lacking({sm100, fit, sm90a}), ElementsAre("sm_90a"));
+  EXPECT_THAT(lacking({sm90a, fit, sm100}), ElementsAre("sm_100"));
+}
+
 TEST(Explain, JoinsAPythonJobInAContainerThatSpinsInASynchronise) {
   const TestNode node;
   TestContainer container(
