@@ -1,7 +1,6 @@
 #include "capture/modules/image_hasher.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 
 #include <atomic>
 #include <condition_variable>
@@ -75,11 +74,6 @@ std::string_view ReasonFor(uint8_t outcome) {
   }
 }
 
-// A server in user space may answer each reader differently, or never.
-bool MayRead(const ProcessFile& file) {
-  return file.state.identity.file_system != FUSE_SUPER_MAGIC;
-}
-
 }  // namespace
 
 ImageRequest ImageRequest::Of(const ImageEvent& event) {
@@ -123,13 +117,13 @@ class ImageHasher::Shared {
     const ImageRequest& request = job.request;
     if (request.copy != 0 && request.origin == kOriginUnknown) FindLateFile(job);
     // Any write to a mapping marks all of it, and cuFFT keeps its code among its variables.
-    if (request.origin == kOriginModifiedFile && request.file && MayRead(*request.file)) {
+    if (request.origin == kOriginModifiedFile && request.file && request.file->MayBeRead()) {
       job.mapped_file = request.file;
       job.mapped_offset = request.offset;
       job.file = Open(*request.file, request.cgroup_id);
     }
     if (request.copy != 0) copies_->Await(request.copy, request.cgroup_id);
-    if (!request.reads_file || !request.file || !MayRead(*request.file)) return;
+    if (!request.reads_file || !request.file || !request.file->MayBeRead()) return;
     job.cached = FindCached(request);
     if (!job.cached) job.cached = FindStored(request);
     if (!job.cached) job.file = Open(*request.file, request.cgroup_id);
@@ -148,7 +142,7 @@ class ImageHasher::Shared {
     if (request.reads_file && request.file) {
       result = job.file != nullptr
                    ? HashFile(request, *request.file, job.file->get())
-                   : HashedImage{.reason = MayRead(*request.file) ? "file-gone" : "fuse"};
+                   : HashedImage{.reason = request.file->MayBeRead() ? "file-gone" : "fuse"};
     }
     if (result.code != nullptr || !copy) return result;
     result = Summarize(ConfinedParser().Describe(*copy), "memory");
@@ -175,7 +169,7 @@ class ImageHasher::Shared {
     if (!state || state->unlinked) return;
     job.mapped_file = {request.pid, *state, mapped->path, mapped->start, mapped->end};
     job.mapped_offset = mapped->offset + (request.address - mapped->start);
-    if (MayRead(*job.mapped_file))
+    if (job.mapped_file->MayBeRead())
       job.file = Open(*job.mapped_file, request.cgroup_id, std::move(file));
   }
 
@@ -312,7 +306,7 @@ class ImageHasher::Shared {
 
   std::optional<ProcessFile> FindTwin(const ImageRequest& request, const std::string& bytes) const {
     for (const ProcessFile& file : request.lookalikes) {
-      const UniqueFd fd = MayRead(file) ? file.Open(*uprobes_) : UniqueFd();
+      const UniqueFd fd = file.MayBeRead() ? file.Open(*uprobes_) : UniqueFd();
       if (!fd.valid()) continue;
       const uint64_t size = ConfinedParser().MeasureAt(fd.get(), 0, bytes.size() + 1).value_or(0);
       std::string contents;

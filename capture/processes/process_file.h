@@ -1,6 +1,8 @@
 #ifndef NVTAP_CAPTURE_PROCESSES_PROCESS_FILE_H_
 #define NVTAP_CAPTURE_PROCESSES_PROCESS_FILE_H_
 
+#include <linux/magic.h>
+
 #include <string>
 
 #include "bpf/loader/uprobes.h"
@@ -12,6 +14,8 @@ struct ProcessFile {
   static ProcessFile Opened(const FileEvent& event);
   static ProcessFile Mapped(const ImageEvent& event);
 
+  // A server in user space may answer each reader differently, or never.
+  bool MayBeRead() const { return state.identity.file_system != FUSE_SUPER_MAGIC; }
   // Opens that very file, unchanged, or gives an invalid descriptor. It may block.
   UniqueFd Open(const Uprobes& uprobes) const;
   bool IsStill(int file, const Uprobes& uprobes) const;

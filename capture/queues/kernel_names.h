@@ -18,6 +18,7 @@ namespace nvtap {
 
 // The kernels in the cubins of one image, each with the print of its code.
 struct ImageKernels {
+  ImageKernels() = default;
   explicit ImageKernels(const GpuImage& image);
 
   std::vector<std::pair<uint64_t, std::string>> kernels;

@@ -224,7 +224,8 @@ TEST_P(FrameworkOnModel, QueuesShowTheLaunchesThatCuptiLists) {
   EXPECT_THAT(Where(Where(loads_, "class", "other"), "format", "cubin"), IsEmpty())
       << "cuBLAS generates some of its kernels";
   EXPECT_THAT(ReadBy({"read", "--summary"}), HasSubstr(" at::native::"));
-  EXPECT_THAT(seen, Each(testing::EndsWith(" "))) << "only libcuda's own kernels are left";
+  EXPECT_THAT(
+      seen, testing::AllOf(Contains(HasSubstr(" libcuda::memcpy")), Each(HasSubstr(" libcuda::"))));
 }
 
 INSTANTIATE_TEST_SUITE_P(All, FrameworkOnModel, testing::Values("a100", "h100", "b200"),

@@ -106,12 +106,12 @@ TEST(LlamaCpp, QueuesShowWhatTheProbesCountWithAndWithoutGraphs) {
     }
     return bytes;
   };
-  // The kernels without a name are libcuda's own, which fill and copy.
+  // libcuda's own kernels, which fill and copy, pass no launch function.
   const auto kernels = [](const std::vector<Json>& lines) {
     std::multiset<std::string> names;
     for (const Json& launch : Where(lines, "op", "kernel.launch")) {
       const std::string name = launch[launch["kernel"] != "null" ? "kernel" : "candidates.0"];
-      if (name != "absent") names.insert(name);
+      if (!name.starts_with("libcuda::")) names.insert(name);
     }
     return names;
   };

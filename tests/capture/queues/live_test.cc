@@ -89,11 +89,11 @@ TEST_P(GpuModelTest, RecoversKnownWorkExactlyAndNoneOfItsData) {
     if (i <= 4) expected[Cat("node ", 10 + i, "x1x1 32x1x1 0")] = 3;
   }
   Counts launches;
-  int unnamed = 0;
+  int built_in = 0;
   for (const Json& launch : Where(lines, "op", "kernel.launch")) {
     const bool is_ambiguous = launch["candidates.0"] != "absent";
-    if (launch["kernel"] == "null" && !is_ambiguous) {
-      ++unnamed;
+    if (launch[is_ambiguous ? "candidates.0" : "kernel"].starts_with("libcuda::")) {
+      ++built_in;
       continue;
     }
     ++launches[Cat(is_ambiguous ? Cat(launch["candidates.0"], " or ", launch["candidates.1"])
@@ -103,7 +103,7 @@ TEST_P(GpuModelTest, RecoversKnownWorkExactlyAndNoneOfItsData) {
   }
   EXPECT_EQ(launches, expected);
   // On Turing, three kernels of libcuda's own fork and join the branches of each graph.
-  EXPECT_EQ(unnamed, model == "turing" ? 9 : 0);
+  EXPECT_EQ(built_in, model == "turing" ? 9 : 0);
 
   // Pageable memory goes in pieces of 1 MiB. libcuda uploads some constants of its own, too.
   const std::vector<Json> copies = Where(lines, "op", "memory.copy");
