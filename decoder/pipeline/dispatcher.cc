@@ -235,6 +235,8 @@ void Dispatcher::TakeStart(const Record& record) {
   RoutedTrace facts = *trace_->facts;
   facts.source = record.body<StartBody>().source;
   facts.stand_in = record.Has(kStandIn);
+  facts.probes_launches =
+      std::ranges::count(Split(record.TextValue("sources"), ','), "api-launches") != 0;
   facts.node = record.TextValue("node").substr(0, kMaxNodeName);
   ChangeFacts(std::move(facts));
   if (table_.stores_facts()) trace_->stored_facts[""] = AsText(record.bytes());

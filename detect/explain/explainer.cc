@@ -23,7 +23,6 @@ struct Evidence {
   uint64_t trace_id = 0;
   Ending ending = Ending::kUnknown;
   bool has_cuda_calls = false;
-  bool has_launches = false;
   uint64_t exit_ns = 0;
   bool has_succeeded = false;
   Failures failures;
@@ -33,18 +32,25 @@ struct Evidence {
   std::vector<Finding> at_death;
 };
 
+bool IsMemoryFault(int signal) { return signal == SIGSEGV || signal == SIGBUS; }
+
 void TakeExit(const Observation& seen, Evidence& evidence) {
   const RecordHeader& header = seen.record.header();
   const auto status = static_cast<int>(seen.record.body<ExitBody>().wait_status);
   const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
   // Being told to stop says nothing of the last call.
-  const bool was_stopped = signal != 0 && signal != SIGABRT && signal != SIGSEGV;
+  const bool was_stopped = signal != 0 && signal != SIGABRT && !IsMemoryFault(signal);
   evidence.ending = status == 0 || was_stopped ? Ending::kSuccess : Ending::kFailure;
   evidence.exit_ns = header.time_ns;
   evidence.has_succeeded = status == 0;
   evidence.memory.NoteExit(header);
   if (signal == 0) return;
-  FindStuckThreads(evidence.waits.AtDeath(header.time_ns), seen.process, signal, evidence.at_death);
+  const std::vector<Wait> waits = evidence.waits.AtDeath(header.time_ns);
+  FindStuckThreads(waits, seen.process, signal, evidence.at_death);
+  for (const Wait& wait : waits) {
+    if (IsMemoryFault(signal) && wait.place == Wait::Place::kCuda && !HasLasted(wait))
+      evidence.failures.TakeCrash(wait.call.header, wait.function);
+  }
 }
 
 std::string_view AdviceOn(WaitTarget target) {
@@ -143,10 +149,7 @@ class Explainer::Examiner final : public Observer {
       evidence.memory.SetHolders(*std::move(holders), seen.process);
     } else if (const std::optional<Fact> fact = Fact::Of(record)) {
       RecentStacks::Observe(record, seen.process);
-      if (fact->kind() == "cuda.call") {
-        evidence.has_cuda_calls = true;
-        evidence.has_launches |= fact->Text("function").starts_with("cuLaunch");
-      }
+      evidence.has_cuda_calls |= fact->kind() == "cuda.call";
       evidence.failures.TakeFact(seen, *fact);
       evidence.images.TakeFact(seen, *fact);
     }
@@ -193,7 +196,7 @@ class Explainer::Examiner final : public Observer {
   // libcuda refuses many calls without asking the driver.
   void NoteFailedProcess(const Observation& seen, const Evidence& evidence) {
     const bool could_launch = seen.process.usage.contexts.additions() != 0;
-    if (evidence.has_launches || (evidence.has_cuda_calls && !could_launch)) return;
+    if (seen.trace.probes_launches || (evidence.has_cuda_calls && !could_launch)) return;
     output_.InOrder([&unwatched = explainer_.report_.unwatched, pid = seen.record.pid(),
                      what = evidence.has_cuda_calls ? "launches" : "CUDA calls"] {
       if (!unwatched.empty()) return;

@@ -162,6 +162,10 @@ void Failures::TakeAllocation(const Operation& operation) {
   }
 }
 
+void Failures::TakeCrash(const RecordHeader& call, std::string_view function) {
+  Add({.header = call, .weight = Weight::kGrave, .function = Printable(function), .crashed = true});
+}
+
 void Failures::TakeFact(const Observation& seen, const Fact& fact) {
   const RecordHeader& header = seen.record.header();
   if (fact.kind() == "cuda.call" || fact.kind().starts_with("module.")) {
@@ -254,7 +258,8 @@ void Failures::Conclude(Ending ending, bool skips_images, std::vector<Finding>& 
     const auto alike = std::ranges::find_if(firsts, [&](const auto& entry) {
       const Failure& first = *entry.first;
       if (first.result && failure->result) return first.result == failure->result;
-      return first.error == failure->error && first.reason.empty() && failure->reason.empty();
+      return first.error == failure->error && first.crashed == failure->crashed &&
+             first.reason.empty() && failure->reason.empty();
     });
     ++(alike != firsts.end() ? *alike : firsts.emplace_back(failure, 0)).second;
   }
@@ -287,6 +292,10 @@ Finding Failures::Describe(const Failure& failure, uint64_t count) {
     meaning.words = Cat("the library has version ", Printable(failure.library_version),
                         ", but the kernel module has ", Printable(failure.module_version));
   }
+  if (failure.crashed) {
+    meaning = {"the process crashed during the call",
+               "Unless another thread crashed, one of the call's pointers or handles is bad."};
+  }
   if (!failure.reason.empty()) {
     meaning = {Cat("gVisor refused it, since ", failure.reason),
                "Upgrade runsc, and check its --nvproxy-allowed-driver-capabilities."};
@@ -307,6 +316,8 @@ Finding Failures::Describe(const Failure& failure, uint64_t count) {
         failure.result_name.empty() ? Cat(*failure.result) : Cat(failure.result_name);
     finding.evidence.push_back(Cite(failure.header, Cat(failure.function, " = ", result)));
   }
+  if (failure.crashed)
+    finding.evidence.push_back(Cite(failure.header, function + " did not return"));
   if (call) {
     finding.evidence.push_back(Cite(call->header, Cat(CallWords(*call), " = ", ResultText(*call))));
   } else if (!failure.subject.empty()) {

@@ -26,6 +26,8 @@ class Failures {
   void TakeCall(const Observation& seen, SlotCache& slots);
   void TakeFact(const Observation& seen, const Fact& fact);
   void TakeAllocation(const Operation& operation);
+  // The call had not returned when a memory fault ended the process.
+  void TakeCrash(const RecordHeader& call, std::string_view function);
 
   // With `skips_images`, those for lack of code for the GPU are left to another finding.
   void Conclude(Ending ending, bool skips_images, std::vector<Finding>& findings) const;
@@ -55,6 +57,7 @@ class Failures {
     std::optional<uint64_t> free_bytes;
     bool is_of_host_memory = false;
     bool may_be_retried = false;
+    bool crashed = false;
     std::shared_ptr<const Stack> stack;
   };
 

@@ -9,13 +9,6 @@ using enum Wait::Place;
 
 constexpr uint64_t kStuckAfterNs = 1'000'000'000;
 
-bool HasLasted(const Wait& wait) {
-  // One poll is also what a kernel that runs for a second leaves.
-  if (wait.place == kGpu && wait.function.empty()) return wait.polls >= 2;
-  // Nothing says when these began, or how long after them their log ended.
-  return wait.ns >= kStuckAfterNs || (wait.call.header.flags & (kNoEntry | kNoPayload)) != 0;
-}
-
 std::string_view AdviceFor(const Wait& wait) {
   const Wait::Place place = wait.place;
   if (place == kCuda && wait.sleeps) {
@@ -78,6 +71,13 @@ Finding Describe(const Wait& wait, const graph::Process& process, int signal) {
 }
 
 }  // namespace
+
+bool HasLasted(const Wait& wait) {
+  // One poll is also what a kernel that runs for a second leaves.
+  if (wait.place == kGpu && wait.function.empty()) return wait.polls >= 2;
+  // Nothing says when these began, or how long after them their log ended.
+  return wait.ns >= kStuckAfterNs || (wait.call.header.flags & (kNoEntry | kNoPayload)) != 0;
+}
 
 void FindStuckThreads(const std::vector<Wait>& waits, const graph::Process& process, int signal,
                       std::vector<Finding>& findings) {

@@ -8,6 +8,8 @@
 
 namespace nvtap::explain {
 
+bool HasLasted(const Wait& wait);
+
 // Adds a finding for each of the process's waits that has lasted. `signal` has ended the process,
 // or is 0.
 void FindStuckThreads(const std::vector<Wait>& waits, const graph::Process& process, int signal,

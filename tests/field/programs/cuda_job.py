@@ -138,6 +138,16 @@ def misshape() -> None:
     sys.exit(cuda.cuLaunchKernel(kernel, 1, 1, 1, 2048, 1, 1, 0, None, None, None))
 
 
+def crash() -> None:
+    start()
+    cuda.cuMemAlloc_v2(ctypes.c_void_p(8), ctypes.c_size_t(MIB))
+
+
+def give_up() -> None:
+    start()
+    sys.exit(1)
+
+
 def ask_for_code() -> None:
     """Loads the images at the given offsets of a file, as a runtime does, and asks for each.
 

@@ -120,6 +120,14 @@ TEST(Explain, SaysWhatItDidNotWatchOfAProcessThatFailed) {
   };
   EXPECT_THAT(explain({}), HasSubstr("failed, though, and the trace has none of its launches"));
   EXPECT_THAT(explain({"--api-launches"}), HasSubstr("cuLaunchKernel failed: invalid value."));
+  const Outcome watched =
+      RunCommand(UnderLibcuda() + Nvtap({"explain", "--api-launches", "--"}) + Job({"give_up"}));
+  EXPECT_THAT(watched.out, AllOf(HasSubstr("No findings"), Not(HasSubstr("--api-launches"))));
+}
+
+TEST(Explain, NamesTheCallInWhichAProcessCrashed) {
+  EXPECT_THAT(Column(FindingsOf(RunCommand(UnderLibcuda() + Explain(Job({"crash"})))), "message"),
+              ElementsAre("cuMemAlloc failed: the process crashed during the call."));
 }
 
 TEST(Explain, PointsToLibcudaIfACommandFailsWithoutUsingTheDriver) {
