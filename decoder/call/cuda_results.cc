@@ -83,7 +83,8 @@ std::string_view CudaResultName(int64_t result) {
 
 std::string_view CudaResultName(const Fact& fact) {
   const std::optional<int64_t> result = ResultOf(fact);
-  return result && fact.Text("function").starts_with("cu") ? CudaResultName(*result) : "";
+  // NVRTC and nvJitLink have results of their own.
+  return result && !fact.Text("function").starts_with("nv") ? CudaResultName(*result) : "";
 }
 
 std::optional<bool> HasFailed(const Fact& fact) {

@@ -27,6 +27,11 @@ std::vector<std::string> ArchsIn(const FactField& field) {
   return archs;
 }
 
+bool LoadsModule(std::string_view function) {
+  return function.starts_with("cuModuleLoad") || function.starts_with("cuLibraryLoad") ||
+         function.starts_with("runtimeTable");
+}
+
 }  // namespace
 
 bool CanRun(uint32_t capability, std::string_view arch, bool is_ptx) {
@@ -67,8 +72,7 @@ void KernelImages::TakeFact(const Observation& seen, const Fact& fact) {
   if (!is_load && fact.kind() != "cuda.call") return;
   const bool was_refused = CudaResultName(fact) == "CUDA_ERROR_NO_BINARY_FOR_GPU";
   if (!is_load) {
-    if (was_refused && fact.Text("function").find("Load") == std::string_view::npos)
-      TakeRefusal(seen, fact);
+    if (was_refused && !LoadsModule(fact.Text("function"))) TakeRefusal(seen, fact);
     return;
   }
 

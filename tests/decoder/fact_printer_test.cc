@@ -89,6 +89,7 @@ TEST(Fact, TheResultOfACudaCallHasAName) {
   EXPECT_THAT(show("cuMemAlloc", 0), StartsWith("CUDA_SUCCESS no no"));
   EXPECT_THAT(show("cuMemAlloc", std::nullopt), StartsWith("null no no"));
   EXPECT_THAT(show("cuModuleLoad", 209), StartsWith("CUDA_ERROR_NO_BINARY_FOR_GPU yes no"));
+  EXPECT_THAT(show("runtimeTable6", 209), StartsWith("CUDA_ERROR_NO_BINARY_FOR_GPU yes no"));
   EXPECT_THAT(show("cuEventQuery", 600), StartsWith("CUDA_ERROR_NOT_READY no no"));
   EXPECT_THAT(show("nvrtcGetPTX", 2), StartsWith("null yes no"));
 }
