@@ -280,10 +280,14 @@ Finding Failures::Describe(const Failure& failure, uint64_t count) {
                               : call->command.name.empty()        ? CallWords(*call)
                                                                   : std::string(call->command.name);
 
-  Meaning meaning =
-      MeaningOf(SaysMore(failure.error, failure.result_name) ? failure.error : failure.result_name);
+  Meaning meaning = MeaningOf(
+      SaysMore(failure.error, failure.result_name) ? failure.error : failure.result_name, function);
   if (failure.is_of_host_memory && meaning.words == MeaningOf("ENOMEM").words) {
     meaning = {"out of host memory", "Pin less memory, or raise the container's memory limit."};
+  } else if (!call && failure.result_name == "CUDA_ERROR_OUT_OF_MEMORY") {
+    meaning = {"out of memory, although the driver refused nothing",
+               "Check the size, and `ulimit -v -d`: libcuda needs address space for all GPU "
+               "memory. A memory pool or MPS may also set a limit."};
   }
   if (meaning.words.empty()) {
     meaning.words = call ? ResultText(*call) : Cat("result ", failure.result.value_or(0));

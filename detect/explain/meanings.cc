@@ -31,8 +31,15 @@ constexpr std::string_view kCheckDevices =
 constexpr std::string_view kCompare =
     "Record a run that works, and let `nvtap diff` show where the two part.";
 
-// The names lack "NV_ERR_" and "CUDA_ERROR_".
+// The names lack "NV_ERR_" and "CUDA_ERROR_". The first entry that fits is taken.
 constexpr Entry kEntries[] = {
+    {"cuModuleGetFunction:NOT_FOUND cuLibraryGetKernel:NOT_FOUND",
+     "there is no kernel of that name",
+     "`nvtap modules -v` lists the names, which C++ mangles unless they are extern \"C\".", false},
+    {"cuMemFree:INVALID_VALUE cuMemFreeHost:INVALID_VALUE", "that is not a live allocation",
+     "Look for a second free, or for a pointer that another allocator gave.", false},
+    {"cuIpcOpenMemHandle:INVALID_CONTEXT", "the handle is the process's own, or it has no context",
+     "Open a handle only in another process, and with a current context.", false},
     {"NO_MEMORY OUT_OF_MEMORY ENOMEM", "out of memory",
      "Ask for less, as with a smaller batch, or free memory first. `nvtap top` shows who holds "
      "it."},
@@ -93,7 +100,8 @@ constexpr Entry kEntries[] = {
     {"JIT_COMPILER_NOT_FOUND", "libnvidia-ptxjitcompiler is missing",
      "Install all of the driver's libraries, or build for this GPU."},
     {"OPERATING_SYSTEM", "a system call failed",
-     "Check the limit of open files with `ulimit -n`. `strace -f -Z` lists the calls that fail."},
+     "Check the limits of open files and of threads: `ulimit -n -u`, and the container's pids.max. "
+     "`strace -f -Z` lists the calls that fail."},
     {"FILE_NOT_FOUND", "", "Check the path, from the process's own folder and container.", false},
     {"UNKNOWN", "", kCompare},
     {"EINVAL", "the driver rejected the call as invalid", kCompare, false},
@@ -101,12 +109,15 @@ constexpr Entry kEntries[] = {
 
 }  // namespace
 
-Meaning MeaningOf(std::string_view result) {
+Meaning MeaningOf(std::string_view result, std::string_view function) {
   for (const std::string_view prefix : {"NV_ERR_", "CUDA_ERROR_"}) {
     if (result.starts_with(prefix)) result.remove_prefix(prefix.size());
   }
-  const Entry* found = std::ranges::find_if(
-      kEntries, [&](const Entry& entry) { return std::ranges::count(Split(entry.names), result); });
+  const std::string of_function = Cat(function, ":", result);
+  const Entry* found = std::ranges::find_if(kEntries, [&](const Entry& entry) {
+    const std::vector<std::string_view> names = Split(entry.names);
+    return std::ranges::count(names, result) + std::ranges::count(names, of_function) != 0;
+  });
   const Entry entry = found != std::end(kEntries) ? *found : Entry{"", "", kCompare, false};
   const bool is_errno = result.starts_with('E') && result.find('_') == std::string_view::npos;
   const std::string spelt =

@@ -15,8 +15,8 @@ struct Meaning {
   bool is_grave = false;
 };
 
-// Takes "NV_ERR_…", "CUDA_ERROR_…" or an errno's name.
-Meaning MeaningOf(std::string_view result);
+// Takes "NV_ERR_…", "CUDA_ERROR_…" or an errno's name. Some mean more from a certain CUDA function.
+Meaning MeaningOf(std::string_view result, std::string_view function = "");
 
 // For an `xid` or a `driver.error`.
 std::string_view AdviceForDriverReport(const Fact& fact);

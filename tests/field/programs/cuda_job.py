@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import mmap
 import os
+import resource
 import signal
 import sys
 import threading
@@ -136,6 +137,19 @@ def misshape() -> None:
     cuda.cuModuleLoadData(ctypes.byref(module), ptx)
     cuda.cuModuleGetFunction(ctypes.byref(kernel), module, b"k")
     sys.exit(cuda.cuLaunchKernel(kernel, 1, 1, 1, 2048, 1, 1, 0, None, None, None))
+
+
+def cramp() -> None:
+    start()
+    resource.setrlimit(resource.RLIMIT_AS, (4096 * MIB, 4096 * MIB))
+    allocate(8192 * MIB)
+
+
+def free_twice() -> None:
+    start()
+    pointer = ctypes.c_uint64()
+    assert cuda.cuMemAlloc_v2(ctypes.byref(pointer), ctypes.c_size_t(MIB)) == 0
+    sys.exit(cuda.cuMemFree_v2(pointer) or cuda.cuMemFree_v2(pointer))
 
 
 def crash() -> None:

@@ -125,9 +125,17 @@ TEST(Explain, SaysWhatItDidNotWatchOfAProcessThatFailed) {
   EXPECT_THAT(watched.out, AllOf(HasSubstr("No findings"), Not(HasSubstr("--api-launches"))));
 }
 
-TEST(Explain, NamesTheCallInWhichAProcessCrashed) {
-  EXPECT_THAT(Column(FindingsOf(RunCommand(UnderLibcuda() + Explain(Job({"crash"})))), "message"),
+TEST(Explain, NamesFailuresOfWhichTheDriverKnowsNothing) {
+  const auto findings_of = [](const char* job) {
+    return Column(FindingsOf(RunCommand(UnderLibcuda() + Explain(Job({job})))), "message");
+  };
+  EXPECT_THAT(findings_of("crash"),
               ElementsAre("cuMemAlloc failed: the process crashed during the call."));
+  EXPECT_THAT(
+      findings_of("cramp"),
+      ElementsAre(HasSubstr("8 GiB failed: out of memory, although the driver refused nothing")));
+  EXPECT_THAT(findings_of("free_twice"),
+              ElementsAre("cuMemFree failed: that is not a live allocation."));
 }
 
 TEST(Explain, PointsToLibcudaIfACommandFailsWithoutUsingTheDriver) {
