@@ -13,6 +13,7 @@ enum {
   kEventNewRoot,         // A FileEvent without a file: the first exec in a container.
   kEventCheckpoint,      // The same: CRIU may have seized the thread that `ret` names.
   kEventCompiledFile,    // A FileEvent: the first that a thread opens after starting a compiler.
+  kEventJitCacheFile,    // A FileEvent: a GPU process has opened one named as in libcuda's cache.
 };
 
 // In the `ret` of a kEventCodeFile: it was not opened by the path that libcuda had been given.

@@ -132,6 +132,17 @@ __noinline int NoteCheckpoint(__u32 fd) {
   return 0;
 }
 
+// As in "5/1/317b8af036c547", in whichever folder CUDA_CACHE_PATH names. `name_end` is a NamePart.
+static __always_inline bool IsNamedAsInJitCache(__u64 file, __u64 name_end) {
+  // Of the letters and digits, and unlike a dot, each has one of these bits.
+  const __u64 marks = (name_end >> 6 | name_end >> 4) & 0x0101010101010101;
+  if (marks != 0x0101010101010101) return false;
+  const struct dentry* dentry = BPF_CORE_READ((struct file*)file, f_path.dentry);
+  return BPF_CORE_READ(dentry, d_parent, d_name.len) == 1 &&
+         BPF_CORE_READ(dentry, d_parent, d_parent, d_name.len) == 1 &&
+         BPF_CORE_READ(dentry, d_name.len) <= 14;
+}
+
 // A path given to libcuda may name another file by the time nvtap looks, so the file is taken from
 // libcuda's own open.
 __noinline int NoteOpenedCode(__u32 fd, __u64 path) {
@@ -150,6 +161,8 @@ __noinline int NoteOpenedCode(__u32 fd, __u64 path) {
              name << 8 == 0x2e66617462696e00 ||             // ".fatbin"
              FolderNamePart(file) == 0x6b65726e656c7300) {  // "kernels", as in PyTorch's own cache
     ReportFile(kEventCodeFile, file, 0);
+  } else if (IsNamedAsInJitCache(file, name)) {
+    ReportFile(kEventJitCacheFile, file, 0);
   }
   if (state && state->started_compiler) {
     state->started_compiler = false;

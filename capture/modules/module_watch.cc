@@ -7,7 +7,7 @@
 #include "base/worker_pool.h"
 #include "capture/modules/cuda_process.h"
 #include "capture/modules/probes/library_probes.h"
-#include "capture/queues/built_in_kernels.h"
+#include "capture/queues/file_kernels.h"
 #include "host/driver/cuda_libraries.h"
 #include "host/proc/timeout.h"
 
@@ -103,6 +103,9 @@ class ModuleWatch final : public Extension {
     } else if (head.kind == kEventCompiledFile) {
       const auto file = Load<FileEvent>(event.data());
       Busy(file.task.pid).calls.TakeCompiledFile(file);
+    } else if (head.kind == kEventJitCacheFile && file_kernels_) {
+      const auto file = Load<FileEvent>(event.data());
+      file_kernels_->AddJitCacheFile(ProcessFile::Opened(file), file.task.cgroup_id);
     } else if (head.kind == kEventLibrary) {
       TakeLibrary(ProcessFile::Opened(Load<FileEvent>(event.data())));
     } else if (head.kind == kEventNewRoot) {
@@ -190,8 +193,7 @@ class ModuleWatch final : public Extension {
     explicit Process(CudaRecorder& recorder) : calls(recorder) {}
 
     CudaProcess calls;
-    std::set<std::string> mapped;        // By KeyOf.
-    std::optional<ProcessFile> libcuda;  // The latest, until it opens a GPU.
+    std::set<std::string> mapped;  // By KeyOf.
     std::vector<Check> before_open;
     std::list<Check> checks;
   };
@@ -209,7 +211,7 @@ class ModuleWatch final : public Extension {
         uprobes->SetImageRing(has_large_ring_ ? kLargeImageRing : kSmallImageRing, ring));
     RETURN_IF_ERROR(Uprobes::WatchForContainers(programs));
     hasher_.emplace(uprobes, copies, options_, kernel_names_);
-    if (kernel_names_ != nullptr) built_in_.emplace(uprobes, kernel_names_);
+    if (kernel_names_ != nullptr) file_kernels_.emplace(uprobes, kernel_names_);
     const uint64_t return_wait_ns = returns_ == ReturnProbes::kNone  ? 0
                                     : level_ != ProbeLevel::kModules ? UINT64_MAX
                                                                      : kReturnWaitNs;
@@ -277,18 +279,18 @@ class ModuleWatch final : public Extension {
       finding_.Post(file.pid, probe);
     } else if (process.mapped.insert(KeyOf(file.state.identity)).second) {
       process.before_open.push_back({Find(file.pid, probe)});
-      process.libcuda = file;
     }
   }
 
   void TakeGpuOpen(const Event& open) {
     const uint32_t pid = open.task.pid;
     Process& process = Busy(pid);
+    // NVML may have opened a GPU before libcuda was mapped.
+    if (file_kernels_ && (!process.calls.used_gpu() || !process.before_open.empty()))
+      file_kernels_->AddLibcudaOf(pid, open.task.cgroup_id);
     for (const Check& check : std::exchange(process.before_open, {})) {
       process.checks.push_back({check.library, open});
     }
-    if (const auto libcuda = std::exchange(process.libcuda, std::nullopt); libcuda && built_in_)
-      built_in_->Add(*libcuda, open.task.cgroup_id);
     if (!process.calls.used_gpu() && process.mapped.empty()) {
       const auto search = [pid, all = libraries_] { return all->ProbeMappings(pid); };
       process.checks.push_back({Find(pid, search), open, true});
@@ -388,7 +390,7 @@ class ModuleWatch final : public Extension {
   WorkerPool finding_{kFindingThreads, kMaxSearches};
   WorkerPool lifting_{kLiftingThreads, kMaxSearches};
   std::optional<ImageHasher> hasher_;
-  std::optional<BuiltInKernels> built_in_;
+  std::optional<FileKernels> file_kernels_;
   std::optional<CudaRecorder> recorder_;  // Set once the probes work.
   std::map<uint32_t, std::shared_ptr<Process>> processes_;
   std::set<std::shared_ptr<Process>> busy_;  // Those with records to come, ended or not.

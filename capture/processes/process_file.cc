@@ -28,4 +28,14 @@ UniqueFd ProcessFile::Open(const Uprobes& uprobes) const {
   return OpenAsSeenBy(pid, path, [&](int file) { return IsStill(file, uprobes); });
 }
 
+UniqueFd ProcessFile::OpenEvenIfChanged(const Uprobes& uprobes) const {
+  const auto inode_of = [](const FileIdentity& each) {
+    return std::tie(each.device, each.inode, each.generation);
+  };
+  return OpenAsSeenBy(pid, path, [&](int file) {
+    const std::optional<FileState> now = uprobes.Identify(file, Uprobes::View::kOpened);
+    return now && inode_of(now->identity) == inode_of(state.identity);
+  });
+}
+
 }  // namespace nvtap

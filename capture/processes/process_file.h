@@ -18,6 +18,8 @@ struct ProcessFile {
   bool MayBeRead() const { return state.identity.file_system != FUSE_SUPER_MAGIC; }
   // Opens that very file, unchanged, or gives an invalid descriptor. It may block.
   UniqueFd Open(const Uprobes& uprobes) const;
+  // The same for one that may have been written since. It must not be known by a mapping.
+  UniqueFd OpenEvenIfChanged(const Uprobes& uprobes) const;
   bool IsStill(int file, const Uprobes& uprobes) const;
 
   uint32_t pid = 0;

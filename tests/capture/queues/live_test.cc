@@ -4,6 +4,7 @@
 
 #include <gmock/gmock.h>
 
+#include <filesystem>
 #include <map>
 #include <thread>
 
@@ -304,6 +305,27 @@ TEST_P(GpuModelTest, NamesKernelsWithRelocations) {
              Python("relocated_kernels.py") + Command{go_}, "[2,77,1]");
   EXPECT_THAT(Column(Where(Where(lines, "op", "kernel.launch"), "grid.1", "77"), "kernel"),
               ElementsAre("k1", "k2"));
+}
+
+TEST_P(GpuModelTest, NamesAKernelFromPtxWhetherLibcudaCompilesItOrHasItCached) {
+  const Command job =
+      Command{"env", "-u", "CUDA_CACHE_DISABLE", "CUDA_CACHE_PATH=" + scratch_.Path("cache")} +
+      Workload({"context", "module", "launch", "wait:" + go_});
+  for (const char* run : {"compiling", "cached"}) {
+    std::filesystem::remove(go_);
+    const std::vector<Json> lines =
+        RunJob(UnderLibcuda(LibcudaVersions().front(), {"--gpu-model", GetParam()}), {}, job,
+               "kernel.launch");
+    EXPECT_THAT(Column(Where(lines, "op", "kernel.launch"), "kernel"), ElementsAre("nothing"))
+        << run;
+  }
+}
+
+TEST_F(QueuesTest, NamesLibcudasOwnKernelInAProcessThatInheritedTheLibrary) {
+  const std::vector<Json> lines =
+      RunJob(UnderLibcuda(), {}, Python("forked_fill.py") + Command{go_}, "kernel.launch");
+  EXPECT_THAT(Column(Where(lines, "op", "kernel.launch"), "kernel"),
+              ElementsAre("libcuda::memset32"));
 }
 
 TEST_F(QueuesTest, OnlyCountsPushesBeyondTheBudgetAndSaysSo) {
