@@ -16,6 +16,7 @@ constexpr uint64_t kStallNs = 1'000'000'000;
 constexpr uint64_t kCountingNs = 1'000'000'000;
 constexpr size_t kMaxUnfinished = 8192;
 constexpr size_t kMaxWaits = 8;
+constexpr uint64_t kSemaphorePage = 4096;
 // These two are for one poll.
 constexpr size_t kMaxRuns = 1 << 19;
 constexpr size_t kMaxSightings = 1 << 18;
@@ -303,7 +304,12 @@ uint8_t Reader::ChannelBehind(const Command& wait) const {
 void Reader::DescribeWait(uint64_t address, uint8_t other_channel, QueueEvent& event) const {
   event.address = address;
   event.other_channel = other_channel;
-  event.detail = static_cast<uint8_t>(other_channel != 0                     ? WaitTarget::kChannel
+  // A channel that began after the last search has its semaphore on the page of the others'.
+  const auto is_beside = [address](const Channel& known) {
+    return known.slice.semaphore / kSemaphorePage == address / kSemaphorePage;
+  };
+  const bool is_channel = other_channel != 0 || std::ranges::any_of(channels_, is_beside);
+  event.detail = static_cast<uint8_t>(is_channel                             ? WaitTarget::kChannel
                                       : CanRead({address, sizeof(uint32_t)}) ? WaitTarget::kHost
                                                                              : WaitTarget::kMemory);
 }

@@ -334,6 +334,20 @@ TEST_F(ReaderTest, LooksAtChannelsThatStandStillBeforeItGivesUpOnAWait) {
   EXPECT_THAT(kinds, ElementsAre(QueueEventKind::kLaunch, QueueEventKind::kWait));
 }
 
+TEST_F(ReaderTest, TellsAChannelThatItHasNotFoundFromAHostFunction) {
+  Launch();
+  for (const uint32_t semaphore : {0x340'0020, 0x7f'0000}) {
+    Method(0x5c, {semaphore, 2, 9, 0, 3});
+    EndPush();
+  }
+  completed_ = number_;
+  std::vector<WaitTarget> targets;
+  for (const Sighting& seen : Take({.now_ns = 1, .searches = true, .is_last = true}).sightings) {
+    if (seen.event.kind == QueueEventKind::kWait) targets.push_back(WaitTarget{seen.event.detail});
+  }
+  EXPECT_THAT(targets, ElementsAre(WaitTarget::kChannel, WaitTarget::kHost));
+}
+
 TEST_F(ReaderTest, EndsAStallWithItsContextAndReadsTheNextOneAtTheSameAddresses) {
   Launch(50);
   Complete();
