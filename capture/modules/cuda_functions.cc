@@ -47,6 +47,11 @@ std::vector<CudaFunction> MakeFunctions() {
       "cuMulticastCreate cuMulticastAddDevice cuMulticastBindAddr cuMulticastBindMem "
       "cuMulticastUnbind cuGreenCtxStreamCreate cuLibraryGetKernel cuLibraryGetModule",
       {.level = kApi});
+  // These mostly fail without asking the driver.
+  add("cuDeviceGet cuModuleGetGlobal cuLibraryGetGlobal cuStreamBeginCapture cuStreamEndCapture "
+      "cuStreamBeginCaptureToGraph cuGraphInstantiate cuGraphInstantiateWithFlags "
+      "cuGraphInstantiateWithParams",
+      {.level = kApi});
   add("cuMemAlloc cuMemAllocHost cuMemAllocManaged cuMemHostAlloc cuMemHostRegister cuMemCreate "
       "cuMemMap cuMemUnmap cuMemSetAccess cuMemAddressReserve cuMemAddressFree cuMemAdvise "
       "cuMemPrefetchAsync cuMemAllocAsync cuMemAllocFromPoolAsync",
@@ -59,6 +64,10 @@ std::vector<CudaFunction> MakeFunctions() {
       "cuMemBatchDecompressAsync cuMemsetD16 cuMemsetD16Async cuMemsetD32 cuMemsetD32Async "
       "cuMemsetD2D8 cuMemsetD2D8Async cuMemsetD2D16 cuMemsetD2D16Async cuMemsetD2D32 "
       "cuMemsetD2D32Async",
+      {.level = kLaunches});
+  // Programs make these around each launch.
+  add("cuFuncSetAttribute cuKernelSetAttribute cuTensorMapEncodeTiled cuTensorMapEncodeIm2col "
+      "cuEventRecord cuEventRecordWithFlags cuStreamWaitEvent",
       {.level = kLaunches});
   add("cuMemsetD8 cuMemsetD8Async", {.level = kLaunches, .size_argument = 2});
   add("cuMemcpy cuMemcpyAsync cuMemcpyWithAttributesAsync",

@@ -2,6 +2,8 @@
 
 #include <sys/wait.h>
 
+#include <cstring>
+
 #include "decoder/graph/object_graph.h"
 #include "decoder/print/queue_lines.h"
 #include "decoder/summary/queue_totals.h"
@@ -25,6 +27,7 @@ struct Evidence {
   bool has_cuda_calls = false;
   uint64_t exit_ns = 0;
   bool has_succeeded = false;
+  int crash_signal = 0;
   Failures failures;
   KernelImages images;
   Waits waits{kMaxWaitingThreads};
@@ -34,15 +37,20 @@ struct Evidence {
 
 bool IsMemoryFault(int signal) { return signal == SIGSEGV || signal == SIGBUS; }
 
+bool IsCrash(int signal) {
+  return IsMemoryFault(signal) || signal == SIGABRT || signal == SIGILL || signal == SIGFPE;
+}
+
 void TakeExit(const Observation& seen, Evidence& evidence) {
   const RecordHeader& header = seen.record.header();
   const auto status = static_cast<int>(seen.record.body<ExitBody>().wait_status);
   const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
   // Being told to stop says nothing of the last call.
-  const bool was_stopped = signal != 0 && signal != SIGABRT && !IsMemoryFault(signal);
+  const bool was_stopped = signal != 0 && !IsCrash(signal);
   evidence.ending = status == 0 || was_stopped ? Ending::kSuccess : Ending::kFailure;
   evidence.exit_ns = header.time_ns;
   evidence.has_succeeded = status == 0;
+  evidence.crash_signal = IsCrash(signal) ? signal : 0;
   evidence.memory.NoteExit(header);
   if (signal == 0) return;
   const std::vector<Wait> waits = evidence.waits.AtDeath(header.time_ns);
@@ -196,13 +204,20 @@ class Explainer::Examiner final : public Observer {
   // libcuda refuses many calls without asking the driver.
   void NoteFailedProcess(const Observation& seen, const Evidence& evidence) {
     const bool could_launch = seen.process.usage.contexts.additions() != 0;
-    if (seen.trace.probes_launches || (evidence.has_cuda_calls && !could_launch)) return;
-    output_.InOrder([&unwatched = explainer_.report_.unwatched, pid = seen.record.pid(),
-                     what = evidence.has_cuda_calls ? "launches" : "CUDA calls"] {
-      if (!unwatched.empty()) return;
-      unwatched = Cat(" Process ", pid, " failed, though, and the trace has none of its ", what,
-                      "; --api-launches records them.");
-    });
+    const bool was_watched =
+        seen.trace.probes_launches || (evidence.has_cuda_calls && !could_launch);
+    const int signal = evidence.crash_signal;
+    const std::string end = signal != 0 ? Cat("died of SIG", sigabbrev_np(signal)) : "failed";
+    const std::string gap =
+        was_watched ? "no recorded call says why"
+                    : Cat("the trace has none of its ",
+                          evidence.has_cuda_calls ? "calls to launch or copy" : "CUDA calls",
+                          "; --api-launches records them");
+    output_.InOrder(
+        [&caveat = explainer_.report_.caveat,
+         words = Cat(" Process ", seen.record.pid(), " ", end, ", though, and ", gap, ".")] {
+          if (caveat.empty()) caveat = words;
+        });
   }
 
   void TakeCall(const Observation& seen, Evidence& evidence) {
@@ -232,7 +247,7 @@ std::string Explainer::Report::AllClear() const {
   const std::string harmless = Cat(" Of those, ", failed_calls, " failed and did no harm.");
   return Cat("No findings in ", calls, calls == 1 ? " call" : " calls", " to the driver.",
              failed_calls != 0 ? harmless : "", lacks_code ? " A log does not show GPU code." : "",
-             unwatched);
+             caveat);
 }
 
 Explainer::Explainer(Pipeline& pipeline)

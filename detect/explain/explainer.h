@@ -23,7 +23,7 @@ class Explainer {
     uint64_t calls = 0;
     uint64_t failed_calls = 0;
     bool lacks_code = false;
-    std::string unwatched;  // What may hide why a process failed.
+    std::string caveat;  // That a process failed, and what may hide why.
 
     // What to say if there is no finding.
     std::string AllClear() const;

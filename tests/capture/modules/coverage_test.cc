@@ -24,14 +24,14 @@ TEST_P(AllOfLibcuda, ExportsNothingInAFamilyThatIsLeftOutUnknowingly) {
   const std::vector<std::string_view> left_out = Split(
       // These only ask.
       "cuArray3DGetDescriptor cuArrayGetDescriptor cuArrayGetMemoryRequirements cuArrayGetPlane "
-      "cuArrayGetSparseProperties cuLibraryEnumerateKernels cuLibraryGetGlobal "
+      "cuArrayGetSparseProperties cuLibraryEnumerateKernels "
       "cuLibraryGetKernelCount cuLibraryGetManaged cuLibraryGetUnifiedFunction cuMemGetAccess "
       "cuMemGetAddressRange cuMemGetAllocationGranularity cuMemGetAllocationPropertiesFromHandle "
       "cuMemGetAttribute cuMemGetDefaultMemPool cuMemGetMemPool cuMemHostGetDevicePointer "
       "cuMemHostGetFlags cuMemPoolGetAccess cuMemPoolGetAttribute cuMemRangeGetAttribute "
       "cuMemRangeGetAttributes cuMipmappedArrayGetLevel cuMipmappedArrayGetMemoryRequirements "
       "cuMipmappedArrayGetSparseProperties cuModuleEnumerateFunctions cuModuleGetFunctionCount "
-      "cuModuleGetGlobal cuModuleGetLoadingMode cuModuleGetSurfRef cuModuleGetTexRef "
+      "cuModuleGetLoadingMode cuModuleGetSurfRef cuModuleGetTexRef "
       "cuMulticastGetGranularity "
       // These change only libcuda's own state.
       "cuLinkCreate cuLinkDestroy cuMemPoolSetAttribute cuMemSetMemPool");

@@ -130,13 +130,57 @@ def fork() -> None:
     os.wait()
 
 
-def misshape() -> None:
+def load_kernel() -> tuple[ctypes.c_void_p, ctypes.c_void_p]:
     start()
     ptx = b".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry k() { ret; }\n"
     module, kernel = ctypes.c_void_p(), ctypes.c_void_p()
     cuda.cuModuleLoadData(ctypes.byref(module), ptx)
     cuda.cuModuleGetFunction(ctypes.byref(kernel), module, b"k")
+    return module, kernel
+
+
+def make(function: str) -> ctypes.c_void_p:
+    handle = ctypes.c_void_p()
+    assert cuda[function](ctypes.byref(handle), 0) == 0
+    return handle
+
+
+def misshape() -> None:
+    _, kernel = load_kernel()
     sys.exit(cuda.cuLaunchKernel(kernel, 1, 1, 1, 2048, 1, 1, 0, None, None, None))
+
+
+def pick_absent_gpu() -> None:
+    start()
+    sys.exit(cuda.cuDeviceGet(ctypes.byref(ctypes.c_int()), 5))
+
+
+def ask_for_absent_variable() -> None:
+    module, _ = load_kernel()
+    sys.exit(cuda.cuModuleGetGlobal_v2(ctypes.byref(ctypes.c_uint64()), None, module, b"v") != 0)
+
+
+def ask_for_too_much_shared_memory() -> None:
+    max_dynamic_shared_size = 8
+    _, kernel = load_kernel()
+    sys.exit(cuda.cuFuncSetAttribute(kernel, max_dynamic_shared_size, MIB))
+
+
+def record_foreign_event() -> None:
+    start()
+    event = make("cuEventCreate")
+    start()
+    sys.exit(cuda.cuEventRecord(event, make("cuStreamCreate")) != 0)
+
+
+def leave_capture_unjoined() -> None:
+    _, kernel = load_kernel()
+    main, side, event = make("cuStreamCreate"), make("cuStreamCreate"), make("cuEventCreate")
+    assert cuda.cuStreamBeginCapture_v2(main, 0) == 0
+    assert cuda.cuEventRecord(event, main) == 0
+    assert cuda.cuStreamWaitEvent(side, event, 0) == 0
+    assert cuda.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, side, None, None) == 0
+    sys.exit(cuda.cuStreamEndCapture(main, ctypes.byref(ctypes.c_void_p())) != 0)
 
 
 def cramp() -> None:
@@ -155,6 +199,11 @@ def free_twice() -> None:
 def crash() -> None:
     start()
     cuda.cuMemAlloc_v2(ctypes.c_void_p(8), ctypes.c_size_t(MIB))
+
+
+def crash_elsewhere() -> None:
+    start()
+    ctypes.string_at(8, 1)
 
 
 def give_up() -> None:

@@ -118,11 +118,21 @@ TEST(Explain, SaysWhatItDidNotWatchOfAProcessThatFailed) {
                       Job({"misshape"}))
         .out;
   };
-  EXPECT_THAT(explain({}), HasSubstr("failed, though, and the trace has none of its launches"));
+  EXPECT_THAT(explain({}), HasSubstr("failed, though, and the trace has none of its calls to"));
   EXPECT_THAT(explain({"--api-launches"}), HasSubstr("cuLaunchKernel failed: invalid value."));
   const Outcome watched =
       RunCommand(UnderLibcuda() + Nvtap({"explain", "--api-launches", "--"}) + Job({"give_up"}));
-  EXPECT_THAT(watched.out, AllOf(HasSubstr("No findings"), Not(HasSubstr("--api-launches"))));
+  EXPECT_THAT(watched.out, HasSubstr("failed, though, and no recorded call says why."));
+}
+
+TEST(Explain, MentionsACrashThatNoCallExplains) {
+  const auto explain = [](const Command& options) {
+    return RunCommand(UnderLibcuda() + Nvtap({"explain"}) + options + Command{"--"} +
+                      Job({"crash_elsewhere"}))
+        .out;
+  };
+  EXPECT_THAT(explain({}), HasSubstr("died of SIGSEGV, though, and the trace has none"));
+  EXPECT_THAT(explain({"--api-launches"}), HasSubstr("died of SIGSEGV, though, and no recorded"));
 }
 
 TEST(Explain, NamesFailuresOfWhichTheDriverKnowsNothing) {
@@ -136,6 +146,20 @@ TEST(Explain, NamesFailuresOfWhichTheDriverKnowsNothing) {
       ElementsAre(HasSubstr("8 GiB failed: out of memory, although the driver refused nothing")));
   EXPECT_THAT(findings_of("free_twice"),
               ElementsAre("cuMemFree failed: that is not a live allocation."));
+}
+
+TEST(Explain, NamesMistakesInSettingUpALaunch) {
+  const std::pair<const char*, const char*> kCases[] = {
+      {"pick_absent_gpu", "cuDeviceGet failed: no such GPU is visible to the process."},
+      {"ask_for_absent_variable", "cuModuleGetGlobal failed: there is no variable of that name."},
+      {"ask_for_too_much_shared_memory", "cuFuncSetAttribute failed: invalid value."},
+      {"record_foreign_event", "cuEventRecord failed: invalid handle."},
+      {"leave_capture_unjoined", "cuStreamEndCapture failed: stream capture unjoined."}};
+  for (const auto& [job, message] : kCases) {
+    const Outcome run = RunCommand(
+        UnderLibcuda() + Nvtap({"explain", "--json", "--api-launches", "--"}) + Job({job}));
+    EXPECT_THAT(Column(FindingsOf(run), "message"), ElementsAre(message));
+  }
 }
 
 TEST(Explain, PointsToLibcudaIfACommandFailsWithoutUsingTheDriver) {
