@@ -233,7 +233,6 @@ void Reader::TakePush(Channel& channel, const ParsedPush& push, std::span<const 
   push_ = push.number;
   channel.on_copy_engine |= push.on_copy_engine;
   Unfinished unfinished{push.number};
-  bool is_whole = true;
   const auto take_qmd = [&](const Qmd& qmd) { TakeQmd(channel, qmd); };
   for (const Command& command : commands) {
     if (command.address != channel.slice.semaphore) order_.Note(channel.number, command);
@@ -256,9 +255,9 @@ void Reader::TakePush(Channel& channel, const ParsedPush& push, std::span<const 
       if (unfinished.waits.empty()) unfinished.kernel_before_waits = channel.last_kernel;
       if (unfinished.waits.size() < kMaxWaits) unfinished.waits.push_back(command);
     }
-    is_whole &= scheduler_.Take(command, push.launches, take_qmd);
+    scheduler_.Take(command, push.launches, take_qmd);
   }
-  is_whole &= scheduler_.EndPush(commands, push.launches, take_qmd);
+  const bool is_whole = scheduler_.EndPush(commands, push.launches, take_qmd);
   const bool overflowed = held_.size() >= kMaxSightings;
   if (!is_whole || overflowed) {
     QueueEvent& loss = Add(channel, kLoss).event;

@@ -4,28 +4,29 @@
 
 namespace nvtap::queue {
 
-bool Scheduler::Take(const Command& command, bool launches, OnRun on_run) {
+void Scheduler::Take(const Command& command, bool launches, OnRun on_run) {
   const uint64_t block = command.address >> kQmdShift;
   switch (command.kind) {
     case Command::Kind::kWrite:
       // What a launch writes elsewhere is its arguments.
       if (!launches || (command.address < kLowAddresses && !ArmsSemaphore(command)))
         TakeWrite(command, launches);
-      return true;
+      return;
     case Command::Kind::kSubmit: {
       Block* contents = command.data != nullptr
                             ? &memory_.WriteBlock(command.address, command.bytes())
                             : memory_.Find(block);
-      const bool known = Run(contents, Signal::kSubmit, on_run);
-      if (contents == nullptr || contents->ran_in_push != 0) return known;
+      has_met_unknown_ |= !Run(contents, Signal::kSubmit, on_run);
+      if (contents == nullptr || contents->ran_in_push != 0) return;
       if (const std::optional<Qmd> node = GpuMemory::QmdIn(contents))
         branches_.NoteNode(block, *node);
-      return known;
+      return;
     }
     case Command::Kind::kDecrement:
-      return Run(memory_.Find(block), Signal::kDecrement, on_run);
+      has_met_unknown_ |= !Run(memory_.Find(block), Signal::kDecrement, on_run);
+      return;
     default:
-      return true;
+      return;
   }
 }
 
@@ -65,11 +66,16 @@ bool Scheduler::EndPush(std::span<const Command> commands, bool launches, OnRun 
         !std::ranges::binary_search(released_, command.address))
       open_ends_.push_back(command.address);
   }
+  // From the H100 on, plain launches are chained by empty QMDs, which are sent only once and so
+  // may have been missed. A launch that reaches its ends without a node lacks nothing else.
+  const bool is_plain = !std::exchange(has_run_node_, false) && !released_.empty() &&
+                        std::ranges::any_of(commands, ArmsSemaphore);
   released_.clear();
-  return known && open_ends_.empty();
+  return (!std::exchange(has_met_unknown_, false) || is_plain) && known && open_ends_.empty();
 }
 
-void Scheduler::NoteRelease(const Qmd& qmd) {
+void Scheduler::NoteRun(const Qmd& qmd) {
+  has_run_node_ |= qmd.is_graph_node() && qmd.is_kernel();
   if (const std::optional<Command> release = qmd.release(0)) released_.push_back(release->address);
 }
 
@@ -88,7 +94,7 @@ bool Scheduler::RunBranches(std::span<const Command> commands, OnRun on_run) {
       --fuel_;
       block->dependences_met = 0;
       if (std::exchange(block->ran_in_push, push_) == push_) continue;
-      NoteRelease(*qmd);
+      NoteRun(*qmd);
       on_run(*qmd);
     }
     if (fuel_ == 0) return false;
@@ -130,7 +136,7 @@ bool Scheduler::Deliver(Block* block, Signal::Kind kind, OnRun on_run) {
                         decrements ? Signal::kDecrement : Signal::kSchedule,
                         qmd.layout.type.In(qmd.words) < qmd.layout.first_grid_type});
   }
-  NoteRelease(qmd);
+  NoteRun(qmd);
   on_run(qmd);
   return true;
 }

@@ -22,10 +22,10 @@ class Scheduler {
            command.amount == sizeof(uint32_t) && command.address < kLowAddresses;
   }
 
-  // `launches` is the push's. Returns false if the command leads to QMDs that are not known.
-  bool Take(const Command& command, bool launches, OnRun on_run);
-  // Once all of a push's commands are taken. It runs what libcuda's own kernels start. The
-  // result is as for Take, and false too if there are open ends.
+  // `launches` is the push's.
+  void Take(const Command& command, bool launches, OnRun on_run);
+  // Once all of a push's commands are taken. It runs what libcuda's own kernels start. Returns
+  // false if the push may have run kernels that are not known.
   bool EndPush(std::span<const Command> commands, bool launches, OnRun on_run);
   // The semaphores that the last push armed, and that none of its QMDs releases. The GPU decides
   // what runs before them, as for the body of a conditional node.
@@ -49,14 +49,17 @@ class Scheduler {
   bool Run(Block* first, Signal::Kind kind, OnRun on_run);
   bool Deliver(Block* block, Signal::Kind kind, OnRun on_run);
   bool RunBranches(std::span<const Command> commands, OnRun on_run);
-  void NoteRelease(const Qmd& qmd);
+  void NoteRun(const Qmd& qmd);
   void TakeWrite(const Command& write, bool launches);
   uint64_t SignatureOf(std::span<const Command> commands) const;
 
   GpuMemory memory_;
   Branches branches_;
   std::vector<Signal> signals_;
-  std::vector<uint64_t> released_;  // By the QMDs of the push in hand.
+  // These three are of the push in hand.
+  std::vector<uint64_t> released_;
+  bool has_run_node_ = false;
+  bool has_met_unknown_ = false;
   std::vector<uint64_t> open_ends_;
   uint64_t push_ = 1;
   size_t fuel_ = 0;

@@ -452,12 +452,13 @@ for child in range(4096 + 3):
               ElementsAre("not-seen", "not-seen", "not-seen"));
 }
 
-TEST_F(QueuesTest, JoinsAProcessWhoseSliceHasWrapped) {
+TEST_P(GpuModelTest, JoinsAProcessWhoseSliceHasWrapped) {
   const char* script = R"(dir=$1 workload=$2; shift 2
       "$workload" context module launch:6000 "wait:$dir/join" launch:70 "wait:$dir/go" >"$dir/log" &
       until grep -q '"wait"' "$dir/log"; do sleep 0.02; done
       exec "$@" --pid $!)";
-  Child run(UnderLibcuda() + Shell(script, Command{scratch_.Path()} + Workload() + Tracer()));
+  Child run(UnderLibcuda(LibcudaVersions().front(), {"--gpu-model", GetParam()}) +
+            Shell(script, Command{scratch_.Path()} + Workload() + Tracer()));
   ASSERT_TRUE(WaitUntil([&] { return Says(run.err(), "ran before the capture"); })) << run.err();
   // The first search is not reported.
   std::this_thread::sleep_for(std::chrono::seconds(1));
