@@ -21,6 +21,10 @@ constexpr uint64_t kSemaphorePage = 4096;
 constexpr size_t kMaxRuns = 1 << 19;
 constexpr size_t kMaxSightings = 1 << 18;
 
+bool IsWaitOn(WaitTarget target, const QueueEvent& event) {
+  return event.kind == kWait && WaitTarget{event.detail} == target;
+}
+
 }  // namespace
 
 bool Reader::CanRead(Span span) const {
@@ -249,8 +253,6 @@ void Reader::TakePush(Channel& channel, const ParsedPush& push, std::span<const 
       if (other == channel.number) continue;
       Sighting& wait = Add(channel, kWait);
       DescribeWait(command.address, other, wait.event);
-      if (WaitTarget{wait.event.detail} == WaitTarget::kHost && has_missed_pushes_)
-        wait.event.detail = static_cast<uint8_t>(WaitTarget::kChannel);
       if (OwnerOf(command.address) != nullptr) wait.source = command.amount;
       if (unfinished.waits.empty()) unfinished.kernel_before_waits = channel.last_kernel;
       if (unfinished.waits.size() < kMaxWaits) unfinished.waits.push_back(command);
@@ -361,11 +363,16 @@ void Reader::Publish() {
   for (; next != held_.end(); ++next) {
     const bool lacks_code =
         next->event.code != 0 && next->code == 0 && (next->code = CodeAt(next->event.code)) == 0;
+    // A wait can be read before the regions show its semaphore.
+    const bool lacks_region = IsWaitOn(WaitTarget::kMemory, next->event);
+    if (lacks_region) DescribeWait(next->event.address, 0, next->event);
     const bool is_young =
         poll_.now_ns < static_cast<uint64_t>(next->event.time_offset_ns) + kHoldNs;
     if (is_young && !poll_.is_last && held_.size() < kMaxSightings / 2 &&
-        (lacks_code || MayBeCode(*next)))
+        (lacks_code || lacks_region || MayBeCode(*next)))
       break;
+    if (has_missed_pushes_ && IsWaitOn(WaitTarget::kHost, next->event))
+      next->event.detail = static_cast<uint8_t>(WaitTarget::kChannel);
     if (next->event.kind != kRetracted) news_.sightings.push_back(*next);
   }
   held_.erase(held_.begin(), next);

@@ -7,6 +7,7 @@ last grid has height 77. Then the program waits for FILE.
 import ctypes
 import random
 import sys
+import threading
 import time
 from collections.abc import Callable
 from ctypes import addressof, byref, c_int, c_size_t, c_uint, c_uint64, c_void_p
@@ -32,7 +33,9 @@ class Config(ctypes.Structure):
 
 dice = random.Random(1)
 launched: list[str] = []
-host_function = ctypes.CFUNCTYPE(None, c_void_p)(lambda _: None)
+# libcuda leaves out the wait for a host function that has returned already.
+may_return = threading.Event()
+host_function = ctypes.CFUNCTYPE(c_int, c_void_p)(lambda _: may_return.wait())
 
 
 def launch(kernel: c_void_p, stream: c_void_p, attributes: Attributes, height: int = 0) -> str:
@@ -79,8 +82,10 @@ def use_context() -> c_void_p:
         lines = [launch(kernel, stream, {})]
         memory = make("cuMemAllocAsync", c_size_t(1 << 20), stream)
         lines.append(launch(kernel, stream, {}))
+        may_return.clear()
         call("cuLaunchHostFunc", stream, host_function, None)
         lines.append(launch(kernel, stream, {}))
+        may_return.set()
         call("cuMemFreeAsync", memory, stream)
         return lines
 

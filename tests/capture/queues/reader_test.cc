@@ -348,6 +348,17 @@ TEST_F(ReaderTest, TellsAChannelThatItHasNotFoundFromAHostFunction) {
   EXPECT_THAT(targets, ElementsAre(WaitTarget::kChannel, WaitTarget::kHost));
 }
 
+TEST_F(ReaderTest, GivesTheRegionsTimeToShowTheSemaphoreOfAHostFunction) {
+  Method(0x5c, {0x360'0020, 2, 9, 0, 3});
+  EndPush();
+  completed_ = number_;
+  EXPECT_THAT(Take({.now_ns = 1, .searches = true, .probes = true}).sightings, IsEmpty());
+  EXPECT_THAT(Take({.now_ns = 2, .probes = true}).sightings, IsEmpty());
+  EXPECT_THAT(Take({.now_ns = 3, .probes = true}).sightings, IsEmpty());
+  reader_.SetRegions({kPool, kSemaphores, {0x2'0360'0000, 4096}});
+  EXPECT_THAT(Poll(), ElementsAre("wait 0/3"));
+}
+
 TEST_F(ReaderTest, EndsAStallWithItsContextAndReadsTheNextOneAtTheSameAddresses) {
   Launch(50);
   Complete();
