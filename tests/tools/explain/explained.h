@@ -71,8 +71,12 @@ inline void ExpectTheLineOfFreedCode(const Command& forget) {
 
 // The number after `word`, once the child has printed its line.
 inline std::string AwaitNumber(const Child& child, std::string_view word) {
-  EXPECT_TRUE(WaitUntil([&] { return child.out().find(word) != std::string::npos; }))
-      << child.err();
+  // Unbuffered, Python writes a line in pieces.
+  const auto has_whole_line = [&] {
+    const std::string so_far = child.out();
+    return so_far.find('\n', so_far.find(word)) != std::string::npos;
+  };
+  EXPECT_TRUE(WaitUntil(has_whole_line)) << child.err();
   const std::string out = child.out();
   const size_t start = out.find_first_of("0123456789", out.find(word));
   return out.substr(start, out.find_first_not_of("0123456789", start) - start);
