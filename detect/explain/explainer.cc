@@ -290,7 +290,9 @@ Explainer::Report Explainer::Finish() {
     // No log has GPU code, so that is not news of the run, and only qualifies an all-clear.
     const bool is_of_log = spot.problem == "not-recorded" && !spot.process->attributed;
     report_.lacks_code |= is_of_log;
-    if (!is_of_log) of_node.push_back(FindingOf(spot));
+    // Joining a job's queues costs names and directions, on which no finding depends.
+    const bool is_harmless = spot.source == "queues" && spot.problem == "joined";
+    if (!is_of_log && !is_harmless) of_node.push_back(FindingOf(spot));
   }
   Keep(of_node);
 

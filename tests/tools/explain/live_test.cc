@@ -241,6 +241,15 @@ TEST(Explain, FindsAThreadThatSleepsInASynchroniseUnlessItGetsOn) {
   EXPECT_THAT(stuck_in("nap"), IsEmpty());
 }
 
+TEST(Explain, FindsNothingInTheQueuesOfAHealthyJobThatItJoins) {
+  const TestNode node;
+  const Child job(On(node) + Job({"nap"}));
+  const Outcome run = RunCommand(node.Enter() + Nvtap({"explain", "--json", "--queues", "--pid",
+                                                       AwaitNumber(job, "waiting")}));
+  EXPECT_THAT(run.err, HasSubstr("it ran before the capture began"));
+  EXPECT_THAT(FindingsOf(run), IsEmpty());
+}
+
 TEST(Explain, AWaitInTheDriverRunsToTheEndOfTheCapture) {
   const ScratchDir dir;
   const std::string trace = dir.Path("run.pcapng");
