@@ -112,27 +112,25 @@ TEST(Explain, PrefersTheDriversReasonToAVagueResult) {
               ElementsAre(HasSubstr("too many open files")));
 }
 
+std::string TextAbout(const char* job, const Command& options = {}) {
+  return RunCommand(UnderLibcuda() + Nvtap({"explain"}) + options + Command{"--"} + Job({job})).out;
+}
+
 TEST(Explain, SaysWhatItDidNotWatchOfAProcessThatFailed) {
-  const auto explain = [](const Command& options) {
-    return RunCommand(UnderLibcuda() + Nvtap({"explain"}) + options + Command{"--"} +
-                      Job({"misshape"}))
-        .out;
-  };
-  EXPECT_THAT(explain({}), HasSubstr("failed, though, and the trace has none of its calls to"));
-  EXPECT_THAT(explain({"--api-launches"}), HasSubstr("cuLaunchKernel failed: invalid value."));
-  const Outcome watched =
-      RunCommand(UnderLibcuda() + Nvtap({"explain", "--api-launches", "--"}) + Job({"give_up"}));
-  EXPECT_THAT(watched.out, HasSubstr("failed, though, and no recorded call says why."));
+  EXPECT_THAT(TextAbout("misshape"),
+              HasSubstr("failed, though, and the trace has none of its calls to launch or copy"));
+  EXPECT_THAT(TextAbout("misshape", {"--api-launches"}),
+              HasSubstr("cuLaunchKernel failed: invalid value."));
+  EXPECT_THAT(TextAbout("give_up", {"--api-launches"}),
+              AllOf(HasSubstr("No findings"), Not(HasSubstr("--api-launches")),
+                    HasSubstr("failed, though, and no recorded call says why.")));
 }
 
 TEST(Explain, MentionsACrashThatNoCallExplains) {
-  const auto explain = [](const Command& options) {
-    return RunCommand(UnderLibcuda() + Nvtap({"explain"}) + options + Command{"--"} +
-                      Job({"crash_elsewhere"}))
-        .out;
-  };
-  EXPECT_THAT(explain({}), HasSubstr("died of SIGSEGV, though, and the trace has none"));
-  EXPECT_THAT(explain({"--api-launches"}), HasSubstr("died of SIGSEGV, though, and no recorded"));
+  EXPECT_THAT(TextAbout("crash_elsewhere"),
+              HasSubstr("died of SIGSEGV, though, and the trace has none"));
+  EXPECT_THAT(TextAbout("crash_elsewhere", {"--api-launches"}),
+              HasSubstr("died of SIGSEGV, though, and no recorded"));
 }
 
 TEST(Explain, NamesFailuresOfWhichTheDriverKnowsNothing) {
