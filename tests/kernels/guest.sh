@@ -70,6 +70,7 @@ capture() {
   nvtap=$!
   await grep -q capturing messages
   echo "$1 is capturing at $SECONDS s" >&2
+  await grep -q in_flight trace.jsonl
   release
 
   load_and_play play 535.261.03 1200
