@@ -9,6 +9,7 @@
 #include "decoder/summary/queue_totals.h"
 #include "detect/explain/failures.h"
 #include "detect/explain/kernel_images.h"
+#include "detect/explain/meanings.h"
 #include "detect/explain/memory_findings.h"
 #include "detect/explain/stuck_threads.h"
 #include "trace/driver_error.h"
@@ -26,8 +27,7 @@ struct Evidence {
   Ending ending = Ending::kUnknown;
   bool has_cuda_calls = false;
   uint64_t exit_ns = 0;
-  bool has_succeeded = false;
-  int crash_signal = 0;
+  std::optional<int> wait_status;
   Failures failures;
   KernelImages images;
   Waits waits{kMaxWaitingThreads};
@@ -37,6 +37,8 @@ struct Evidence {
 
 bool IsMemoryFault(int signal) { return signal == SIGSEGV || signal == SIGBUS; }
 
+int SignalIn(int wait_status) { return WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0; }
+
 bool IsCrash(int signal) {
   return IsMemoryFault(signal) || signal == SIGABRT || signal == SIGILL || signal == SIGFPE;
 }
@@ -44,13 +46,12 @@ bool IsCrash(int signal) {
 void TakeExit(const Observation& seen, Evidence& evidence) {
   const RecordHeader& header = seen.record.header();
   const auto status = static_cast<int>(seen.record.body<ExitBody>().wait_status);
-  const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+  const int signal = SignalIn(status);
   // Being told to stop says nothing of the last call.
   const bool was_stopped = signal != 0 && !IsCrash(signal);
   evidence.ending = status == 0 || was_stopped ? Ending::kSuccess : Ending::kFailure;
   evidence.exit_ns = header.time_ns;
-  evidence.has_succeeded = status == 0;
-  evidence.crash_signal = IsCrash(signal) ? signal : 0;
+  evidence.wait_status = status;
   evidence.memory.NoteExit(header);
   if (signal == 0) return;
   const std::vector<Wait> waits = evidence.waits.AtDeath(header.time_ns);
@@ -59,6 +60,36 @@ void TakeExit(const Observation& seen, Evidence& evidence) {
     if (IsMemoryFault(signal) && wait.place == Wait::Place::kCuda && !HasLasted(wait))
       evidence.failures.TakeCrash(wait.call.header, wait.function);
   }
+}
+
+// Empty if the process succeeded, or was asked to stop.
+std::string CaveatOnEnd(const Observation& seen, const Evidence& evidence) {
+  const int signal = SignalIn(evidence.wait_status.value_or(0));
+  if (evidence.wait_status == 0 || signal == SIGINT || signal == SIGTERM) return "";
+  const char* name = sigabbrev_np(signal);
+  const std::string end = Cat(" Process ", seen.record.pid(),
+                              signal == 0       ? " failed"
+                              : name != nullptr ? Cat(" died of SIG", name)
+                                                : Cat(" died of signal ", signal),
+                              ", though");
+  if (signal == SIGKILL) return end + "; `dmesg` says if the host's memory had run out.";
+  if (evidence.ending != Ending::kFailure) return end + ".";
+  // libcuda refuses many calls without asking the driver.
+  const bool could_launch = seen.process.usage.contexts.additions() != 0;
+  if (seen.trace.probes_launches || (evidence.has_cuda_calls && !could_launch)) {
+    return end +
+           ", and no recorded call says why. With CUDA_LOG_FILE=stderr, a recent libcuda "
+           "prints every error.";
+  }
+  return Cat(end, ", and the trace has none of its ",
+             evidence.has_cuda_calls ? "calls to launch or copy" : "CUDA calls",
+             "; --api-launches records them.");
+}
+
+// It is no finding, since CUPTI asks for one even if it only traces.
+bool IsRefusedProfiler(const Call& call) {
+  return call.object_class != nullptr && call.object_class->resource.starts_with("Profiler") &&
+         call.status_name() == "NV_ERR_INSUFFICIENT_PERMISSIONS";
 }
 
 std::string_view AdviceOn(WaitTarget target) {
@@ -118,7 +149,7 @@ std::vector<Finding> Conclude(const graph::Process& process, uint64_t end_ns,
   evidence.failures.Conclude(evidence.ending, knows_images, findings);
   if (!process.exited) FindStuckThreads(evidence.waits.At(end_ns), process, 0, findings);
   // A job may end right after a long kernel, before its queues are read again.
-  if (!evidence.has_succeeded)
+  if (evidence.wait_status != 0)
     FindStuckChannels(process, process.exited ? evidence.exit_ns : end_ns, findings);
   evidence.memory.Conclude(process, end_ns, borrowers, findings);
   for (Finding& finding : findings) {
@@ -152,7 +183,8 @@ class Explainer::Examiner final : public Observer {
       seen.process.attachments.Get<QueueTotals>().Add(record);
     } else if (record.type() == RecordType::kExit) {
       TakeExit(seen, evidence);
-      if (evidence.ending == Ending::kFailure) NoteFailedProcess(seen, evidence);
+      if (const std::string words = CaveatOnEnd(seen, evidence); !words.empty())
+        KeepFirst(explainer_.report_.end_caveat, words);
     } else if (std::optional<std::vector<Holder>> holders = ReadHolders(record)) {
       evidence.memory.SetHolders(*std::move(holders), seen.process);
     } else if (const std::optional<Fact> fact = Fact::Of(record)) {
@@ -201,23 +233,10 @@ class Explainer::Examiner final : public Observer {
     return evidence;
   }
 
-  // libcuda refuses many calls without asking the driver.
-  void NoteFailedProcess(const Observation& seen, const Evidence& evidence) {
-    const bool could_launch = seen.process.usage.contexts.additions() != 0;
-    const bool was_watched =
-        seen.trace.probes_launches || (evidence.has_cuda_calls && !could_launch);
-    const int signal = evidence.crash_signal;
-    const std::string end = signal != 0 ? Cat("died of SIG", sigabbrev_np(signal)) : "failed";
-    const std::string gap =
-        was_watched ? "no recorded call says why"
-                    : Cat("the trace has none of its ",
-                          evidence.has_cuda_calls ? "calls to launch or copy" : "CUDA calls",
-                          "; --api-launches records them");
-    output_.InOrder(
-        [&caveat = explainer_.report_.caveat,
-         words = Cat(" Process ", seen.record.pid(), " ", end, ", though, and ", gap, ".")] {
-          if (caveat.empty()) caveat = words;
-        });
+  void KeepFirst(std::string& caveat, const std::string& words) {
+    output_.InOrder([&caveat, words] {
+      if (caveat.empty()) caveat = words;
+    });
   }
 
   void TakeCall(const Observation& seen, Evidence& evidence) {
@@ -228,6 +247,11 @@ class Explainer::Examiner final : public Observer {
       calls += record.Has(kWasInFlight) ? 0 : 1;
       failed_calls += seen.call->failed() ? 1 : 0;
       evidence.images.TakeCall(*seen.call, record.header().time_ns);
+      if (IsRefusedProfiler(*seen.call)) {
+        KeepFirst(explainer_.report_.profiler_caveat,
+                  Cat(" Process ", record.pid(), " was refused the GPU's performance counters. ",
+                      kPermitProfiling));
+      }
     }
     const graph::File* file = seen.process.group->graph->files().Find(
         graph::Files::KeyOf(record.body<CallBody>(), seen.process));
@@ -247,7 +271,7 @@ std::string Explainer::Report::AllClear() const {
   const std::string harmless = Cat(" Of those, ", failed_calls, " failed and did no harm.");
   return Cat("No findings in ", calls, calls == 1 ? " call" : " calls", " to the driver.",
              failed_calls != 0 ? harmless : "", lacks_code ? " A log does not show GPU code." : "",
-             caveat);
+             profiler_caveat, end_caveat);
 }
 
 Explainer::Explainer(Pipeline& pipeline)

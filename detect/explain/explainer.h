@@ -23,7 +23,8 @@ class Explainer {
     uint64_t calls = 0;
     uint64_t failed_calls = 0;
     bool lacks_code = false;
-    std::string caveat;  // That a process failed, and what may hide why.
+    std::string profiler_caveat;
+    std::string end_caveat;  // That a process failed or was killed, and what may hide why.
 
     // What to say if there is no finding.
     std::string AllClear() const;

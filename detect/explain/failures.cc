@@ -43,9 +43,12 @@ bool IsOfHostMemory(const Call& call) {
 // libcuda turns many causes into one result, so the driver's error says more, unless it is a probe.
 bool SaysMore(std::string_view error, std::string_view result) {
   if (result.empty() || MeaningOf(error).is_grave) return true;
-  if (error.empty() || error == "NV_ERR_NOT_SUPPORTED") return false;
-  return result == "CUDA_ERROR_UNKNOWN" || result == "CUDA_ERROR_OPERATING_SYSTEM" ||
-         result == "CUDA_ERROR_NOT_INITIALIZED" ||
+  if (error.empty()) return false;
+  if (result == "CUDA_ERROR_NOT_INITIALIZED") return true;
+  if (error == "NV_ERR_NOT_SUPPORTED") return false;
+  // libcuda drops a GPU at its first error, and then finds none.
+  return result == "CUDA_ERROR_NO_DEVICE" || result == "CUDA_ERROR_INVALID_DEVICE" ||
+         result == "CUDA_ERROR_UNKNOWN" || result == "CUDA_ERROR_OPERATING_SYSTEM" ||
          (!error.starts_with("NV_") && !MeaningOf(result).is_grave);
 }
 
@@ -280,8 +283,9 @@ Finding Failures::Describe(const Failure& failure, uint64_t count) {
                               : call->command.name.empty()        ? CallWords(*call)
                                                                   : std::string(call->command.name);
 
-  Meaning meaning = MeaningOf(
-      SaysMore(failure.error, failure.result_name) ? failure.error : failure.result_name, function);
+  Meaning meaning = SaysMore(failure.error, failure.result_name)
+                        ? MeaningOf(failure.error, call ? call->command.name : "")
+                        : MeaningOf(failure.result_name, function);
   if (failure.is_of_host_memory && meaning.words == MeaningOf("ENOMEM").words) {
     meaning = {"out of host memory", "Pin less memory, or raise the container's memory limit."};
   } else if (!call && failure.result_name == "CUDA_ERROR_OUT_OF_MEMORY") {
@@ -307,8 +311,14 @@ Finding Failures::Describe(const Failure& failure, uint64_t count) {
 
   Finding finding{.kind = Kind::kFailed, .stack = failure.stack};
   finding.Place(failure.header);
-  finding.message = Cat(subject, failure.bytes ? Cat(" of ", SizeWords(*failure.bytes)) : "",
-                        " failed: ", meaning.words);
+  // Other functions allocate only on the side.
+  const bool is_sized = function.empty() || function.starts_with("cuMem");
+  const std::string size = failure.bytes ? SizeWords(*failure.bytes) : "";
+  finding.message = Cat(subject,
+                        size.empty() ? " failed"
+                        : is_sized   ? Cat(" of ", size, " failed")
+                                     : Cat(" failed to allocate ", size),
+                        ": ", meaning.words);
   // If there seems to have been room, another process has taken it since the driver last said.
   const bool knows_free = failure.free_bytes && failure.free_bytes < failure.bytes;
   if (knows_free) finding.message += Cat("; ", SizeWords(*failure.free_bytes), " were free");

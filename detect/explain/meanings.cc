@@ -48,6 +48,9 @@ constexpr Entry kEntries[] = {
      "Look for a second free, or for a pointer that another allocator gave.", false},
     {"cuIpcOpenMemHandle:INVALID_CONTEXT", "the handle is the process's own, or it has no context",
      "Open a handle only in another process, and with a current context.", false},
+    {"GF100_PROFILER:INSUFFICIENT_PERMISSIONS MAXWELL_PROFILER_DEVICE:INSUFFICIENT_PERMISSIONS "
+     "MAXWELL_PROFILER_CONTEXT:INSUFFICIENT_PERMISSIONS",
+     "the process may not use the GPU's performance counters", kPermitProfiling, false},
     {"NO_MEMORY OUT_OF_MEMORY ENOMEM", "out of memory",
      "Ask for less, as with a smaller batch, or free memory first. `nvtap top` shows who holds "
      "it."},
@@ -77,7 +80,7 @@ constexpr Entry kEntries[] = {
      "", "Read the MPS daemon's control.log and server.log, and check CUDA_MPS_PIPE_DIRECTORY."},
     {"NOT_INITIALIZED", "CUDA is not initialised in this process",
      "A process that was forked after CUDA had started cannot use it: start workers with `spawn`. "
-     "Otherwise, call cuInit first.",
+     "Any other must begin with cuInit.",
      false},
     {"INVALID_CONTEXT CONTEXT_IS_DESTROYED", "the thread has no live context",
      "Make one current in this thread, as cudaSetDevice does.", false},
@@ -89,7 +92,7 @@ constexpr Entry kEntries[] = {
      false},
     {"INVALID_VALUE INVALID_HANDLE NOT_FOUND COOPERATIVE_LAUNCH_TOO_LARGE INVALID_CLUSTER_SIZE", "",
      "Check the call's arguments: for a launch, its grid, block and shared memory; for a copy, its "
-     "pointers and size.",
+     "pointers and size. With CUDA_LOG_FILE=stderr, a recent libcuda often names the bad one.",
      false},
     {"INSUFFICIENT_PERMISSIONS NOT_PERMITTED", "the process lacks a privilege", kCompare, false},
     {"DEVICE_UNAVAILABLE", "the GPU is busy or unavailable",
@@ -124,14 +127,14 @@ constexpr Entry kEntries[] = {
 
 }  // namespace
 
-Meaning MeaningOf(std::string_view result, std::string_view function) {
+Meaning MeaningOf(std::string_view result, std::string_view call) {
   for (const std::string_view prefix : {"NV_ERR_", "CUDA_ERROR_"}) {
     if (result.starts_with(prefix)) result.remove_prefix(prefix.size());
   }
-  const std::string of_function = Cat(function, ":", result);
+  const std::string of_call = Cat(call, ":", result);
   const Entry* found = std::ranges::find_if(kEntries, [&](const Entry& entry) {
     const std::vector<std::string_view> names = Split(entry.names);
-    return std::ranges::count(names, result) + std::ranges::count(names, of_function) != 0;
+    return std::ranges::count(names, result) + std::ranges::count(names, of_call) != 0;
   });
   const Entry entry = found != std::end(kEntries) ? *found : Entry{"", "", kCompare, false};
   const bool is_errno = result.starts_with('E') && result.find('_') == std::string_view::npos;

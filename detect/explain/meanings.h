@@ -15,8 +15,12 @@ struct Meaning {
   bool is_grave = false;
 };
 
-// Takes "NV_ERR_…", "CUDA_ERROR_…" or an errno's name. Some mean more from a certain CUDA function.
-Meaning MeaningOf(std::string_view result, std::string_view function = "");
+inline constexpr std::string_view kPermitProfiling =
+    "Give it CAP_SYS_ADMIN, or load the driver with NVreg_RestrictProfilingToAdminUsers=0.";
+
+// Takes "NV_ERR_…", "CUDA_ERROR_…" or an errno's name. Some mean more from a certain `call`, which
+// is a CUDA function or a class.
+Meaning MeaningOf(std::string_view result, std::string_view call = "");
 
 // For an `xid` or a `driver.error`.
 std::string_view AdviceForDriverReport(const Fact& fact);

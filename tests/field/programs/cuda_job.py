@@ -206,6 +206,17 @@ def crash_elsewhere() -> None:
     ctypes.string_at(8, 1)
 
 
+def die() -> None:
+    start()
+    os.kill(os.getpid(), signal.Signals[sys.argv[2]])
+
+
+def need_jit() -> None:
+    os.environ["CUDA_DISABLE_PTX_JIT"] = "1"
+    module, _ = load_kernel()
+    sys.exit(module.value is None)
+
+
 def give_up() -> None:
     start()
     sys.exit(1)

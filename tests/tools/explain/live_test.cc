@@ -107,9 +107,21 @@ TEST(Explain, PrefersTheDriversReasonToAVagueResult) {
   EXPECT_THAT(message_with("UVM_REGISTER_GPU=NV_ERR_INVALID_STATE"),
               ElementsAre("cuInit failed: invalid state."));
   EXPECT_THAT(message_with("NV01_MEMORY_SYSTEM=NV_ERR_NO_MEMORY"),
-              ElementsAre(HasSubstr("failed: out of host memory.")));
+              ElementsAre("cuCtxCreate failed to allocate 48 MiB: out of host memory."));
+  EXPECT_THAT(message_with("NV20_SUBDEVICE_0=NV_ERR_INVALID_STATE"),
+              ElementsAre("cuInit failed: invalid state."));
+  EXPECT_THAT(message_with("UVM_REGISTER_GPU=NV_ERR_NOT_SUPPORTED"),
+              ElementsAre("cuInit failed: not supported."));
   EXPECT_THAT(message_with("UVM_MM_INITIALIZE=EMFILE"),
               ElementsAre(HasSubstr("too many open files")));
+}
+
+TEST(Explain, BlamesNoProbeIfEveryGpuIsHidden) {
+  for (const std::string& version : LibcudaVersions()) {
+    const Command job = Command{"env", "CUDA_VISIBLE_DEVICES=7"} + Workload({"context"});
+    EXPECT_THAT(Column(FindingsOf(RunCommand(UnderLibcuda(version) + Explain(job))), "message"),
+                ElementsAre("cuInit failed: no such GPU is visible to the process."));
+  }
 }
 
 std::string TextAbout(const char* job, const Command& options = {}) {
@@ -133,6 +145,16 @@ TEST(Explain, MentionsACrashThatNoCallExplains) {
               HasSubstr("died of SIGSEGV, though, and no recorded"));
 }
 
+TEST(Explain, MentionsEachSignalButARequestToStop) {
+  const auto text_after = [](const char* signal) {
+    return RunCommand(UnderLibcuda() + Nvtap({"explain", "--"}) + Job({"die", signal})).out;
+  };
+  EXPECT_THAT(text_after("SIGKILL"), HasSubstr("died of SIGKILL, though; `dmesg` says"));
+  EXPECT_THAT(text_after("SIGSYS"), HasSubstr("died of SIGSYS, though.\n"));
+  EXPECT_THAT(text_after("SIGFPE"), HasSubstr("died of SIGFPE, though, and the trace has none"));
+  EXPECT_THAT(text_after("SIGTERM"), AllOf(HasSubstr("No findings"), Not(HasSubstr("though"))));
+}
+
 TEST(Explain, NamesFailuresOfWhichTheDriverKnowsNothing) {
   const auto findings_of = [](const char* job) {
     return Column(FindingsOf(RunCommand(UnderLibcuda() + Explain(Job({job})))), "message");
@@ -142,6 +164,7 @@ TEST(Explain, NamesFailuresOfWhichTheDriverKnowsNothing) {
   EXPECT_THAT(
       findings_of("cramp"),
       ElementsAre(HasSubstr("8 GiB failed: out of memory, although the driver refused nothing")));
+  EXPECT_THAT(findings_of("need_jit"), ElementsAre(HasSubstr("libcuda is told not to compile")));
   EXPECT_THAT(findings_of("free_twice"),
               ElementsAre("cuMemFree failed: that is not a live allocation."));
 }

@@ -5,9 +5,11 @@
 namespace nvtap {
 namespace {
 
+using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
+using testing::Not;
 using testing::SizeIs;
 
 std::vector<Json> Explain(std::string_view log) {
@@ -31,7 +33,9 @@ std::string Ioctl(uint64_t time_ms, bool is_control, uint32_t id, uint32_t statu
 constexpr uint32_t kServiceInterrupts = 0x20801702;
 constexpr uint32_t kQueryEccStatus = 0x2080012f;
 constexpr uint32_t kDevice = 0x80;
+constexpr uint32_t kProfiler = 0x90cc;
 constexpr uint32_t kGpuIsLost = 0xf;
+constexpr uint32_t kInsufficientPermissions = 0x1b;
 constexpr uint32_t kInvalidArgument = 0x1f;
 constexpr uint32_t kNotSupported = 0x56;
 
@@ -66,6 +70,21 @@ TEST(Failures, AProbeMattersOnlyIfNothingIsMadeAfterIt) {
   EXPECT_THAT(Explain(probe + device), IsEmpty());
   EXPECT_THAT(Explain(Ioctl(0, true, kQueryEccStatus, kNotSupported)), IsEmpty());
   EXPECT_THAT(Explain(Ioctl(0, true, kQueryEccStatus, kGpuIsLost) + device), SizeIs(1));
+}
+
+// Nsight Compute fails for it, whereas PyTorch's profiler goes on.
+TEST(Failures, ARefusedProfilerIsMentionedEvenIfTheProcessGoesOn) {
+  const std::string refusal = Ioctl(0, false, kProfiler, kInsufficientPermissions);
+  const auto text_after = [](const std::string& call) {
+    return RunCommand(Nvtap({"explain", "--driver", "580.142", "-"}),
+                      call + Ioctl(1, false, kDevice, 0))
+        .out;
+  };
+  const auto advises = HasSubstr("NVreg_RestrictProfilingToAdminUsers=0");
+  EXPECT_THAT(Column(Explain(refusal), "advice"), ElementsAre(advises));
+  EXPECT_THAT(text_after(refusal), AllOf(HasSubstr("No findings"), advises));
+  EXPECT_THAT(text_after(Ioctl(0, false, kProfiler, kNotSupported)), Not(advises));
+  EXPECT_THAT(text_after(Ioctl(0, false, kDevice, kInsufficientPermissions)), Not(advises));
 }
 
 TEST(Failures, TheFirstStandsForAllThatFailLikeIt) {
