@@ -40,6 +40,7 @@ std::string SourceNames(const CaptureOptions& options) {
   if (options.stacks) names += ",stacks";
   if (options.xids != "off") names += ",xids";
   if (options.modules) names += ",modules";
+  if (options.api || options.api_launches) names += ",api";
   if (options.api_launches) names += ",api-launches";
   if (options.queues) names += ",queues";
   return names;

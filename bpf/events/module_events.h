@@ -132,6 +132,7 @@ struct ImageEvent {
   __u8 origin;
   __u8 outcome;
   __u8 file_is_settled;  // The file holds the image, and a change to it will show.
+  __u8 is_device_linked;
   struct SeenFile file;
 };
 

@@ -35,6 +35,8 @@ enum { kSmallChunk = 4096, kLargeChunk = 65536, kMaxSpareCopy = 256 * 1024 };
 // A probe that cannot sleep cannot be preempted either, so it keeps its CPU while it copies.
 enum { kMaxSleeplessCopy = 4 << 20 };
 enum { kWrapperMagic = 0x466243b1, kFatbinMagic = 0xba55ed50, kElfMagic = 0x464c457f };
+// Such a wrapper also lists the fatbins from which nvlink made its own.
+enum { kWrapperWithParts = 2 };
 enum { kTileIrMagic = 0x6c69547f, kTileIrHeaderSize = 12, kMaxTileIrSections = 32 };
 enum { kMaxSections = 1 << 20, kAreaAttempts = 4096, kAreaAttemptsPerWait = 256 };
 
@@ -148,6 +150,9 @@ static __noinline void MeasureImage(struct ImageEvent* image) {
   image->outcome = kImageUnreadable;
   if (!ReadUser(&magic, sizeof magic, image->address)) return;
   if (magic == kWrapperMagic) {
+    __u32 version = 0;
+    ReadUser(&version, sizeof version, image->address + 4);
+    image->is_device_linked = version == kWrapperWithParts;
     image->size = 0;
     if (!ReadUser(&image->address, sizeof image->address, image->address + 8) ||
         !ReadUser(&magic, sizeof magic, image->address)) {

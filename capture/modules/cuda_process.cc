@@ -382,6 +382,7 @@ void CudaProcess::WriteImage(const ModuleCall& call, const HashedImage& image) {
       .Text("read_from", image.read_from)
       .Texts("archs", code.archs)
       .Texts("ptx_archs", image.ptx_archs)
+      .Bool("device_linked", request.is_device_linked)
       .Number("kernel_count", image.code ? std::optional(code.kernels.size()) : std::nullopt);
   std::span<const std::string> kernels = code.kernels;
   Write(recorder_.records, fact.Texts("kernels", TakeNames(kernels)), call.entry);

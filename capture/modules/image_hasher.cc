@@ -85,6 +85,7 @@ ImageRequest ImageRequest::Of(const ImageEvent& event) {
                        .outcome = event.outcome,
                        .origin = event.origin,
                        .size = event.size,
+                       .is_device_linked = event.is_device_linked != 0,
                        .address = event.address};
   if (event.origin == kOriginFile || event.origin == kOriginModifiedFile) {
     request.file = ProcessFile::Mapped(event);

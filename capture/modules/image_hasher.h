@@ -33,6 +33,7 @@ struct ImageRequest {
   uint64_t room = kMaxImageSize;  // From `offset` to the end of the mapping.
   bool reads_file = false;
   bool may_cache = false;
+  bool is_device_linked = false;
   uint64_t address = 0;
   // Files that an image in anonymous memory may have been read from.
   std::vector<ProcessFile> lookalikes;

@@ -235,8 +235,9 @@ void Dispatcher::TakeStart(const Record& record) {
   RoutedTrace facts = *trace_->facts;
   facts.source = record.body<StartBody>().source;
   facts.stand_in = record.Has(kStandIn);
-  facts.probes_launches =
-      std::ranges::count(Split(record.TextValue("sources"), ','), "api-launches") != 0;
+  const std::vector<std::string_view> sources = Split(record.TextValue("sources"), ',');
+  facts.probes_calls = std::ranges::count(sources, "api") != 0;
+  facts.probes_launches = std::ranges::count(sources, "api-launches") != 0;
   facts.node = record.TextValue("node").substr(0, kMaxNodeName);
   ChangeFacts(std::move(facts));
   if (table_.stores_facts()) trace_->stored_facts[""] = AsText(record.bytes());

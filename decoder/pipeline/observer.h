@@ -29,6 +29,7 @@ struct TraceFacts {
   // A file that was sliced has lost its start record. Most are captures.
   Source source = Source::kCapture;
   bool stand_in = false;
+  bool probes_calls = false;
   bool probes_launches = false;
   std::string node;
   std::vector<Gpu> gpus;

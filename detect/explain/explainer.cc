@@ -74,12 +74,12 @@ std::string CaveatOnEnd(const Observation& seen, const Evidence& evidence) {
                               ", though");
   if (signal == SIGKILL) return end + "; `dmesg` says if the host's memory had run out.";
   if (evidence.ending != Ending::kFailure) return end + ".";
+  std::string unexplained = end + ", and no recorded call says why.";
+  if (seen.trace.probes_calls && !evidence.has_cuda_calls) return unexplained;
   // libcuda refuses many calls without asking the driver.
   const bool could_launch = seen.process.usage.contexts.additions() != 0;
   if (seen.trace.probes_launches || (evidence.has_cuda_calls && !could_launch)) {
-    return end +
-           ", and no recorded call says why. With CUDA_LOG_FILE=stderr, a recent libcuda "
-           "prints every error.";
+    return unexplained + " With CUDA_LOG_FILE=stderr, a recent libcuda prints its errors.";
   }
   return Cat(end, ", and the trace has none of its ",
              evidence.has_cuda_calls ? "calls to launch or copy" : "CUDA calls",

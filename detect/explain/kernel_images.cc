@@ -73,6 +73,7 @@ void KernelImages::TakeFact(const Observation& seen, const Fact& fact) {
   const bool was_refused = CudaResultName(fact) == "CUDA_ERROR_NO_BINARY_FOR_GPU";
   if (!is_load) {
     if (was_refused && !LoadsModule(fact.Text("function"))) TakeRefusal(seen, fact);
+    missed_symbol_ |= CudaResultName(fact) == "CUDA_ERROR_NOT_FOUND";
     return;
   }
 
@@ -84,7 +85,8 @@ void KernelImages::TakeFact(const Observation& seen, const Fact& fact) {
       fact.Find("ptx_archs").value_or(fact.Text("format") == "cubin" ? FactField() : archs);
   if (archs.text.empty() || sources_.size() >= kMaxSources) return;
   std::string_view kernels = fact.Find("kernels").value_or(FactField()).text;
-  Source source{detect::BoundedText(fact, "file"), ArchsIn(archs), ArchsIn(ptx_archs)};
+  Source source{detect::BoundedText(fact, "file"), ArchsIn(archs), ArchsIn(ptx_archs),
+                fact.Number("device_linked") == 1};
   Load load{header, Printable(detect::BoundedText(fact, "function")),
             Printable(Demangle(TakeUntil(kernels, '\0'))), was_refused};
   Load& first = sources_.try_emplace(std::move(source), std::move(load)).first->second;
@@ -98,6 +100,13 @@ bool KernelImages::Fits(const Source& source) const {
       return CanRun(capability, arch, std::ranges::count(source.ptx_archs, arch) != 0);
     });
   });
+}
+
+// libcuda links such a module anew if its parts have PTX, which the trace does not show. If none
+// fits, the load succeeds all the same, and the module is empty.
+bool KernelImages::MayBeRelinked(const Source& source, const Load& load) const {
+  return source.is_device_linked && !load.was_refused && !missed_symbol_ &&
+         Fits({.archs = source.archs, .ptx_archs = source.archs});
 }
 
 bool KernelImages::Conclude(std::vector<Finding>& findings) const {
@@ -115,7 +124,8 @@ bool KernelImages::Conclude(std::vector<Finding>& findings) const {
     if (!load.was_refused && (capabilities_.empty() || Fits(source))) continue;
     any_lacks_code = true;
     const bool was_needed = NeededCode() && (&load == &latest->second || Fits(latest->first));
-    if ((was_needed || !supported.contains(source.file)) && reported.insert(source.file).second)
+    const bool is_unusable = !supported.contains(source.file) && !MayBeRelinked(source, load);
+    if ((was_needed || is_unusable) && reported.insert(source.file).second)
       findings.push_back(Describe(source, load));
   }
   return !reported.empty() || (any_lacks_code && !NeededCode());

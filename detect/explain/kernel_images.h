@@ -30,6 +30,7 @@ class KernelImages {
     std::string file;
     std::vector<std::string> archs;
     std::vector<std::string> ptx_archs;
+    bool is_device_linked = false;
 
     auto operator<=>(const Source&) const = default;
   };
@@ -51,11 +52,13 @@ class KernelImages {
   void TakeRefusal(const Observation& seen, const Fact& fact);
   bool NeededCode() const;
   bool Fits(const Source& source) const;
+  bool MayBeRelinked(const Source& source, const Load& load) const;
   Finding Describe(const Source& source, const Load& load) const;
 
   std::set<uint32_t> capabilities_;  // That its GPUs may have.
   std::map<Source, Load> sources_;
   std::optional<Refusal> refusal_;  // The first of a launch, or else the latest.
+  bool missed_symbol_ = false;
   // When it last made an object or loaded code. A load's record comes late, so order shows nothing.
   uint64_t went_on_ns_ = 0;
 };

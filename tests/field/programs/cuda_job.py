@@ -6,9 +6,11 @@ import mmap
 import os
 import resource
 import signal
+import struct
 import sys
 import threading
 import time
+from pathlib import Path
 
 cuda = ctypes.CDLL("libcuda.so.1")
 MIB = 1 << 20
@@ -236,6 +238,19 @@ def ask_for_code() -> None:
         assert cuda.cuLibraryLoadData(ctypes.byref(library), image, 0, 0, 0, 0, 0, 0) == 0
         result = cuda.cuLibraryGetModule(ctypes.byref(module), library)
     sys.exit(result)
+
+
+def relink() -> None:
+    """Loads the first fatbin as a program built with -rdc does, with the others as its parts."""
+    start()
+    images = [ctypes.create_string_buffer(Path(name).read_bytes()) for name in sys.argv[2:]]
+    linked, *parts = map(ctypes.addressof, images)
+    ended_parts = (ctypes.c_void_p * len(images))(*parts)
+    wrapper = struct.pack("IIPP", 0x466243B1, 2, linked, ctypes.addressof(ended_parts))
+    library, module = ctypes.c_void_p(), ctypes.c_void_p()
+    assert cuda.cuLibraryLoadData(ctypes.byref(library), wrapper, 0, 0, 0, 0, 0, 0) == 0
+    assert cuda.cuLibraryGetModule(ctypes.byref(module), library) == 0
+    sys.exit(cuda.cuModuleGetFunction(ctypes.byref(ctypes.c_void_p()), module, b"scale") != 0)
 
 
 globals()[sys.argv[1]]()

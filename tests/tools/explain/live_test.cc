@@ -138,6 +138,14 @@ TEST(Explain, SaysWhatItDidNotWatchOfAProcessThatFailed) {
                     HasSubstr("failed, though, and no recorded call says why.")));
 }
 
+TEST(Explain, AsksForNoCudaCallsOfAProgramThatMakesNone) {
+  const std::string driver = DebianLibcudaVersion();
+  EXPECT_THAT(RunCommand(UnderLibcuda(driver) +
+                         Nvtap({"explain", "--", NvidiaFolder(driver) + "/nvidia-smi", "-i", "5"}))
+                  .out,
+              testing::EndsWith("failed, though, and no recorded call says why.\n"));
+}
+
 TEST(Explain, MentionsACrashThatNoCallExplains) {
   EXPECT_THAT(TextAbout("crash_elsewhere"),
               HasSubstr("died of SIGSEGV, though, and the trace has none"));
@@ -227,6 +235,24 @@ TEST(Explain, BlamesOnlyTheMissingCodeThatAJobCouldNotDoWithout) {
   EXPECT_THAT(lacking({sm100, sm90a, fit}), IsEmpty());
   EXPECT_THAT(lacking({sm100, fit, sm90a}), ElementsAre("sm_90a"));
   EXPECT_THAT(lacking({sm90a, fit, sm100}), ElementsAre("sm_100"));
+}
+
+// The fixture's entries are a cubin and PTX for sm_89, and then a cubin for sm_90a.
+TEST(Explain, BlamesADeviceLinkedModuleOnlyIfLibcudaCannotLinkItAnew) {
+  const std::string whole = Fixture("plain.fatbin");
+  const ScratchDir dir;
+  const auto* entry = AsBytes(whole).data() + 16;
+  const uint64_t size = Load<uint32_t>(entry + 4) + Load<uint64_t>(entry + 8);
+  const std::string cubin_alone =
+      dir.Write("linked", Cat(whole.substr(0, 8), AsText(BytesOf(size)), whole.substr(16, size)));
+  const auto kinds_with = [&](const std::string& part) {
+    return Column(
+        FindingsOf(RunCommand(UnderLibcuda(LibcudaVersions().front(), {"--gpu-model", "gb202"}) +
+                              Explain(Job({"relink", cubin_alone, part})))),
+        "kind");
+  };
+  EXPECT_THAT(kinds_with(FixturePath("plain.fatbin")), IsEmpty());
+  EXPECT_THAT(kinds_with(cubin_alone), ElementsAre("no-kernel-image", "failed"));
 }
 
 TEST(Explain, JoinsAPythonJobInAContainerThatSpinsInASynchronise) {
