@@ -266,7 +266,13 @@ class Explainer::Examiner final : public Observer {
   SlotCache slots_;
 };
 
-std::string Explainer::Report::AllClear() const {
+std::string Explainer::Report::Verdict() const {
+  if (!findings.empty()) {
+    // The blind spots must not crowd out the only sign of what happened.
+    const bool is_unexplained = findings.front().kind == Kind::kBlindSpot;
+    const std::string caveats = profiler_caveat + end_caveat;
+    return is_unexplained && !caveats.empty() ? "No other findings." + caveats : "";
+  }
   if (calls == 0) return "No findings, and no call to the driver was seen.";
   const std::string harmless = Cat(" Of those, ", failed_calls, " failed and did no harm.");
   return Cat("No findings in ", calls, calls == 1 ? " call" : " calls", " to the driver.",
@@ -286,6 +292,16 @@ void Explainer::Keep(const std::vector<Finding>& findings) {
     std::vector<Finding>& kept = findings_[static_cast<size_t>(finding.kind)];
     kept.size() < kMaxFindingsOfKind ? kept.push_back(finding) : void(++report_.left_out);
   }
+}
+
+// The queues can only show a stall, which is no finding in a process that succeeded. Joining them
+// costs just names and directions.
+bool Explainer::MayHideFinding(const BlindSpot& spot) const {
+  if (spot.source != "queues") return true;
+  const auto known = unconcluded_.find(spot.process->serial);
+  return spot.problem != "joined" &&
+         (known == unconcluded_.end() ||
+          known->second->attachments.Find<Evidence>()->wait_status != 0);
 }
 
 Explainer::Report Explainer::Finish() {
@@ -314,9 +330,7 @@ Explainer::Report Explainer::Finish() {
     // No log has GPU code, so that is not news of the run, and only qualifies an all-clear.
     const bool is_of_log = spot.problem == "not-recorded" && !spot.process->attributed;
     report_.lacks_code |= is_of_log;
-    // Joining a job's queues costs names and directions, on which no finding depends.
-    const bool is_harmless = spot.source == "queues" && spot.problem == "joined";
-    if (!is_of_log && !is_harmless) of_node.push_back(FindingOf(spot));
+    if (!is_of_log && MayHideFinding(spot)) of_node.push_back(FindingOf(spot));
   }
   Keep(of_node);
 

@@ -26,8 +26,8 @@ class Explainer {
     std::string profiler_caveat;
     std::string end_caveat;  // That a process failed or was killed, and what may hide why.
 
-    // What to say if there is no finding.
-    std::string AllClear() const;
+    // What to say after the findings, or in their place. It may be empty.
+    std::string Verdict() const;
   };
 
   // Before the pipeline's first record.
@@ -41,6 +41,7 @@ class Explainer {
  private:
   class Examiner;
 
+  bool MayHideFinding(const BlindSpot& spot) const;
   void Keep(const std::vector<Finding>& findings);
 
   Pipeline& pipeline_;

@@ -297,6 +297,18 @@ TEST(Explain, FindsNothingInTheQueuesOfAHealthyJobThatItJoins) {
   EXPECT_THAT(FindingsOf(run), IsEmpty());
 }
 
+// That driver's queues cannot be read.
+TEST(Explain, CountsUnseenQueuesOnlyAgainstAProcessThatDidNotSucceed) {
+  const Command explain =
+      UnderLibcuda(DebianLibcudaVersion()) + Nvtap({"explain", "--queues", "--"});
+  const Outcome healthy = RunCommand(explain + Workload({"context"}));
+  EXPECT_EQ(healthy.status, 0) << healthy.out;
+  EXPECT_THAT(healthy.err, HasSubstr("queues are not seen"));
+  EXPECT_THAT(RunCommand(explain + Job({"die", "SIGABRT"})).out,
+              AllOf(ContainsRegex("^1\\. .*queues are not seen"),
+                    ContainsRegex("\nNo other findings. Process [0-9]+ died of SIGABRT")));
+}
+
 TEST(Explain, AWaitInTheDriverRunsToTheEndOfTheCapture) {
   const ScratchDir dir;
   const std::string trace = dir.Path("run.pcapng");

@@ -42,8 +42,8 @@ absl::StatusOr<int> PrintFindings(Explainer& explainer, const Pipeline& pipeline
                 : AppendText(text, finding, ++number, {output.verbose, output.color});
   }
   // An input that could not be read gets its error, and no all-clear.
-  if (report.findings.empty() && source.ok()) {
-    output.json ? Say(report.AllClear()) : void(text = Cat(report.AllClear(), "\n"));
+  if (const std::string verdict = report.Verdict(); !verdict.empty() && source.ok()) {
+    output.json ? Say(verdict) : void(text += Cat(text.empty() ? "" : "\n", verdict, "\n"));
   }
   RETURN_IF_ERROR(Print(text));
   if (report.left_out != 0) Say(Cat(report.left_out, " more findings were left out"));
