@@ -71,6 +71,10 @@ QmdLayout BindQmd(std::string_view name) {
   layout.program_lower = qmd.Bits({"PROGRAM_ADDRESS_LOWER", "PROGRAM_ADDRESS_LOWER_SHIFTED4"});
   layout.program_upper = qmd.Bits({"PROGRAM_ADDRESS_UPPER", "PROGRAM_ADDRESS_UPPER_SHIFTED4"});
   layout.program_shift = qmd.Bits("PROGRAM_ADDRESS_LOWER").exists() ? 0 : 4;
+  layout.prefetch_lower = qmd.Bits("PROGRAM_PREFETCH_ADDR_LOWER_SHIFTED");
+  layout.prefetch_upper = qmd.Bits("PROGRAM_PREFETCH_ADDR_UPPER_SHIFTED");
+  layout.prefetch_type = qmd.Bits("PROGRAM_PREFETCH_TYPE");
+  layout.prefetch_at_launch = qmd.Number("PROGRAM_PREFETCH_TYPE_PREFETCH_LAUNCH");
   return layout;
 }
 

@@ -88,6 +88,8 @@ struct QmdLayout {
   // A cluster, the larger one that Blackwell may prefer, and the whole of a cooperative launch.
   std::array<Cluster, 3> clusters;
   Field shared_size, program_lower, program_upper;
+  Field prefetch_lower, prefetch_upper, prefetch_type;
+  uint32_t prefetch_at_launch = 0;  // The other type fetches the code of a graph's next node.
   int shared_shift = 0, program_shift = 0;
 };
 

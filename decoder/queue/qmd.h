@@ -33,6 +33,18 @@ struct Qmd {
            << layout.program_shift;
   }
 
+  // On the A100 and Ada, a cooperative launch starts in libcuda's cg_entry, and only what it
+  // prefetches shows the kernel.
+  uint64_t kernel() const {
+    constexpr int kPrefetchShift = 8;
+    const uint64_t start = program();
+    if (layout.prefetch_type.In(words) != layout.prefetch_at_launch) return start;
+    const uint64_t prefetched =
+        uint64_t{layout.prefetch_upper.In(words)} << 32 | layout.prefetch_lower.In(words);
+    return prefetched == 0 || prefetched == start >> kPrefetchShift ? start
+                                                                    : prefetched << kPrefetchShift;
+  }
+
   // In blocks, also where the QMD counts clusters.
   uint32_t grid(size_t axis) const {
     uint32_t blocks = layout.grid[axis].In(words);

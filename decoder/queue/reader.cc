@@ -284,7 +284,7 @@ void Reader::TakeQmd(Channel& channel, const Qmd& qmd) {
     launch.event.block[axis] = qmd.block(axis);
   }
   launch.event.amount = qmd.shared_bytes();
-  launch.event.code = qmd.program();
+  launch.event.code = qmd.kernel();
   launch.code = CodeAt(launch.event.code);
   channel.last_kernel = {launch.event.code, launch.code};
 }

@@ -182,6 +182,19 @@ TEST_P(GpuModelTest, ReadsEachKindOfLaunchInOneContextAfterAnother) {
   EXPECT_EQ(launches, expected);
 }
 
+// A graph does not show which kernel libcuda's cg_entry leads to.
+TEST_P(GpuModelTest, NamesCooperativeKernelsAndNoNodeAfterTheNext) {
+  const std::vector<Json> lines =
+      RunJob(UnderLibcuda(LibcudaVersions().front(), {"--gpu-model", GetParam()}), {},
+             Python("cooperative_kernels.py") + Command{go_}, "[1,77,1]");
+  const std::vector<Json> launches = Where(Where(lines, "op", "kernel.launch"), "block.0", "64");
+  const std::string entry = GetParam() == std::string_view("turing") ? "" : "libcuda::cg_entry";
+  const auto node = [&](const char* kernel) { return entry.empty() ? kernel : entry; };
+  EXPECT_THAT(Column(launches, "kernel"),
+              ElementsAre("k1", "k2", "k3", "k4", "k1", node("k2"), "k3", node("k4"), "k5",
+                          node("k6"), "k7", node("k8")));
+}
+
 TEST_P(GpuModelTest, CountsEachWayToCopyFromTheGpu) {
   const std::vector<Json> lines =
       RunJob(UnderLibcuda(LibcudaVersions().front(), {"--gpu-model", GetParam()}), {},
