@@ -45,7 +45,11 @@ std::vector<CudaFunction> MakeFunctions() {
       "cuMemPoolSetAccess cuMemPrefetchBatchAsync cuMemDiscardBatchAsync "
       "cuMemDiscardAndPrefetchBatchAsync cuMipmappedArrayCreate cuMipmappedArrayDestroy "
       "cuMulticastCreate cuMulticastAddDevice cuMulticastBindAddr cuMulticastBindMem "
-      "cuMulticastUnbind cuGreenCtxStreamCreate cuLibraryGetKernel cuLibraryGetModule",
+      "cuMulticastUnbind cuGreenCtxStreamCreate",
+      {.level = kApi});
+  // A library is compiled, and so refused, only when something in it is first asked for.
+  add("cuLibraryGetKernel cuLibraryGetModule cuLibraryGetManaged cuLibraryGetUnifiedFunction "
+      "cuLibraryGetKernelCount cuLibraryEnumerateKernels",
       {.level = kApi});
   // These mostly fail without asking the driver.
   add("cuDeviceGet cuModuleGetGlobal cuLibraryGetGlobal cuStreamBeginCapture cuStreamEndCapture "
@@ -67,7 +71,7 @@ std::vector<CudaFunction> MakeFunctions() {
       {.level = kLaunches});
   // Programs make these around each launch.
   add("cuFuncSetAttribute cuKernelSetAttribute cuTensorMapEncodeTiled cuTensorMapEncodeIm2col "
-      "cuEventRecord cuEventRecordWithFlags cuStreamWaitEvent",
+      "cuEventRecord cuEventRecordWithFlags cuStreamWaitEvent cuKernelGetFunction",
       {.level = kLaunches});
   add("cuMemsetD8 cuMemsetD8Async", {.level = kLaunches, .size_argument = 2});
   add("cuMemcpy cuMemcpyAsync cuMemcpyWithAttributesAsync",

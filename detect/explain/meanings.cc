@@ -36,7 +36,7 @@ constexpr Entry kEntries[] = {
     {"cuModuleGetFunction:NOT_FOUND cuLibraryGetKernel:NOT_FOUND",
      "there is no kernel of that name",
      "`nvtap modules -v` lists the names, which C++ mangles unless they are extern \"C\".", false},
-    {"cuModuleGetGlobal:NOT_FOUND cuLibraryGetGlobal:NOT_FOUND",
+    {"cuModuleGetGlobal:NOT_FOUND cuLibraryGetGlobal:NOT_FOUND cuLibraryGetManaged:NOT_FOUND",
      "there is no variable of that name",
      "Declare it `__device__` or `__constant__`, and mind that C++ mangles names in namespaces.",
      false},

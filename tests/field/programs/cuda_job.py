@@ -219,6 +219,15 @@ def need_jit() -> None:
     sys.exit(module.value is None)
 
 
+def ask_new_ptx_for_managed_variable() -> None:
+    """That is the first thing that the runtime asks of a module that has one."""
+    start()
+    ptx = b".version 99.0\n.target sm_75\n.address_size 64\n.global .attribute(.managed) .u32 m;\n"
+    library, address = ctypes.c_void_p(), ctypes.c_uint64()
+    assert cuda.cuLibraryLoadData(ctypes.byref(library), ptx, 0, 0, 0, 0, 0, 0) == 0
+    sys.exit(cuda.cuLibraryGetManaged(ctypes.byref(address), None, library, b"m") != 0)
+
+
 def give_up() -> None:
     start()
     sys.exit(1)

@@ -173,6 +173,9 @@ TEST(Explain, NamesFailuresOfWhichTheDriverKnowsNothing) {
       findings_of("cramp"),
       ElementsAre(HasSubstr("8 GiB failed: out of memory, although the driver refused nothing")));
   EXPECT_THAT(findings_of("need_jit"), ElementsAre(HasSubstr("libcuda is told not to compile")));
+  EXPECT_THAT(findings_of("ask_new_ptx_for_managed_variable"),
+              ElementsAre(StartsWith("cuLibraryGetManaged failed: the program was built with a "
+                                     "newer CUDA")));
   EXPECT_THAT(findings_of("free_twice"),
               ElementsAre("cuMemFree failed: that is not a live allocation."));
 }
