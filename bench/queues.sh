@@ -47,6 +47,7 @@ measure() {
     >"$scratch/out" 2>"$scratch/err" &
   job=$!
   await /go
+  sleep 0.6 # A new context is read more often.
   before=$(tracer_cpu_ns "$job")
   touch "$scratch/go"
   await /stop
@@ -87,6 +88,14 @@ for step in loop bursts; do
 done
 miscounted=$(awk -v n="$launches" '$4 + $5 != n' "$scratch"/queues.* | wc -l)
 echo "  Runs in which those two do not add up to all launches: $miscounted"
+
+short_runs=40
+for ((run = 0; run < short_runs; ++run)); do
+  LD_LIBRARY_PATH=build/nvidia/$driver "$bin/nvtap-standin" run --driver "$driver" -- \
+    "$bin/nvtap" trace --queues --summary --json -- \
+    "$bin/nvtap-workload" context module launch exit 2>/dev/null
+done | jq -s '[.[].processes[0]?.queues.launches] | add' >"$scratch/short"
+figure "Launches seen of $short_runs programs that exit after one" "$(<"$scratch/short")"
 
 echo "Known work on six GPU models, and llama.cpp against --api-launches:"
 "$bin/../tests/queues_test" --gtest_brief=1 --gtest_filter='All/GpuModelTest.*'

@@ -21,6 +21,9 @@ constexpr std::chrono::microseconds kBusyPause(4'000);
 // Work tends to come in a burst after a rest, and a look at semaphores that stand still is cheap.
 constexpr std::chrono::microseconds kRestPause(1'500);
 constexpr std::chrono::microseconds kIdlePause(10'000);
+// A short program makes its context, does its work and is gone a millisecond later.
+constexpr std::chrono::microseconds kYoungPause(200);
+constexpr uint64_t kYoungNs = kSecond;
 constexpr uint64_t kRecentNs = 20 * kMillisecond;
 constexpr uint64_t kProbeNs = 500 * kMillisecond;
 constexpr uint64_t kFirstSearchNs = 10 * kMillisecond;
@@ -62,6 +65,8 @@ class QueueFollower::Loop {
       if (has_moved || wants_poll_ || poll.probes || poll.searches || is_last) status = Poll(poll);
       if (!has_gone) seen_ns_ = poll.now_ns;
       pause_ = PauseAfter(poll);
+      if (poll.now_ns < young_until_ns_ && !poll.only_counts)
+        pause_ = std::min(pause_, kYoungPause);
     }
     SetBusy(false);
     const std::lock_guard lock(state_.mutex);
@@ -143,6 +148,7 @@ class QueueFollower::Loop {
                            [](uint64_t now, uint64_t old) { return now != 0 ? now : old; });
     const size_t added =
         read->channels_found - std::exchange(news.channels_found, read->channels_found);
+    if (added != 0 && !options_.joined) young_until_ns_ = poll.now_ns + kYoungNs;
     if (channels_ < before + added && !news.looked_ns) news.looked_ns = seen_ns_;
     // A process that has ended says nothing about why its queues were not found.
     if (reader_.error() != ESRCH) news.read_error = reader_.error();
@@ -162,6 +168,7 @@ class QueueFollower::Loop {
   uint64_t seen_ns_ = 0;
   uint64_t moved_ns_ = 0;
   uint64_t moves_in_a_row_ = 0;
+  uint64_t young_until_ns_ = 0;
   uint64_t probed_ns_ = 0;
   uint64_t searched_ns_ = 0;
   uint64_t search_gap_ns_ = kFirstSearchNs;
