@@ -156,12 +156,16 @@ void Failures::TakeVersionQuery(const Observation& seen) {
 
 // A caching allocator answers a refusal by emptying its cache and asking again.
 void Failures::TakeAllocation(const Operation& operation) {
+  const uint32_t tid = operation.tid.value_or(0);
+  if (operation.memory_kind == "video") {
+    if (gain_.tid != tid) gain_ = {tid, operation.time_ns.value_or(0)};
+    gain_.bytes += operation.size.value_or(0);
+  }
   std::erase_if(failures_, [&](const Failure& failure) {
-    return failure.may_be_retried && failure.header.tid == operation.tid.value_or(0) &&
-           operation.size >= failure.bytes;
+    return failure.may_be_retried && failure.header.tid == tid && operation.size >= failure.bytes;
   });
   for (Failure& failure : failures_) {
-    if (failure.header.tid == operation.tid.value_or(0)) failure.may_be_retried = false;
+    if (failure.header.tid == tid) failure.may_be_retried = false;
   }
 }
 
@@ -207,6 +211,10 @@ void Failures::TakeCudaCall(const Observation& seen, const Fact& fact) {
     if (is_within(inner) && inner.weight >= failure.weight) failure = inner;
   }
   std::erase_if(failures_, is_within);
+  // A pool grows in pieces until it is refused one. They were free when the call began.
+  const Gain gain = gain_.tid == header.tid ? std::exchange(gain_, {}) : Gain();
+  if (failure.held_bytes && fact.Number("bytes") && gain.since_ns >= header.time_ns)
+    *failure.held_bytes -= std::min(*failure.held_bytes, gain.bytes);
   const std::string_view name = CudaResultName(fact);
   // As when a program has tried its cache, and then compiled.
   if (!*failed) {
@@ -292,6 +300,11 @@ Finding Failures::Describe(const Failure& failure, uint64_t count) {
     meaning = {"out of memory, although the driver refused nothing",
                "Check the size, and `ulimit -v -d`: libcuda needs address space for all GPU "
                "memory. A memory pool or MPS may also set a limit."};
+  }
+  if (failure.held_bytes && function.starts_with("cuLaunch")) {
+    meaning.advice =
+        "A launch needs room for the kernel's code, and for the local arrays of every thread that "
+        "the GPU can hold. Leave more memory free, or make those arrays smaller.";
   }
   if (meaning.words.empty()) {
     meaning.words = call ? ResultText(*call) : Cat("result ", failure.result.value_or(0));

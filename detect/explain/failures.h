@@ -61,6 +61,13 @@ class Failures {
     std::shared_ptr<const Stack> stack;
   };
 
+  // The video memory that one thread has been given since a CUDA call last returned.
+  struct Gain {
+    uint32_t tid = 0;
+    uint64_t since_ns = 0;
+    uint64_t bytes = 0;
+  };
+
   static Failure OfCall(const Observation& seen, SlotCache& slots);
   void TakeVersionQuery(const Observation& seen);
   void TakeCudaCall(const Observation& seen, const Fact& fact);
@@ -70,6 +77,7 @@ class Failures {
 
   std::vector<Failure> failures_;  // The first few and the latest, the oldest first.
   FreeMemory free_memory_;
+  Gain gain_;
 };
 
 }  // namespace nvtap::explain

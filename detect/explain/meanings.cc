@@ -94,6 +94,10 @@ constexpr Entry kEntries[] = {
      "Check the call's arguments: for a launch, its grid, block and shared memory; for a copy, its "
      "pointers and size. With CUDA_LOG_FILE=stderr, a recent libcuda often names the bad one.",
      false},
+    {"PEER_ACCESS_UNSUPPORTED", "the two GPUs cannot reach each other",
+     "Ask cudaDeviceCanAccessPeer first. `nvidia-smi topo -p2p r` shows which GPUs can.", false},
+    {"HOST_MEMORY_ALREADY_REGISTERED HOST_MEMORY_NOT_REGISTERED", "",
+     "Register each range once, and unregister it by the same pointer before it is freed.", false},
     {"INSUFFICIENT_PERMISSIONS NOT_PERMITTED", "the process lacks a privilege", kCompare, false},
     {"DEVICE_UNAVAILABLE", "the GPU is busy or unavailable",
      "Check the compute mode with `nvidia-smi -q`. `nvtap top` shows who is using the GPU."},

@@ -191,6 +191,13 @@ def cramp() -> None:
     allocate(8192 * MIB)
 
 
+def overdraw_pool() -> None:
+    start()
+    allocate(4096 * MIB)
+    size = ctypes.c_size_t(40 * 1024 * MIB)
+    sys.exit(cuda.cuMemAllocAsync(ctypes.byref(ctypes.c_uint64()), size, None) != 0)
+
+
 def free_twice() -> None:
     start()
     pointer = ctypes.c_uint64()

@@ -62,6 +62,13 @@ TEST(Explain, NamesTheFailureThatMatteredWithWhatWasFree) {
   }
 }
 
+// The GPU has 24 GiB, and the job holds 4 of them and a context.
+TEST(Explain, CountsAsFreeWhatAPoolTookBeforeItWasRefused) {
+  EXPECT_THAT(
+      Column(FindingsOf(RunCommand(UnderLibcuda() + Explain(Job({"overdraw_pool"})))), "message"),
+      ElementsAre("cuMemAllocAsync of 40 GiB failed: out of memory; 19.9 GiB were free."));
+}
+
 TEST(Explain, FindsAFailureInATraceWithoutCudaCalls) {
   const ScratchDir dir;
   const std::string trace = dir.Path("run.pcapng");
