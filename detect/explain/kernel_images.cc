@@ -70,10 +70,11 @@ bool KernelImages::NeededCode() const {
 void KernelImages::TakeFact(const Observation& seen, const Fact& fact) {
   const bool is_load = fact.kind() == "module.load";
   if (!is_load && fact.kind() != "cuda.call") return;
-  const bool was_refused = CudaResultName(fact) == "CUDA_ERROR_NO_BINARY_FOR_GPU";
+  const std::string_view result = CudaResultName(fact);
+  const bool was_refused = result == "CUDA_ERROR_NO_BINARY_FOR_GPU";
   if (!is_load) {
     if (was_refused && !LoadsModule(fact.Text("function"))) TakeRefusal(seen, fact);
-    missed_symbol_ |= CudaResultName(fact) == "CUDA_ERROR_NOT_FOUND";
+    missed_symbol_ |= result == "CUDA_ERROR_NOT_FOUND";
     return;
   }
 
