@@ -80,16 +80,23 @@ bool SendAll(int socket, Bytes bytes) {
 using Clock = std::chrono::steady_clock;
 using Deadline = std::optional<Clock::time_point>;
 
+Deadline DeadlineIn(uint32_t seconds) {
+  return seconds != 0 ? Deadline(Clock::now() + std::chrono::seconds(seconds)) : std::nullopt;
+}
+
 // What is there already is taken even after the deadline, since nvtap may have been the late one.
-bool IsReadableBy(int socket, Clock::time_point deadline) {
-  const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()).count();
+// To wait in recv would double the wake-ups, as it also wakes when the other side reads.
+bool IsReadableBy(int socket, Deadline deadline) {
+  const auto left = [&] {
+    return std::chrono::ceil<std::chrono::milliseconds>(*deadline - Clock::now()).count();
+  };
   pollfd readable{.fd = socket, .events = POLLIN};
-  return TEMP_FAILURE_RETRY(poll(&readable, 1, std::max<int>(0, left))) > 0;
+  return TEMP_FAILURE_RETRY(poll(&readable, 1, deadline ? std::max<int>(0, left()) : -1)) > 0;
 }
 
 bool ReceiveAll(int socket, void* data, size_t size, Deadline deadline = std::nullopt) {
   for (size_t done = 0; done < size;) {
-    if (deadline && !IsReadableBy(socket, *deadline)) return false;
+    if (!IsReadableBy(socket, deadline)) return false;
     const ssize_t got = TEMP_FAILURE_RETRY(
         recv(socket, static_cast<char*>(data) + done, size - done, deadline ? 0 : MSG_WAITALL));
     if (got <= 0) return false;
@@ -105,7 +112,8 @@ scmp_filter_ctx MakeFilter() {
   for (const int call :
        {SCMP_SYS(brk), SCMP_SYS(munmap), SCMP_SYS(mremap), SCMP_SYS(madvise), SCMP_SYS(futex),
         SCMP_SYS(pread64), SCMP_SYS(lseek), SCMP_SYS(fstat), SCMP_SYS(close), SCMP_SYS(recvmsg),
-        SCMP_SYS(recvfrom), SCMP_SYS(sendto), SCMP_SYS(exit_group)}) {
+        SCMP_SYS(recvfrom), SCMP_SYS(sendto), SCMP_SYS(poll), SCMP_SYS(ppoll),
+        SCMP_SYS(restart_syscall), SCMP_SYS(exit_group)}) {
     whole = whole && seccomp_rule_add(filter, SCMP_ACT_ALLOW, call, 0) == 0;
   }
 #ifdef __SANITIZE_ADDRESS__
@@ -302,9 +310,7 @@ absl::StatusOr<std::string> Sandbox::Run(Job job, std::string_view request, int 
   if (!socket_.valid()) {
     ASSIGN_OR_RETURN(socket_, OrderSandbox(cpu_seconds_));
     const timeval timeout{.tv_sec = timeout_seconds_};
-    for (const int option : {SO_SNDTIMEO, SO_RCVTIMEO}) {
-      setsockopt(socket_.get(), SOL_SOCKET, option, &timeout, sizeof timeout);
-    }
+    setsockopt(socket_.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
   }
   Request head{job, request.size()};
   // A sandbox that has gone may have said why.
@@ -312,16 +318,16 @@ absl::StatusOr<std::string> Sandbox::Run(Job job, std::string_view request, int 
       !SendAll(socket_.get(), AsBytes(request))) {
     shutdown(socket_.get(), SHUT_WR);
   }
-  Deadline deadline;
-  if (timeout_seconds_ != 0) deadline = Clock::now() + std::chrono::seconds(timeout_seconds_);
-  absl::StatusOr<std::string> answer = AwaitAnswer(socket_.get(), advance, deadline);
+  absl::StatusOr<std::string> answer =
+      AwaitAnswer(socket_.get(), advance, DeadlineIn(timeout_seconds_));
   if (!answer.ok()) socket_.Reset();
   return answer;
 }
 
 absl::Status Sandbox::Resume() {
   Reply reply;
-  if (SendAll(socket_.get(), BytesOf('\0')) && ReceiveAll(socket_.get(), &reply, sizeof reply) &&
+  if (SendAll(socket_.get(), BytesOf('\0')) &&
+      ReceiveAll(socket_.get(), &reply, sizeof reply, DeadlineIn(timeout_seconds_)) &&
       reply.kind == Reply::kAnswer && reply.value == 0)
     return absl::OkStatus();
   socket_.Reset();
