@@ -11,8 +11,9 @@ namespace {
 constexpr uint64_t kWordSize = sizeof(uint32_t);
 constexpr uint64_t kFirstWindow = 4096;
 constexpr uint64_t kMostAtOnce = 512 << 10;
-constexpr uint64_t kMaxForeseenNs = 20'000'000;  // A pace says little about a longer time.
-constexpr uint64_t kPaceNs = 1'000'000'000;      // For how long the fastest pace counts.
+constexpr uint64_t kMostGuessed = 160 << 10;
+constexpr uint64_t kMaxForeseenNs = 4'000'000;  // A pace says little about a longer time.
+constexpr uint64_t kPaceNs = 1'000'000'000;     // For how long the fastest pace counts.
 constexpr uint64_t kLeastPushNs = 3'000;  // A GPU can finish them faster than libcuda makes them.
 constexpr uint64_t kFastPushNs = 100'000;
 constexpr uint64_t kLongPush = 128 << 10;
@@ -96,10 +97,6 @@ void Slice::NotePace(uint32_t completed) {
   paced_ns_ = followed_ns_;
   const uint32_t pushes = completed - std::exchange(paced_push_, completed);
   const uint64_t push_ns = std::clamp(gap_ns / pushes, kLeastPushNs, kPaceNs);
-  // One gap alone foretells the next badly, since the GPU falls behind and catches up in turns.
-  constexpr uint64_t kAveraged = 4;
-  recent_pushes_ += pushes - recent_pushes_ / kAveraged;
-  recent_ns_ += std::min(gap_ns, kMaxForeseenNs) - recent_ns_ / kAveraged;
   if (push_ns > least_push_ns_ && SafeNs(followed_ns_)) return;
   least_push_ns_ = push_ns;
   fastest_ns_ = followed_ns_;
@@ -110,21 +107,26 @@ void Slice::Follow(ProcessMemory& memory, uint64_t now_ns, uint32_t completed, b
   const uint64_t gap_ns = now_ns - std::exchange(followed_ns_, now_ns);
   if (is_new_) std::tie(paced_ns_, paced_push_) = std::pair(now_ns, completed);
   NotePace(completed);
-  // The writer may be far ahead of the semaphore, and each further read costs a round trip.
-  uint32_t likely =
-      last_ + (gap_ns < kMaxForeseenNs ? gap_ns * recent_pushes_ / (recent_ns_ + 1) : 0);
-  if (IsAfter(completed, likely) || is_new_) likely = completed;
+  possible_bytes_ =
+      SafeNs(now_ns) ? std::min(gap_ns, kMaxForeseenNs) / least_push_ns_ * push_size_ : 0;
   if (IsAfter(completed, written_) || is_new_) written_ = completed;
   has_more_ = false;
   if (is_new_ || may_have_lapped) BeginLap(memory, completed, is_new_, on_push);
   if (is_new_) return;
   // A finished push is a long one at the cursor, unless a new lap is quickly found.
-  if (!ReadOn(memory, likely, last_, on_push) && IsAfter(completed, last_)) {
+  if (!ReadOn(memory, completed, last_, on_push) && IsAfter(completed, last_)) {
     BeginLap(memory, completed, false, on_push);
-    ReadOn(memory, likely, completed, on_push);
+    ReadOn(memory, completed, completed, on_push);
   }
   if (IsAfter(completed, last_) && BeginLap(memory, completed, true, on_push))
-    ReadOn(memory, likely, completed, on_push);
+    ReadOn(memory, completed, completed, on_push);
+}
+
+// Most laps of a busy channel end about where the one before did.
+uint64_t Slice::WindowFor(uint64_t expected_bytes) const {
+  const uint64_t likely_end = previous_end_ + ProcessMemory::kChunk;
+  if (cursor_ < likely_end) expected_bytes = std::min(expected_bytes, likely_end - cursor_);
+  return std::min(kMostAtOnce, RoundUp(kFirstWindow + expected_bytes, kFirstWindow));
 }
 
 void Slice::NoteWaste(uint64_t bytes) {
@@ -152,7 +154,7 @@ bool Slice::BeginLap(ProcessMemory& memory, uint32_t completed, bool is_needed, 
   if (!is_new_ && *first != last_ + 1) ReadOn(memory, *first - 1, *first - 1, on_push);
   is_new_ = false;
   follows_full_lap_ = cursor_ > span.size - span.size / 16;
-  cursor_ = 0;
+  previous_end_ = std::exchange(cursor_, 0);
   before_lap_ = last_ = *first - 1;
   return true;
 }
@@ -179,10 +181,14 @@ std::optional<uint32_t> Slice::FirstNumber(ProcessMemory& memory, bool is_needed
 // its new end, and that is why chunks are read downwards: whatever lies below the chunk with the
 // newest number was whole by the time it was read. In its next lap the writer must pass the words
 // before the cursor first, so the window is intact if they still are afterwards.
-bool Slice::ReadOn(ProcessMemory& memory, uint32_t likely, uint32_t certain, OnPush on_push) {
-  const uint64_t start = cursor_;
-  const uint64_t bytes = IsAfter(likely, last_) ? (likely - last_) * push_size_ : 0;
-  uint64_t size = std::min(kMostAtOnce, RoundUp(kFirstWindow + bytes + bytes / 8, kFirstWindow));
+bool Slice::ReadOn(ProcessMemory& memory, uint32_t known, uint32_t certain, OnPush on_push) {
+  const auto bytes_to_known = [&] {
+    return IsAfter(known, last_) ? (known - last_) * push_size_ : 0;
+  };
+  // The writer may be far ahead of the semaphore, or at rest. A further read costs a round trip,
+  // but each byte costs too, and far more on a real GPU, whose pushbuffers are uncached.
+  uint64_t guess = std::clamp(possible_bytes_ / 2, ProcessMemory::kChunk, kMostGuessed);
+  uint64_t size = WindowFor(bytes_to_known() + std::min(guess, possible_bytes_) / 8);
   while (cursor_ < span.size) {
     const uint64_t most = std::min(span.size - cursor_, ProcessMemory::kMaxRead);
     const uint64_t guard_size = std::min(cursor_, sizeof before_cursor_);
@@ -228,8 +234,8 @@ bool Slice::ReadOn(ProcessMemory& memory, uint32_t likely, uint32_t certain, OnP
       push_size_ = taken_words * kWordSize / taken;
     }
     if (!goes_on) break;
-    size = std::min(kMostAtOnce,
-                    RoundUp(2 * ProcessMemory::kChunk + (cursor_ - start) / 2, kFirstWindow));
+    size = WindowFor(bytes_to_known() + guess);
+    guess = std::min(4 * guess, kMostGuessed);
   }
   return true;
 }

@@ -64,9 +64,10 @@ class Slice {
 
   // Unless it `is_needed`, a long first push is a guess.
   bool BeginLap(ProcessMemory& memory, uint32_t completed, bool is_needed, OnPush on_push);
-  // `likely` is the number of the newest push, as far as it can be foreseen, and those up to
-  // `certain` are in this lap. Returns false if it left what may be a long push unread.
-  bool ReadOn(ProcessMemory& memory, uint32_t likely, uint32_t certain, OnPush on_push);
+  // The pushes up to `known` have been written, and those up to `certain` are in this lap. Returns
+  // false if it left what may be a long push unread.
+  bool ReadOn(ProcessMemory& memory, uint32_t known, uint32_t certain, OnPush on_push);
+  uint64_t WindowFor(uint64_t expected_bytes) const;
   bool may_guess() const { return followed_ns_ >= next_guess_ns_; }
   void NoteWaste(uint64_t bytes);
   void NotePace(uint32_t completed);
@@ -76,7 +77,8 @@ class Slice {
   std::optional<uint32_t> FirstNumber(ProcessMemory& memory, bool is_needed);
 
   uint64_t cursor_ = 0;
-  uint32_t last_ = 0;  // The number of the push that ends at the cursor.
+  uint64_t previous_end_ = 0;  // Of a lap.
+  uint32_t last_ = 0;          // The number of the push that ends at the cursor.
   uint32_t before_lap_ = 0;
   bool follows_full_lap_ = false;
   uint32_t written_ = 0;  // The highest that was whole before the next read.
@@ -86,13 +88,12 @@ class Slice {
   bool was_overtaken_ = false;
   uint64_t followed_ns_ = 0;
   uint64_t next_guess_ns_ = 0;
-  uint64_t paced_ns_ = 0;       // When the pace was last noted,
-  uint32_t paced_push_ = 0;     // and up to which push.
-  uint64_t recent_pushes_ = 0;  // These two are sums in which older polls count less.
-  uint64_t recent_ns_ = 0;
-  uint64_t least_push_ns_ = 0;  // Of late,
-  uint64_t fastest_ns_ = 0;     // which was then.
-  uint64_t push_size_ = 0;      // Of late.
+  uint64_t paced_ns_ = 0;        // When the pace was last noted,
+  uint32_t paced_push_ = 0;      // and up to which push.
+  uint64_t least_push_ns_ = 0;   // Of late,
+  uint64_t fastest_ns_ = 0;      // which was then.
+  uint64_t push_size_ = 0;       // Of late.
+  uint64_t possible_bytes_ = 0;  // That this pace could have added since the last poll.
   Tail before_cursor_{};
   Tail first_tail_{};
   uint64_t first_end_ = 0;

@@ -226,7 +226,38 @@ TEST_F(ReaderTest, SeesANewLapBeforeTheSemaphoreDoesAndReadsLittleOfTheOldOne) {
             0);
   // The newest chunk is not trusted yet.
   EXPECT_GT(seen.back().event.grid[0], number_ - kChunk / 4 / kLaunchWords - 2);
-  EXPECT_LT(bytes_read_, 1300 * kLaunchWords * 4);
+  EXPECT_LT(bytes_read_, 1400 * kLaunchWords * 4);
+}
+
+// Each byte is dear on a real GPU.
+TEST_F(ReaderTest, ReadsLittleMoreThanWasWrittenWhenBurstsAndRestsTakeTurns) {
+  Launch();
+  Complete();
+  bytes_read_ = 0;
+  for (int step = 0; step < 20; ++step) {
+    LaunchAndPoll(500, 1'500);
+    LaunchAndPoll(2, 1'500);
+    LaunchAndPoll(2, 1'500);
+  }
+  EXPECT_LT(bytes_read_, 1.4 * 20 * 504 * kLaunchWords * 4);
+}
+
+TEST_F(ReaderTest, ReadsLittlePastTheEndOfLapsThatItFollowsAheadOfTheGpu) {
+  constexpr int kLap = 1021;
+  Launch(kLap);
+  Complete();
+  size_t launches = 0;
+  bytes_read_ = 0;
+  for (int lap = 0; lap < 20; ++lap) {
+    at_ = 0;
+    Launch(kLap);
+    for (const uint32_t unfinished : {kLap - 100, kLap - 500, 0}) {
+      completed_ = number_ - unfinished;
+      launches += Take({now_ns_ += 1'000'000}).sightings.size();
+    }
+  }
+  EXPECT_EQ(launches + Take({.now_ns = now_ns_, .is_last = true}).sightings.size(), 20 * kLap);
+  EXPECT_LT(bytes_read_, 1.4 * 20 * kLap * kLaunchWords * 4);
 }
 
 // As the upload of a graph with thousands of nodes leaves it.
