@@ -152,9 +152,9 @@ uint8_t PushOrder::ReleaserOf(uint64_t semaphore) const {
   return known != nullptr ? known->releaser : 0;
 }
 
-bool PushOrder::WillMeet(const Command& wait) const {
+uint8_t PushOrder::WhoWillMeet(const Command& wait) const {
   const Semaphore* known = semaphores_.Peek(wait.address);
-  return known != nullptr && known->releaser != 0 && (known->is_sum || wait.IsMetBy(known->value));
+  return known != nullptr && (known->is_sum || wait.IsMetBy(known->value)) ? known->releaser : 0;
 }
 
 }  // namespace nvtap::queue

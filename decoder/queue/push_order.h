@@ -49,8 +49,8 @@ class PushOrder {
   void Forget(uint8_t channel);
   // The channel that released it last, or 0.
   uint8_t ReleaserOf(uint64_t semaphore) const;
-  // Whether the pushes that have been taken meet the wait, once they are finished.
-  bool WillMeet(const Command& wait) const;
+  // The channel whose pushes, as far as they have been taken, will meet the wait, or 0.
+  uint8_t WhoWillMeet(const Command& wait) const;
 
  private:
   struct Semaphore {

@@ -12,7 +12,8 @@ namespace {
 using Kind = Command::Kind;
 using Op = Command::Op;
 
-// These two are libcuda's habits, which no header has.
+// These three are libcuda's habits, which no header has.
+constexpr uint32_t kComputeSubchannel = 1;
 constexpr uint32_t kCopySubchannel = 4;
 constexpr uint32_t kMacroThatCopies = 1;
 // Only inline data comes in longer runs. The limit keeps stale bytes from passing for methods.
@@ -49,8 +50,22 @@ enum Role : uint8_t {
   kInvalidate,
 };
 
+// How libcuda begins each inline write. These are four in five of a launch's methods.
+struct WriteOpening {
+  uint32_t target_header, target_upper, target_lower;
+  uint32_t size_header, line_length, line_count;
+  uint32_t launch_header, flags;
+  uint32_t data_header;
+};
+constexpr size_t kOpeningWords = sizeof(WriteOpening) / sizeof(uint32_t);
+
 struct Format {
   [[gnu::noinline]] Format();
+
+  uint32_t HeaderOf(uint32_t kind, std::string_view name, uint32_t words) const {
+    return kind << opcode.shift | words << count.shift | kComputeSubchannel << subchannel.shift |
+           compute.Number(name) / sizeof(uint32_t) << method.shift;
+  }
 
   const Section host{"host"}, copy{"copy"}, compute{"compute"};
 
@@ -82,6 +97,11 @@ struct Format {
   const uint32_t decrement =
       compute.Number("SEND_SIGNALING_PCAS2_B_PCAS_ACTION_DECREMENT_DEPENDENCE");
   const Field invalidates_code = compute.Bits("INVALIDATE_SHADER_CACHES_NO_WFI_INSTRUCTION");
+
+  const uint32_t target_header = HeaderOf(increments, "OFFSET_OUT_UPPER", 2);
+  const uint32_t size_header = HeaderOf(increments, "LINE_LENGTH_IN", 2);
+  const uint32_t launch_header = HeaderOf(increments, "LAUNCH_DMA", 1);
+  const uint32_t data_header = HeaderOf(stays, "LOAD_INLINE_DATA", 0);
 
   std::vector<Role> compute_roles, copy_roles;  // By method, with room for a run past the last.
   std::vector<Command> host_commands;           // By operation.
@@ -165,6 +185,11 @@ class Parser {
     const Format& format = format_;
     for (size_t at = 0; at < words.size();) {
       const uint32_t header = words[at];
+      if (header == format.target_header) {
+        const size_t taken = TakeWholeWrite(words.subspan(at));
+        at += taken;
+        if (taken != 0) continue;
+      }
       const uint32_t opcode = format.opcode.Of(header);
       const uint32_t count = format.count.Of(header);
       on_copy_engine_ = format.subchannel.Of(header) == kCopySubchannel;
@@ -201,6 +226,27 @@ class Parser {
     return uint64_t{values_[upper]} << 32 | values_[lower];
   }
 
+  // A short cut, since each header must be decoded before the next can be found. Returns how many
+  // words it took.
+  size_t TakeWholeWrite(Words words) {
+    if (words.size() < kOpeningWords) return 0;
+    const auto& opening = *reinterpret_cast<const WriteOpening*>(words.data());
+    const uint32_t count = format_.count.Of(opening.data_header);
+    if (opening.size_header != format_.size_header ||
+        opening.launch_header != format_.launch_header ||
+        opening.data_header != (format_.data_header | count << format_.count.shift) ||
+        count > words.size() - kOpeningWords)
+      return 0;
+    on_copy_engine_ = false;
+    values_[kTargetUpper] = opening.target_upper;
+    values_[kTargetLower] = opening.target_lower;
+    values_[kLineLength] = opening.line_length;
+    values_[kLineCount] = opening.line_count;
+    LaunchInline();
+    Write(words.subspan(kOpeningWords, count));
+    return kOpeningWords + count;
+  }
+
   // Returns how many words it took, which is at least one.
   size_t Take(Role role, Words data) {
     if (role >= kRegisters) return Execute(role, data);
@@ -223,7 +269,7 @@ class Parser {
             data.size() >= kLeastQmdWords ? data.first(std::min(data.size(), kQmdWords)) : Words());
         return data.size();
       case kLaunchInline:
-        inline_size_ = inline_left_ = uint64_t{values_[kLineLength]} * values_[kLineCount];
+        LaunchInline();
         break;
       case kCopyMacro:
         if (data.size() < 2 || inline_left_ == 0) break;
@@ -264,6 +310,10 @@ class Parser {
       }
     }
     return 1;
+  }
+
+  void LaunchInline() {
+    inline_size_ = inline_left_ = uint64_t{values_[kLineLength]} * values_[kLineCount];
   }
 
   void Write(Words data) {

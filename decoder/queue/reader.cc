@@ -239,6 +239,10 @@ void Reader::TakePush(Channel& channel, const ParsedPush& push, std::span<const 
   Unfinished unfinished{push.number};
   const auto take_qmd = [&](const Qmd& qmd) { TakeQmd(channel, qmd); };
   for (const Command& command : commands) {
+    // Most commands write a launch's arguments, or wait for the launch before it.
+    if (command.kind == Kind::kAcquire ? order_.WhoWillMeet(command) == channel.number
+                                       : push.launches && Scheduler::WritesArguments(command))
+      continue;
     if (command.address != channel.slice.semaphore) order_.Note(channel.number, command);
     if (command.kind == Kind::kCopy ||
         (command.kind == Kind::kWrite && command.source != 0 && !push.launches)) {
@@ -297,7 +301,7 @@ const Reader::Channel* Reader::OwnerOf(uint64_t semaphore) const {
 
 uint8_t Reader::ChannelBehind(const Command& wait) const {
   if (const Channel* owner = OwnerOf(wait.address)) return owner->number;
-  return order_.WillMeet(wait) ? order_.ReleaserOf(wait.address) : 0;
+  return order_.WhoWillMeet(wait);
 }
 
 // The semaphores in the driver's mappings are libcuda's own. One that no channel releases is

@@ -8,8 +8,7 @@ void Scheduler::Take(const Command& command, bool launches, OnRun on_run) {
   const uint64_t block = command.address >> kQmdShift;
   switch (command.kind) {
     case Command::Kind::kWrite:
-      // What a launch writes elsewhere is its arguments.
-      if (!launches || (command.address < kLowAddresses && !ArmsSemaphore(command)))
+      if (!launches || !(WritesArguments(command) || ArmsSemaphore(command)))
         TakeWrite(command, launches);
       return;
     case Command::Kind::kSubmit: {

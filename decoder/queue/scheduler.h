@@ -22,6 +22,11 @@ class Scheduler {
            command.amount == sizeof(uint32_t) && command.address < kLowAddresses;
   }
 
+  // For a command of a push that launches.
+  static bool WritesArguments(const Command& command) {
+    return command.kind == Command::Kind::kWrite && command.address >= kLowAddresses;
+  }
+
   // `launches` is the push's.
   void Take(const Command& command, bool launches, OnRun on_run);
   // Once all of a push's commands are taken. It runs what libcuda's own kernels start. Returns
