@@ -65,8 +65,6 @@ class QueueFollower::Loop {
       if (has_moved || wants_poll_ || poll.probes || poll.searches || is_last) status = Poll(poll);
       if (!has_gone) seen_ns_ = poll.now_ns;
       pause_ = PauseAfter(poll);
-      if (poll.now_ns < young_until_ns_ && !poll.only_counts)
-        pause_ = std::min(pause_, kYoungPause);
     }
     SetBusy(false);
     const std::lock_guard lock(state_.mutex);
@@ -78,12 +76,13 @@ class QueueFollower::Loop {
 
  private:
   std::chrono::microseconds PauseAfter(const queue::Reader::Poll& poll) const {
-    if (!is_busy_) return kIdlePause;
-    if (poll.only_counts) return kBusyPause;  // Counting misses nothing.
-    if (poll.now_ns >= moved_ns_ + kRecentNs) return kRestPause;
+    if (poll.only_counts) return is_busy_ ? kBusyPause : kIdlePause;  // Counting misses nothing.
+    const bool is_young = poll.now_ns < young_until_ns_;
+    if (poll.now_ns >= moved_ns_ + kRecentNs)
+      return is_young ? kYoungPause : is_busy_ ? kRestPause : kIdlePause;
     // The first look at a burst does not show its pace.
-    return std::clamp(safe_time_ / kPausesInSafeTime, kLeastPause,
-                      moves_in_a_row_ > 1 ? kBusyPause : kRestPause);
+    const auto longest = is_young ? kYoungPause : moves_in_a_row_ > 1 ? kBusyPause : kRestPause;
+    return std::clamp(safe_time_ / kPausesInSafeTime, kLeastPause, longest);
   }
 
   queue::Reader::Poll AwaitTurn() {
@@ -148,7 +147,8 @@ class QueueFollower::Loop {
                            [](uint64_t now, uint64_t old) { return now != 0 ? now : old; });
     const size_t added =
         read->channels_found - std::exchange(news.channels_found, read->channels_found);
-    if (added != 0 && !options_.joined) young_until_ns_ = poll.now_ns + kYoungNs;
+    // A context that was there before the capture is not young.
+    if (added != 0 && state_.expected_channels != 0) young_until_ns_ = poll.now_ns + kYoungNs;
     if (channels_ < before + added && !news.looked_ns) news.looked_ns = seen_ns_;
     // A process that has ended says nothing about why its queues were not found.
     if (reader_.error() != ESRCH) news.read_error = reader_.error();
