@@ -66,12 +66,9 @@ void TakeExit(const Observation& seen, Evidence& evidence) {
 std::string CaveatOnEnd(const Observation& seen, const Evidence& evidence) {
   const int signal = SignalIn(evidence.wait_status.value_or(0));
   if (evidence.wait_status == 0 || signal == SIGINT || signal == SIGTERM) return "";
-  const char* name = sigabbrev_np(signal);
-  const std::string end = Cat(" Process ", seen.record.pid(),
-                              signal == 0       ? " failed"
-                              : name != nullptr ? Cat(" died of SIG", name)
-                                                : Cat(" died of signal ", signal),
-                              ", though");
+  const std::string end =
+      Cat(" Process ", seen.record.pid(),
+          signal == 0 ? " failed" : " died of " + SignalWords(signal), ", though");
   if (signal == SIGKILL) return end + "; `dmesg` says if the host's memory had run out.";
   if (evidence.ending != Ending::kFailure) return end + ".";
   std::string unexplained = end + ", and no recorded call says why.";

@@ -67,6 +67,11 @@ std::string SizeWords(uint64_t bytes) {
   return absl::StrFormat("%.*f %s", is_whole || amount >= 100 ? 0 : 1, amount, kUnits[unit]);
 }
 
+std::string SignalWords(int signal) {
+  const char* name = sigabbrev_np(signal);
+  return name != nullptr ? Cat("SIG", name) : Cat("signal ", signal);
+}
+
 std::string TimeWords(uint64_t ns) {
   const double seconds = static_cast<double>(ns) / 1e9;
   if (seconds < 1) return Cat(ns / 1'000'000, " ms");

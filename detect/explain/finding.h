@@ -51,6 +51,7 @@ void AppendJson(std::string& out, const Finding& finding);
 
 // Words for sentences: "23.4 GiB", "12.0 s", "python[7]".
 std::string SizeWords(uint64_t bytes);
+std::string SignalWords(int signal);
 std::string TimeWords(uint64_t ns);
 std::string ProcessWords(std::string_view comm, uint32_t pid);
 // "15:27:52.358441 ... (record 412)", for a line of evidence.

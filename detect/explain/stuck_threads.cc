@@ -54,11 +54,7 @@ Finding Describe(const Wait& wait, const graph::Process& process, int signal) {
   }
   finding.message +=
       wait.ns != 0 ? Cat(" for at least ", TimeWords(wait.ns)) : " since its last line";
-  if (signal != 0) {
-    const char* name = sigabbrev_np(signal);
-    finding.message +=
-        Cat(" when ", name != nullptr ? Cat("SIG", name) : "a signal", " ended the process");
-  }
+  if (signal != 0) finding.message += Cat(" when ", SignalWords(signal), " ended the process");
   finding.message += '.';
 
   JsonMembers members = finding.Members();
