@@ -70,6 +70,8 @@ Flag Flag::InBytes() const {
 }
 
 Flag Flag::CommaSeparated() const { return Flag(option_->delimiter(',')); }
+bool Flag::was_given() const { return option_->count() != 0; }
+
 Flag Flag::Needs(Flag other) const { return Flag(option_->needs(other.option_)); }
 Flag Flag::Excludes(Flag other) const { return Flag(option_->excludes(other.option_)); }
 

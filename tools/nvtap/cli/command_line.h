@@ -31,6 +31,7 @@ class Flag {
   Flag CommaSeparated() const;
   Flag Needs(Flag other) const;
   Flag Excludes(Flag other) const;
+  bool was_given() const;
 
  private:
   CLI::Option* option_;

@@ -70,11 +70,12 @@ void AddForceFlag(Command command, Flag output, bool& force) {
       .Needs(output);
 }
 
-void AddShardsFlag(Command command, size_t& shards) {
+Flag AddShardsFlag(Command command, size_t& shards) {
   shards = DefaultShards();
-  command
+  return command
       .Option("--shards", "N", shards,
-              "Threads that analyse (default: one for each CPU, up to 16); the output is the same")
+              "Threads that analyse (default: about one for each CPU, up to 16); the output is the "
+              "same")
       .Between(1, Pipeline::kMaxShards);
 }
 

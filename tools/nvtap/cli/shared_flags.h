@@ -19,7 +19,7 @@ Flag AddJsonFlag(Command command, bool& json);
 void AddFilterFlag(Command command, std::string& filter);
 // `output` names the file.
 void AddForceFlag(Command command, Flag output, bool& force);
-void AddShardsFlag(Command command, size_t& shards);
+Flag AddShardsFlag(Command command, size_t& shards);
 void AddColorFlag(Command command, bool& color);
 void AddOutputFlags(Command command, OutputOptions& options);
 // What to capture, without a command to run or the other sources.

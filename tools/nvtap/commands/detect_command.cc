@@ -232,6 +232,12 @@ absl::StatusOr<int> Run(const DetectCommand& command) {
                                 : DetectInFile(command, catalog, std::move(policy));
 }
 
+// Decompression costs as much as the rules do, so of two CPUs it needs one to itself.
+size_t DefaultShardsFor(const std::vector<std::string>& inputs) {
+  const bool is_compressed = inputs.size() == 1 && inputs[0].ends_with(".zst");
+  return is_compressed && DefaultShards() == 2 ? 1 : DefaultShards();
+}
+
 void AddAlertOutputFlags(Command command, AlertOutputOptions& outputs) {
   auto& [syslog, post, evidence] = outputs;
   command.Option("--syslog", "ADDRESS", syslog, "A socket such as /dev/log, or udp://HOST:PORT")
@@ -276,7 +282,7 @@ void AddDetectCommand(Command program) {
       .Needs(json);
   detect.Option("--node", "NAME", options->node,
                 "Name the node so (default: the trace's host name)");
-  AddShardsFlag(detect, options->live.shards);
+  const Flag shards = AddShardsFlag(detect, options->live.shards);
   detect.Switch("--enforce", options->enforce,
                 "Freeze or kill as the policy's actions say; only live");
   const Flag folder = detect
@@ -297,7 +303,10 @@ void AddDetectCommand(Command program) {
   const Flag write =
       live.Option("-w,--write", "FILE", options->live.file, "Also write pcapng; .zst compresses");
   AddServiceFlags(live, write, options->live);
-  detect.Runs([options] { return RunDetect(*options); });
+  detect.Runs([options, shards] {
+    if (!shards.was_given()) options->live.shards = DefaultShardsFor(options->inputs);
+    return RunDetect(*options);
+  });
 }
 
 }  // namespace nvtap
