@@ -29,6 +29,7 @@ enum {
   kProbeLinkFile,      //
   kProbeLinkComplete,  // 1: receives a pointer to the image.
   kProbeCompiled,      // 1: receives the image.
+  kProbeVersion,       // 0: receives an int.
   // Copies whose name does not tell their direction.
   kProbeCopy,            // 0: the target. 1: the source. 2: the size.
   kProbeCopyBatch,       // The same as lists. 3: their length.
@@ -96,7 +97,7 @@ struct FileEvent {
 struct CudaEvent {
   struct EventHead head;
   struct EventTask task;
-  __u64 values[5];  // At entry the arguments; at return, first, a load's handle.
+  __u64 values[5];  // At entry the arguments; at return, first, a handle or a version.
   __u64 stack_pointer;
   __u64 process_start_ns;
   __u32 function;

@@ -206,6 +206,10 @@ static __always_inline bool ReportCall(struct pt_regs* regs, __u32 cookie) {
                                                      returns ? kEventCudaReturn : kEventCudaEntry)
                                    : NULL;
   if (!state) return false;
+  // Its exit tells whether the call mattered, even if it never reaches the driver.
+  if (!returns && !thread->used_gpu && settings.counts_ioctls) {
+    AddProcessFlags(thread->pid, kProcessAnnounced);
+  }
   if (takes_stacks && returns && (int)ReturnValue(regs) != 0) {
     TakeStack(thread, regs, bpf_ktime_get_ns(), kStackOfFailure);
   }
@@ -238,7 +242,7 @@ static __always_inline bool ReportCall(struct pt_regs* regs, __u32 cookie) {
   if (role != kProbeCall && !returns) {
     const bool loads = role == kProbeLoadData || role == kProbeLoadFile;
     state->cookie = cookie;
-    state->output = loads ? call->values[0] : call->values[1];
+    state->output = loads || role == kProbeVersion ? call->values[0] : call->values[1];
     state->awaits_file = role == kProbeLoadFile || role == kProbeLinkFile;
     has_image = role == kProbeLoadData || role == kProbeLinkData;
     address = loads ? call->values[1] : call->values[2];
@@ -254,6 +258,8 @@ static __always_inline bool ReportCall(struct pt_regs* regs, __u32 cookie) {
         has_image = ReadUser(&address, sizeof address, address);
       } else if (role == kProbeLoadData || role == kProbeLoadFile) {
         ReadUser(&call->values[0], sizeof call->values[0], address);
+      } else if (role == kProbeVersion) {
+        ReadUser(&call->values[0], sizeof(int), address);
       }
     }
   }

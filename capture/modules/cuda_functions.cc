@@ -47,6 +47,7 @@ std::vector<CudaFunction> MakeFunctions() {
       "cuMulticastCreate cuMulticastAddDevice cuMulticastBindAddr cuMulticastBindMem "
       "cuMulticastUnbind cuGreenCtxStreamCreate",
       {.level = kApi});
+  add("cuDriverGetVersion", {.level = kApi, .role = kProbeVersion});
   // A library is compiled, and so refused, only when something in it is first asked for.
   add("cuLibraryGetKernel cuLibraryGetModule cuLibraryGetManaged cuLibraryGetUnifiedFunction "
       "cuLibraryGetKernelCount cuLibraryEnumerateKernels",

@@ -273,6 +273,11 @@ void CudaProcess::WriteCall(const OpenCall& call, const std::optional<CudaEvent>
   FactBuilder fact = StartFact("cuda.call", call.entry, exit, waited_ns);
   fact.Number("ioctls", exit ? std::optional(exit->ioctls - call.entry.ioctls) : std::nullopt)
       .Bool("returned", !waited_ns);
+  if (function.role == kProbeVersion) {
+    const bool is_known = exit && exit->values[0] != 0;
+    fact.Number("cuda_version", is_known ? std::optional(exit->values[0]) : std::nullopt);
+  }
+  if (function.role == kProbeVersion || function.name == "cuInit") fact.Text("library", libcuda_);
   if (function.size_argument) fact.Number("bytes", call.entry.values[*function.size_argument]);
   if (!function.direction.empty()) fact.Text("direction", function.direction);
   if (!call.copied || std::ranges::max(*call.copied) == 0) {

@@ -32,6 +32,7 @@ class CudaProcess {
   void TakeCall(Bytes event);
   void TakeCodeFile(const FileEvent& event);
   void TakeCompiledFile(const FileEvent& event);
+  void NoteLibcuda(std::string path) { libcuda_ = std::move(path); }
   void NoteGpuUse() { used_gpu_ = true; }
   bool used_gpu() const { return used_gpu_; }
 
@@ -81,6 +82,7 @@ class CudaProcess {
   void ClaimUnseenOutput(const ModuleCall& call, const HashedImage& image);
 
   CudaRecorder& recorder_;
+  std::string libcuda_;  // The copy that it was last seen to map.
   bool used_gpu_ = false;
   bool has_loaded_ = false;
   std::map<uint32_t, std::vector<OpenCall>> threads_;  // The innermost call is last.

@@ -275,6 +275,7 @@ class ModuleWatch final : public Extension {
       return;
     }
     Process& process = Busy(file.pid);
+    process.calls.NoteLibcuda(file.path);
     if (process.mapped.size() >= kMaxCopiesPerProcess) {
       finding_.Post(file.pid, probe);
     } else if (process.mapped.insert(KeyOf(file.state.identity)).second) {

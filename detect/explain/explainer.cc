@@ -11,6 +11,7 @@
 #include "detect/explain/kernel_images.h"
 #include "detect/explain/meanings.h"
 #include "detect/explain/memory_findings.h"
+#include "detect/explain/old_libcuda.h"
 #include "detect/explain/stuck_threads.h"
 #include "trace/driver_error.h"
 
@@ -30,6 +31,7 @@ struct Evidence {
   std::optional<int> wait_status;
   Failures failures;
   KernelImages images;
+  OldLibcuda old_libcuda;
   Waits waits{kMaxWaitingThreads};
   MemoryFindings memory;
   std::vector<Finding> at_death;
@@ -144,6 +146,9 @@ std::vector<Finding> Conclude(const graph::Process& process, uint64_t end_ns,
   std::vector<Finding> findings = evidence.at_death;
   const bool knows_images = evidence.images.Conclude(findings);
   evidence.failures.Conclude(evidence.ending, knows_images, findings);
+  if (std::optional<Finding> refusal = evidence.old_libcuda.Conclude();
+      refusal && evidence.ending == Ending::kFailure)
+    findings.push_back(*std::move(refusal));
   if (!process.exited) FindStuckThreads(evidence.waits.At(end_ns), process, 0, findings);
   // A job may end right after a long kernel, before its queues are read again.
   if (evidence.wait_status != 0)
@@ -180,13 +185,16 @@ class Explainer::Examiner final : public Observer {
       seen.process.attachments.Get<QueueTotals>().Add(record);
     } else if (record.type() == RecordType::kExit) {
       TakeExit(seen, evidence);
-      if (const std::string words = CaveatOnEnd(seen, evidence); !words.empty())
-        KeepFirst(explainer_.report_.end_caveat, words);
+      KeepFirst(explainer_.report_.start_caveat, evidence.old_libcuda.Caveat());
+      KeepFirst(explainer_.report_.end_caveat, CaveatOnEnd(seen, evidence));
     } else if (std::optional<std::vector<Holder>> holders = ReadHolders(record)) {
       evidence.memory.SetHolders(*std::move(holders), seen.process);
     } else if (const std::optional<Fact> fact = Fact::Of(record)) {
       RecentStacks::Observe(record, seen.process);
-      evidence.has_cuda_calls |= fact->kind() == "cuda.call";
+      if (fact->kind() == "cuda.call") {
+        evidence.has_cuda_calls = true;
+        evidence.old_libcuda.TakeCudaCall(seen, *fact);
+      }
       evidence.failures.TakeFact(seen, *fact);
       evidence.images.TakeFact(seen, *fact);
     }
@@ -231,6 +239,7 @@ class Explainer::Examiner final : public Observer {
   }
 
   void KeepFirst(std::string& caveat, const std::string& words) {
+    if (words.empty()) return;
     output_.InOrder([&caveat, words] {
       if (caveat.empty()) caveat = words;
     });
@@ -264,17 +273,17 @@ class Explainer::Examiner final : public Observer {
 };
 
 std::string Explainer::Report::Verdict() const {
+  const std::string caveats = start_caveat + profiler_caveat + end_caveat;
   if (!findings.empty()) {
     // The blind spots must not crowd out the only sign of what happened.
     const bool is_unexplained = findings.front().kind == Kind::kBlindSpot;
-    const std::string caveats = profiler_caveat + end_caveat;
     return is_unexplained && !caveats.empty() ? "No other findings." + caveats : "";
   }
-  if (calls == 0) return "No findings, and no call to the driver was seen.";
+  if (calls == 0) return "No findings, and no call to the driver was seen." + caveats;
   const std::string harmless = Cat(" Of those, ", failed_calls, " failed and did no harm.");
   return Cat("No findings in ", calls, calls == 1 ? " call" : " calls", " to the driver.",
              failed_calls != 0 ? harmless : "", lacks_code ? " A log does not show GPU code." : "",
-             profiler_caveat, end_caveat);
+             caveats);
 }
 
 Explainer::Explainer(Pipeline& pipeline)

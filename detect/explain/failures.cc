@@ -229,9 +229,10 @@ void Failures::TakeCudaCall(const Observation& seen, const Fact& fact) {
   failure.function = Printable(detect::BoundedText(fact, "function"));
   failure.result = static_cast<int64_t>(fact.Number("result").value_or(0));
   failure.result_name = name;
+  failure.library = Printable(detect::BoundedText(fact, "library"));
   failure.is_of_host_memory |=
       failure.function == "cuMemAllocHost" || failure.function.starts_with("cuMemHost");
-  // Such a process may never use the driver, and then its exit is not in the trace.
+  // A pool of workers catches the error, and they end well.
   if (name == "CUDA_ERROR_NOT_INITIALIZED") failure.weight = Weight::kRefusal;
   if (MeaningOf(name).is_grave || failure.function == "cuInit") failure.weight = Weight::kGrave;
   if (const std::optional<uint64_t> bytes = fact.Number("bytes")) failure.bytes = bytes;
@@ -351,6 +352,7 @@ Finding Failures::Describe(const Failure& failure, uint64_t count) {
     finding.evidence.push_back(Cite(
         failure.header, Cat(failure.subject, failure.error.empty() ? "" : " = -", failure.error)));
   }
+  if (!failure.library.empty()) finding.evidence.push_back("its libcuda is " + failure.library);
   if (failure.held_bytes) {
     finding.evidence.push_back(
         Cat("the process held ", SizeWords(*failure.held_bytes), " on GPU ", failure.gpu));

@@ -49,6 +49,7 @@ class Failures {
     std::string subject;          // What failed, for a failure that is no call.
     std::string_view error;       // The name of the driver's status, or of the errno.
     std::string reason;           // Why a sandbox refused it.
+    std::string library;          // The file, if libcuda failed to start.
     std::string library_version;  // These two are of a mismatch, if they are known.
     std::string module_version;
     std::optional<uint64_t> bytes;

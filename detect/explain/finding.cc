@@ -6,7 +6,7 @@ namespace nvtap::explain {
 namespace {
 
 constexpr std::array<std::string_view, kKindCount> kKindNames = {
-    "driver-error",    "no-kernel-image", "failed",       "stuck",
+    "driver-error",    "no-kernel-image", "failed",       "old-libcuda", "stuck",
     "orphaned-memory", "growing-memory",  "driver-error", "blind-spot"};
 
 std::string_view NameOf(Kind kind) { return kKindNames[static_cast<size_t>(kind)]; }

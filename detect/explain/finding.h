@@ -17,6 +17,7 @@ enum class Kind : uint8_t {
   kDriverError,
   kNoKernelImage,
   kFailed,
+  kOldLibcuda,
   kStuck,
   kOrphanedMemory,
   kGrowingMemory,

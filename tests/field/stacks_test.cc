@@ -93,6 +93,15 @@ TEST(ExplainPyTorch, NamesTheLineThatRanOutOfMemory) {
   EXPECT_EQ(findings[0][Cat("stack.", build, ".line")], "3");
 }
 
+TEST(ExplainCuPy, NamesTheLibcudaThatItsRuntimeFindsTooOld) {
+  const ScratchDir dir;
+  const Outcome run =
+      RunCommand(UnderLibcuda(DebianLibcudaVersion()) + InEnvironment("cupy", dir.Path()) +
+                 Nvtap({"explain", "--json", "--", "python", "-c", "import cupy; cupy.zeros(1)"}));
+  EXPECT_THAT(run.err, HasSubstr("cudaErrorInsufficientDriver"));
+  EXPECT_THAT(Column(FindingsOf(run), "kind"), ElementsAre("old-libcuda"));
+}
+
 }  // namespace
 
 }  // namespace nvtap

@@ -132,6 +132,14 @@ def fork() -> None:
     os.wait()
 
 
+def ask_version() -> None:
+    """Begins as a CUDA runtime does, which goes on only if libcuda is new enough."""
+    version = ctypes.c_int()
+    if cuda.cuDriverGetVersion(ctypes.byref(version)) == 0 and version.value >= int(sys.argv[2]):
+        start()
+    sys.exit(int(sys.argv[3]))
+
+
 def load_kernel() -> tuple[ctypes.c_void_p, ctypes.c_void_p]:
     start()
     ptx = b".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry k() { ret; }\n"

@@ -99,6 +99,32 @@ TEST(Explain, NamesBothVersionsOfAMismatchInAPlainRecording) {
   EXPECT_THAT(FindingsOf(newer), IsEmpty()) << "a forward-compatible libcuda";
 }
 
+TEST(Explain, NamesTheLibcudaThatARuntimeFindsTooOld) {
+  const Command node = UnderLibcuda(DebianLibcudaVersion());
+  const std::vector<Json> findings =
+      FindingsOf(RunCommand(node + Explain(Job({"ask_version", "13000", "1"}))));
+  ASSERT_THAT(Column(findings, "kind"), ElementsAre("old-libcuda"));
+  EXPECT_EQ(findings[0]["cuda_version"], "12020");  // As NVIDIA lists it for driver 535.
+  EXPECT_THAT(findings[0]["message"],
+              HasSubstr(Cat("/libcuda.so.", DebianLibcudaVersion(), ", supports CUDA 12.2,")));
+
+  const Outcome on_cpu = RunCommand(node + Explain(Job({"ask_version", "13000", "0"})));
+  EXPECT_THAT(FindingsOf(on_cpu), IsEmpty());
+  EXPECT_THAT(on_cpu.err, ContainsRegex("never started CUDA, though.* supports CUDA 12.2,"));
+
+  const Outcome accepted = RunCommand(node + Explain(Job({"ask_version", "12000", "1"})));
+  EXPECT_THAT(Column(FindingsOf(accepted), "kind"), Not(Contains("old-libcuda")));
+}
+
+TEST(Explain, NamesAStubThatWasLoadedInPlaceOfLibcuda) {
+  const std::string folder = BuildPath("tests/tools/explain");
+  const std::vector<Json> findings =
+      FindingsOf(RunCommand(UnderLibcuda() + Explain(Command{"env", "LD_LIBRARY_PATH=" + folder} +
+                                                     Job({"ask_version", "12000", "1"}))));
+  ASSERT_THAT(Column(findings, "result"), ElementsAre("CUDA_ERROR_STUB_LIBRARY"));
+  EXPECT_EQ(findings[0]["evidence.1"], Cat("its libcuda is ", folder, "/libcuda.so.1"));
+}
+
 TEST(Explain, FindsAForkedWorkerThatNeverReachesTheDriver) {
   const std::vector<Json> findings =
       FindingsOf(RunCommand(UnderLibcuda() + Explain(Job({"fork"}))));
@@ -203,7 +229,7 @@ TEST(Explain, NamesMistakesInSettingUpALaunch) {
 
 TEST(Explain, PointsToLibcudaIfACommandFailsWithoutUsingTheDriver) {
   const auto mentions_libcuda = [](const Command& job) {
-    return RunCommand(UnderLibcuda() + Explain(job)).err.find("if libcuda is missing") !=
+    return RunCommand(UnderLibcuda() + Explain(job)).err.find("did not find libcuda") !=
            std::string::npos;
   };
   EXPECT_TRUE(mentions_libcuda({"false"}));

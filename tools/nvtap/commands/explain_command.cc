@@ -100,8 +100,8 @@ absl::StatusOr<int> ExplainLive(const LiveCommand& command, const Catalog& catal
   if (const int ended = capture->AwaitCommand(); ended != 0) {
     Say(Cat("the command ended with status ", ended));
     if (result.ok() && result->ioctls == 0 && is_clear) {
-      Say("a CUDA runtime fails before its first call to the driver if libcuda is missing, too "
-          "old for it, or the toolkit's stub; LD_DEBUG=libs shows which libcuda it found");
+      Say("if it did not find libcuda, a CUDA runtime says that the driver is insufficient; "
+          "LD_DEBUG=libs shows where it looked");
     }
   }
   return verdict;
