@@ -112,10 +112,14 @@ static __always_inline void NoteMappedLibrary(const struct Call* call) {
   }
   const __u64 file = PlainFileOfDescriptor(call->task, ARGUMENT(call, 4));
   const __u64 name = NamePart(file, false);
-  if (name == 0x6c6962637564612e ||  // "libcuda."
-      name == 0x6c69626e76727463 ||  // "libnvrtc"
-      name == 0x6c69626e764a6974) {  // "libnvJit"
+  const __u64 kLibcuda = 0x6c6962637564612e;             // "libcuda."
+  if (name == kLibcuda || name == 0x6c69626e76727463 ||  // "libnvrtc"
+      name == 0x6c69626e764a6974) {                      // "libnvJit"
     ReportFile(kEventLibrary, file, 0);
+  }
+  // Its calls to CUDA need a container's name, even if it never reaches the driver.
+  if (name == kLibcuda && settings.counts_ioctls && IsSelected(call->task, ProcessId(call->task))) {
+    AnnounceProcess();
   }
 }
 

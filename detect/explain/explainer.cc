@@ -64,10 +64,12 @@ void TakeExit(const Observation& seen, Evidence& evidence) {
   }
 }
 
-// Empty if the process succeeded, or was asked to stop.
+// Empty if the process succeeded, was asked to stop, or only loaded libcuda.
 std::string CaveatOnEnd(const Observation& seen, const Evidence& evidence) {
   const int signal = SignalIn(evidence.wait_status.value_or(0));
-  if (evidence.wait_status == 0 || signal == SIGINT || signal == SIGTERM) return "";
+  if (evidence.wait_status == 0 || signal == SIGINT || signal == SIGTERM ||
+      (seen.process.first_call == 0 && !evidence.has_cuda_calls))
+    return "";
   const std::string end =
       Cat(" Process ", seen.record.pid(),
           signal == 0 ? " failed" : " died of " + SignalWords(signal), ", though");

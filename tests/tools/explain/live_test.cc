@@ -104,6 +104,7 @@ TEST(Explain, NamesTheLibcudaThatARuntimeFindsTooOld) {
   const std::vector<Json> findings =
       FindingsOf(RunCommand(node + Explain(Job({"ask_version", "13000", "1"}))));
   ASSERT_THAT(Column(findings, "kind"), ElementsAre("old-libcuda"));
+  EXPECT_THAT(findings[0]["process.exe"], HasSubstr("/python3"));
   EXPECT_EQ(findings[0]["cuda_version"], "12020");  // As NVIDIA lists it for driver 535.
   EXPECT_THAT(findings[0]["message"],
               HasSubstr(Cat("/libcuda.so.", DebianLibcudaVersion(), ", supports CUDA 12.2,")));
