@@ -72,7 +72,8 @@ std::vector<CudaFunction> MakeFunctions() {
       {.level = kLaunches});
   // Programs make these around each launch.
   add("cuFuncSetAttribute cuKernelSetAttribute cuTensorMapEncodeTiled cuTensorMapEncodeIm2col "
-      "cuEventRecord cuEventRecordWithFlags cuStreamWaitEvent cuKernelGetFunction",
+      "cuEventRecord cuEventRecordWithFlags cuStreamWaitEvent cuKernelGetFunction "
+      "cuEventElapsedTime cuTexObjectCreate cuSurfObjectCreate",
       {.level = kLaunches});
   add("cuMemsetD8 cuMemsetD8Async", {.level = kLaunches, .size_argument = 2});
   add("cuMemcpy cuMemcpyAsync cuMemcpyWithAttributesAsync",

@@ -107,7 +107,7 @@ class ModuleWatch final : public Extension {
       const auto file = Load<FileEvent>(event.data());
       file_kernels_->AddJitCacheFile(ProcessFile::Opened(file), file.task.cgroup_id);
     } else if (head.kind == kEventLibrary) {
-      TakeLibrary(ProcessFile::Opened(Load<FileEvent>(event.data())));
+      TakeLibrary(ProcessFile::Opened(Load<FileEvent>(event.data())), head.time_ns);
     } else if (head.kind == kEventNewRoot) {
       const uint32_t pid = Load<FileEvent>(event.data()).task.pid;
       // On another thread than the libraries that the process maps, which are more urgent.
@@ -118,9 +118,7 @@ class ModuleWatch final : public Extension {
       const auto open = Load<Event>(event.data());
       if (open.device.node != 0) TakeGpuOpen(open);
     } else if (head.kind == kEventExit || head.kind == kEventExec) {
-      if (auto ended = processes_.extract(Load<Event>(event.data()).task.pid)) {
-        ended.mapped()->calls.EndCalls(head.time_ns);
-      }
+      TakeEnd(Load<Event>(event.data()));
     }
   }
 
@@ -185,7 +183,7 @@ class ModuleWatch final : public Extension {
   // before libcuda has opened a GPU.
   struct Check {
     std::shared_future<LibcudaState> library;
-    std::optional<Event> open;
+    std::optional<Event> open;  // Or the exit of a process that failed before it.
     bool by_search = false;
     bool is_reported = false;  // As unsettled.
   };
@@ -194,6 +192,7 @@ class ModuleWatch final : public Extension {
 
     CudaProcess calls;
     std::set<std::string> mapped;  // By KeyOf.
+    uint64_t mapped_ns = 0;
     std::vector<Check> before_open;
     std::list<Check> checks;
   };
@@ -267,7 +266,7 @@ class ModuleWatch final : public Extension {
     return future;
   }
 
-  void TakeLibrary(const ProcessFile& file) {
+  void TakeLibrary(const ProcessFile& file, uint64_t time_ns) {
     MakeLargeRing();
     const auto probe = [file, all = libraries_] { return all->ProbeFile(file); };
     if (!IsLibcudaPath(file.path)) {
@@ -280,7 +279,20 @@ class ModuleWatch final : public Extension {
       finding_.Post(file.pid, probe);
     } else if (process.mapped.insert(KeyOf(file.state.identity)).second) {
       process.before_open.push_back({Find(file.pid, probe)});
+      process.mapped_ns = time_ns;
     }
+  }
+
+  // A runtime that refuses its libcuda does so at once, and so outruns the probes on a new copy.
+  void TakeEnd(Event end) {
+    const auto ended = processes_.extract(end.task.pid);
+    if (!ended) return;
+    Process& process = *ended.mapped();
+    process.calls.EndCalls(end.head.time_ns);
+    if (end.head.ret == 0 || process.calls.used_gpu() || process.before_open.empty()) return;
+    end.head.time_ns = process.mapped_ns;
+    process.checks.push_back({process.before_open.back().library, end});
+    busy_.insert(ended.mapped());
   }
 
   void TakeGpuOpen(const Event& open) {
@@ -321,7 +333,9 @@ class ModuleWatch final : public Extension {
 
   // A file system may hang, and before Linux 6.6 hundreds of probes take many seconds.
   void ReportUnsettled(const Process& process, Check& check) {
-    if (!Matters(process, check) || std::exchange(check.is_reported, true)) return;
+    if (!Matters(process, check) || !process.calls.used_gpu() ||
+        std::exchange(check.is_reported, true))
+      return;
     WriteHealth("no-probe", "loads may be unseen: its libcuda could not be probed in time",
                 check.open->task);
   }
@@ -352,6 +366,7 @@ class ModuleWatch final : public Extension {
                                       : "in-time")
         .Number("gap_ns", never || joined ? std::nullopt : std::optional(gap_ns));
     records_->WriteFact(fact, open.head.time_ns, open.task, open.head.tid);
+    if (!process.calls.used_gpu()) return true;
     if (never) {
       WriteHealth("no-probe", Cat("loads through ", library.path, " are unseen: ", library.error),
                   open.task);

@@ -13,6 +13,7 @@
 #include "detect/explain/memory_findings.h"
 #include "detect/explain/old_libcuda.h"
 #include "detect/explain/stuck_threads.h"
+#include "detect/rules/describe.h"
 #include "trace/driver_error.h"
 
 namespace nvtap::explain {
@@ -64,11 +65,15 @@ void TakeExit(const Observation& seen, Evidence& evidence) {
   }
 }
 
+bool UsedCuda(const graph::Process& process, const Evidence& evidence) {
+  return process.first_call != 0 || evidence.has_cuda_calls;
+}
+
 // Empty if the process succeeded, was asked to stop, or only loaded libcuda.
 std::string CaveatOnEnd(const Observation& seen, const Evidence& evidence) {
   const int signal = SignalIn(evidence.wait_status.value_or(0));
   if (evidence.wait_status == 0 || signal == SIGINT || signal == SIGTERM ||
-      (seen.process.first_call == 0 && !evidence.has_cuda_calls))
+      !UsedCuda(seen.process, evidence))
     return "";
   const std::string end =
       Cat(" Process ", seen.record.pid(),
@@ -85,6 +90,15 @@ std::string CaveatOnEnd(const Observation& seen, const Evidence& evidence) {
   return Cat(end, ", and the trace has none of its ",
              evidence.has_cuda_calls ? "calls to launch or copy" : "CUDA calls",
              "; --api-launches records them.");
+}
+
+// For a `libcuda` fact that follows the exit.
+std::string CaveatOnLateProbes(const Observation& seen, const Fact& fact) {
+  if (fact.Text("probed") == "in-time") return "";
+  return Cat(" Process ", seen.record.pid(), " failed after loading ",
+             Printable(detect::BoundedText(fact, "file")),
+             ", which may be too old or a stub. nvtap probes it in time if its folder is in "
+             "nvtap's own LD_LIBRARY_PATH.");
 }
 
 // It is no finding, since CUPTI asks for one even if it only traces.
@@ -197,6 +211,11 @@ class Explainer::Examiner final : public Observer {
         evidence.has_cuda_calls = true;
         evidence.old_libcuda.TakeCudaCall(seen, *fact);
       }
+      saw_libcuda |= evidence.has_cuda_calls || fact->kind() == "libcuda";
+      if (fact->kind() == "libcuda" && evidence.ending == Ending::kFailure &&
+          !UsedCuda(seen.process, evidence)) {
+        KeepFirst(explainer_.report_.start_caveat, CaveatOnLateProbes(seen, *fact));
+      }
       evidence.failures.TakeFact(seen, *fact);
       evidence.images.TakeFact(seen, *fact);
     }
@@ -227,6 +246,7 @@ class Explainer::Examiner final : public Observer {
   TraceClocks clocks;
   uint64_t calls = 0;
   uint64_t failed_calls = 0;
+  bool saw_libcuda = false;
 
  private:
   Evidence& EvidenceOf(graph::Process& process, const Observation& seen) {
@@ -293,6 +313,10 @@ Explainer::Explainer(Pipeline& pipeline)
   pipeline.FollowObjects();
   // Memory may outlive its maker for as long as the trace lasts.
   pipeline.KeepEnded();
+}
+
+bool Explainer::saw_libcuda() const {
+  return std::ranges::any_of(examiners_, &Examiner::saw_libcuda);
 }
 
 void Explainer::Keep(const std::vector<Finding>& findings) {

@@ -38,6 +38,8 @@ class Explainer {
 
   // The input has ended.
   Report Finish();
+  // After Finish: whether any process called it, or failed after loading it.
+  bool saw_libcuda() const;
 
  private:
   class Examiner;

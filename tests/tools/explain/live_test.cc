@@ -124,6 +124,13 @@ TEST(Explain, NamesAStubThatWasLoadedInPlaceOfLibcuda) {
                                                      Job({"ask_version", "12000", "1"}))));
   ASSERT_THAT(Column(findings, "result"), ElementsAre("CUDA_ERROR_STUB_LIBRARY"));
   EXPECT_EQ(findings[0]["evidence.1"], Cat("its libcuda is ", folder, "/libcuda.so.1"));
+
+  // A script's own path is not known in advance. Which of them wins the race is left open.
+  const Outcome late =
+      RunCommand(UnderLibcuda() +
+                 Explain(Command{"sh", "-c", Cat("LD_LIBRARY_PATH=", folder, " \"$@\""), "sh"} +
+                         Job({"ask_version", "12000", "1"})));
+  EXPECT_THAT(late.out + late.err, HasSubstr(folder + "/libcuda.so.1"));
 }
 
 TEST(Explain, FindsAForkedWorkerThatNeverReachesTheDriver) {
@@ -230,11 +237,12 @@ TEST(Explain, NamesMistakesInSettingUpALaunch) {
 
 TEST(Explain, PointsToLibcudaIfACommandFailsWithoutUsingTheDriver) {
   const auto mentions_libcuda = [](const Command& job) {
-    return RunCommand(UnderLibcuda() + Explain(job)).err.find("did not find libcuda") !=
+    return RunCommand(UnderLibcuda() + Explain(job)).err.find("not seen to load libcuda") !=
            std::string::npos;
   };
   EXPECT_TRUE(mentions_libcuda({"false"}));
   EXPECT_FALSE(mentions_libcuda({"true"}));
+  EXPECT_FALSE(mentions_libcuda(Job({"no_such_job"})));
   EXPECT_FALSE(mentions_libcuda(Job({"misshape"})));
 }
 

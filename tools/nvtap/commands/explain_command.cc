@@ -99,9 +99,9 @@ absl::StatusOr<int> ExplainLive(const LiveCommand& command, const Catalog& catal
   }
   if (const int ended = capture->AwaitCommand(); ended != 0) {
     Say(Cat("the command ended with status ", ended));
-    if (result.ok() && result->ioctls == 0 && is_clear) {
-      Say("if it did not find libcuda, a CUDA runtime says that the driver is insufficient; "
-          "LD_DEBUG=libs shows where it looked");
+    if (result.ok() && result->ioctls == 0 && is_clear && !explainer.saw_libcuda()) {
+      Say("it was not seen to load libcuda; a CUDA runtime that cannot find it says that the "
+          "driver is insufficient, and LD_DEBUG=libs shows where it looked");
     }
   }
   return verdict;
