@@ -14,6 +14,7 @@
 #include "capture/needed_privileges.h"
 #include "capture/processes/child.h"
 #include "capture/processes/late_join.h"
+#include "capture/processes/selection.h"
 #include "capture/processes/signal_relay.h"
 #include "capture/waiter.h"
 #include "decoder/graph/handlers/handler.h"
@@ -87,10 +88,7 @@ class Capture::State {
           "no NVIDIA driver is loaded; load it (nvidia-smi does), give --wait-for-driver, ",
           "or try nvtap without a GPU inside `nvtap-standin run`");
     }
-    for (const uint32_t pid : options_.pids) {
-      ASSIGN_OR_RETURN(ProcessHandle process, ProcessHandle::Open(pid));
-      processes_.push_back(std::move(process));
-    }
+    ASSIGN_OR_RETURN(processes_, SelectProcesses(options_));
     ASSIGN_OR_RETURN(waiter_,
                      Waiter::Create(options_.on_hangup != nullptr, !options_.command.empty()));
     if (!options_.command.empty()) {

@@ -15,6 +15,7 @@ struct CaptureOptions {
   // What to trace. With none of these, the whole node.
   std::vector<std::string> command;
   std::vector<uint32_t> pids;
+  bool follows_descendants = false;  // Of `pids`, also those that run already.
   std::string cgroup;
   std::string container;    // In place of `cgroup`.
   uint32_t helper_pid = 0;  // A child of nvtap's that uses the driver, and is not traced.

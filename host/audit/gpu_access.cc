@@ -107,34 +107,6 @@ absl::StatusOr<std::vector<DriverLibrary>> FindLibraries(const Host& host, const
   return libraries;
 }
 
-absl::StatusOr<std::map<uint32_t, std::set<uint32_t>>> FindUsers(
-    const Host& host, const std::vector<uint32_t>& processes) {
-  const auto stand_in = FindStandIn(ReadFile("/proc/self/mountinfo").value_or(""));
-  std::map<uint32_t, std::set<uint32_t>> users;
-  for (const uint32_t pid : processes) {
-    const std::string folder = ProcFolder(host.root(), pid) + "/fd/";
-    const auto fds = host.root().List(folder);
-    if (!fds.ok() && host.root().Stat(Cat("/proc/", pid))) return fds.status();
-    for (const std::string& fd : fds.value_or(Names())) {
-      // The link is the kernel's, and without a sync no file system is asked anything.
-      struct statx facts {};
-      if (statx(AT_FDCWD, Cat(host.root_path(), folder, fd).c_str(), AT_STATX_DONT_SYNC,
-                STATX_TYPE | STATX_INO, &facts) != 0) {
-        if (errno == EACCES) return SystemError("cannot see the files of process ", pid);
-        continue;
-      }
-      CharDevice device;
-      if (S_ISCHR(facts.stx_mode)) device = {facts.stx_rdev_major, facts.stx_rdev_minor};
-      if (stand_in && stand_in->file_system == (facts.stx_dev_major << 20 | facts.stx_dev_minor)) {
-        const auto number = static_cast<uint32_t>(facts.stx_ino);
-        device = {number >> 20, number % (1 << 20)};
-      }
-      if (IsGpu(device)) users[device.minor].insert(pid);
-    }
-  }
-  return users;
-}
-
 std::vector<CharDevice> DevicesToAskAbout(const NodeFacts& node, const GpuAccess& access) {
   std::set<CharDevice> devices = {kNobodysDevice};
   for (const Gpu& gpu : node.gpus) {
@@ -187,6 +159,34 @@ bool HasSysAdmin(std::string_view status) {
 
 }  // namespace
 
+absl::StatusOr<std::map<uint32_t, std::set<uint32_t>>> FindGpuUsers(
+    const Host& host, const std::vector<uint32_t>& processes) {
+  const auto stand_in = FindStandIn(ReadFile("/proc/self/mountinfo").value_or(""));
+  std::map<uint32_t, std::set<uint32_t>> users;
+  for (const uint32_t pid : processes) {
+    const std::string folder = ProcFolder(host.root(), pid) + "/fd/";
+    const auto fds = host.root().List(folder);
+    if (!fds.ok() && host.root().Stat(Cat("/proc/", pid))) return fds.status();
+    for (const std::string& fd : fds.value_or(Names())) {
+      // The link is the kernel's, and without a sync no file system is asked anything.
+      struct statx facts {};
+      if (statx(AT_FDCWD, Cat(host.root_path(), folder, fd).c_str(), AT_STATX_DONT_SYNC,
+                STATX_TYPE | STATX_INO, &facts) != 0) {
+        if (errno == EACCES) return SystemError("cannot see the files of process ", pid);
+        continue;
+      }
+      CharDevice device;
+      if (S_ISCHR(facts.stx_mode)) device = {facts.stx_rdev_major, facts.stx_rdev_minor};
+      if (stand_in && stand_in->file_system == (facts.stx_dev_major << 20 | facts.stx_dev_minor)) {
+        const auto number = static_cast<uint32_t>(facts.stx_ino);
+        device = {number >> 20, number % (1 << 20)};
+      }
+      if (IsGpu(device)) users[device.minor].insert(pid);
+    }
+  }
+  return users;
+}
+
 absl::StatusOr<GpuAccess> ObserveGpuAccess(const Host& host, const NodeFacts& node, uint32_t pid) {
   GpuAccess access;
   ASSIGN_OR_RETURN(access.container, host.ContainerOf(pid));
@@ -206,7 +206,7 @@ absl::StatusOr<GpuAccess> ObserveGpuAccess(const Host& host, const NodeFacts& no
   }
   access.nodes = FindNodes(root, node);
   access.libraries = FindLibraries(host, root, pid, processes);
-  access.users = FindUsers(host, processes);
+  access.users = FindGpuUsers(host, processes);
   access.permitted = FindPermitted(host, processes, DevicesToAskAbout(node, access));
   return access;
 }

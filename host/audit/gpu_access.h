@@ -62,6 +62,9 @@ struct GpuAccess {
 // Looks at the container of `pid`, or if there is none at that process alone. It may block on the
 // container's file systems.
 absl::StatusOr<GpuAccess> ObserveGpuAccess(const Host& host, const NodeFacts& node, uint32_t pid);
+// As in GpuAccess::users.
+absl::StatusOr<std::map<uint32_t, std::set<uint32_t>>> FindGpuUsers(
+    const Host& host, const std::vector<uint32_t>& processes);
 absl::StatusOr<CudaDevices> AskCuda(const Host& host, uint32_t pid);
 
 // "control", "GPU-…", "mig/config", "GPU-…/gi1/ci0" and so on; empty if it is not NVIDIA's.

@@ -1,5 +1,9 @@
 #include "host/proc/lineage.h"
 
+#include <unistd.h>
+
+#include <algorithm>
+#include <map>
 #include <sstream>
 
 #include "host/proc/proc_folder.h"
@@ -51,6 +55,19 @@ std::vector<std::string> ReadAncestors(const RootFolder& host, uint32_t parent,
     child = *origin;
   }
   return executables;
+}
+
+std::vector<uint32_t> FindDescendants(const RootFolder& host, const std::vector<uint32_t>& pids) {
+  std::map<uint32_t, std::vector<uint32_t>> children;
+  for (const std::string& name : host.List("/proc").value_or(std::vector<std::string>())) {
+    const auto pid = static_cast<pid_t>(ParseNumber(name).value_or(0));
+    if (pid == 0 || pid == getpid() || std::ranges::count(pids, pid) != 0) continue;
+    if (const auto origin = ReadOrigin(host, pid)) children[origin->parent].push_back(pid);
+  }
+  std::vector<uint32_t> family = pids;
+  for (size_t next = 0; next < family.size(); ++next)
+    std::ranges::copy(std::exchange(children[family[next]], {}), std::back_inserter(family));
+  return {family.begin() + std::ssize(pids), family.end()};
 }
 
 }  // namespace nvtap

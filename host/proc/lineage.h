@@ -27,6 +27,9 @@ std::optional<ProcessOrigin> ReadOrigin(const RootFolder& host, uint32_t pid);
 std::vector<std::string> ReadAncestors(const RootFolder& host, uint32_t parent,
                                        uint64_t child_start_ns);
 
+// The processes that run below any of `pids` now, other than those and this one.
+std::vector<uint32_t> FindDescendants(const RootFolder& host, const std::vector<uint32_t>& pids);
+
 }  // namespace nvtap
 
 #endif  // NVTAP_HOST_PROC_LINEAGE_H_

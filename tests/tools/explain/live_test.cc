@@ -1,3 +1,6 @@
+#include <csignal>
+#include <filesystem>
+
 #include "tests/support/container.h"
 #include "tests/support/fixtures.h"
 #include "tests/tools/explain/explained.h"
@@ -331,6 +334,31 @@ TEST(Explain, FindsAThreadThatSleepsInASynchroniseUnlessItGetsOn) {
   EXPECT_THAT(stuck[0].Number("wait_ns"), Ge(kSecondNs));
   EXPECT_THAT(JobFrames(stuck[0]), Contains(JobFrame("wait_for_gpu", "cuCtxSynchronize")));
   EXPECT_THAT(stuck_in("nap"), IsEmpty());
+}
+
+TEST(Explain, FindsTheStuckWorkerOfALauncherOfWhichTraceOnlyWarns) {
+  const TestNode node;
+  const Command launcher = {"sh", "-c", "\"$@\"; true", "sh"};
+  const Child job(On(node) + launcher + launcher + Job({"doze"}));
+  const std::string worker = AwaitNumber(job, "waiting");
+  const Command selection = {"--json", "--pid", Cat(job.pid())};
+  const Outcome explained = RunCommand(node.Enter() + Nvtap(Command{"explain"} + selection));
+  EXPECT_THAT(Column(Where(FindingsOf(explained), "kind", "stuck"), "pid"), ElementsAre(worker));
+  const Outcome traced =
+      RunCommand(node.Enter() + Nvtap(Command{"trace", "--duration", "10ms"} + selection));
+  EXPECT_THAT(traced.err, HasSubstr(Cat("are not followed; add --pid ", worker, "\n")));
+  kill(std::stoi(worker), SIGKILL);
+}
+
+TEST(Explain, WarnsThatAJobWhichADaemonStartsIsNotSeen) {
+  const ScratchDir dir;
+  std::filesystem::create_symlink("/bin/true", dir.Path("docker"));
+  const auto said = [](const Command& job) {
+    return RunCommand(UnderLibcuda() + Explain(job)).err;
+  };
+  EXPECT_THAT(said({"env", "A=1", dir.Path("docker"), "run"}),
+              HasSubstr("docker usually leaves the job to a daemon"));
+  EXPECT_THAT(said({"true", "docker"}), Not(HasSubstr("to a daemon")));
 }
 
 TEST(Explain, FindsNothingInTheQueuesOfAHealthyJobThatItJoins) {

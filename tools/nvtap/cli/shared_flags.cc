@@ -106,7 +106,9 @@ void AddOutputFlags(Command command, OutputOptions& options) {
 
 void AddSelectionFlags(Command command, LiveCommand& live) {
   CaptureOptions& capture = live.capture;
-  command.Option("-p,--pid", "PID", capture.pids, "Follow this process and its future children")
+  command
+      .Option("-p,--pid", "PID", capture.pids,
+              "Follow this process and its future children; explain takes its present ones too")
       .CommaSeparated();
   command.Option("--cgroup", "PATH", capture.cgroup, "Only processes in or below this cgroup");
   command.Option("--container", "ID|NAME|POD/NAME", capture.container,

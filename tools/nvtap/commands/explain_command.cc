@@ -63,6 +63,7 @@ absl::StatusOr<int> ExplainLive(const LiveCommand& command, const Catalog& catal
   ASSIGN_OR_RETURN(CaptureOptions options, MakeCaptureOptions(command));
   options.stacks = true;
   options.outlasts_command = false;
+  options.follows_descendants = true;
   if (!options.command.empty()) {
     options.api |=
         options.modules && ReturnProbesAreSafe() && UprobeSupport::OfThisKernel().uprobes;
