@@ -130,6 +130,12 @@ class Capture::State {
     on_ready();
     reads_rings_ = true;
     const absl::Status status = Watch();
+    if (!options_.outlasts_command && child_ != nullptr && !CommandRuns() &&
+        tracer_->HasProcesses() && options_.warn) {
+      options_.warn(
+          "processes that the command started still run, and are no longer followed; nvtap record "
+          "waits for them");
+    }
     CaptureResult result = End();
     reads_rings_ = false;
     AwaitWarnings();

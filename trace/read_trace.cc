@@ -33,7 +33,8 @@ constexpr ForeignFormat kForeignFormats[] = {
     {"BZh", "is compressed with bzip2; pipe it in with bzip2 -dc FILE | nvtap read -"},
     {"\x04\x22\x4d\x18", "is compressed with lz4; pipe it in with lz4 -dc FILE | nvtap read -"},
     {"PK\x03\x04", "is a zip archive; unpack it and name the trace or log inside"},
-    {"\177ELF", "is a program, not a trace; to trace it, run nvtap trace -- PROGRAM"},
+    {"\177ELF",
+     "is a program, not a trace; to run it, put -- before it, as in nvtap trace -- PROGRAM"},
     {R"({"type":"start","seq":)",
      "is the JSON that nvtap prints, which cannot be read back; name the trace that it came from"},
 };

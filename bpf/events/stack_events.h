@@ -33,9 +33,12 @@ struct ThreadState {
   struct ProbedReturn returns[kMaxProbedReturns];
 };
 
+enum { kNotStopped, kStoppedBySignal, kStoppedByDebugger, kStoppedByFreezer };
+
 struct FoundThread {
   struct EventTask task;
   __u64 ran_ns;  // Its CPU time.
+  __u64 stopped;
   struct ThreadState state;
 };
 

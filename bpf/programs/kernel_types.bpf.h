@@ -236,6 +236,8 @@ struct task_struct {
   struct sched_entity se;
   struct thread_struct thread;
   int pid, tgid, exit_code;
+  unsigned __state;
+  unsigned long jobctl;
   char comm[16];
   __u64 start_time, start_boottime, self_exec_id;
   struct task_struct *group_leader, *real_parent;

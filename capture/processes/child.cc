@@ -8,9 +8,7 @@
 #include "host/proc/privileges.h"
 
 namespace nvtap {
-namespace {
 
-// Looks where execvp will, so that a mistyped command fails before the output is overwritten.
 absl::Status CheckRunnable(const std::string& name) {
   const char* path = std::getenv("PATH");
   std::string_view folders = path != nullptr ? path : "/bin:/usr/bin";
@@ -20,15 +18,16 @@ absl::Status CheckRunnable(const std::string& name) {
     if (access(Cat(folder, folder.empty() ? "" : "/", name).c_str(), X_OK) == 0)
       return absl::OkStatus();
   } while (!folders.empty());
+  if (name.find('=') != name.npos) {
+    return Error("cannot run ", Printable(name), "; to set a variable, put env before it");
+  }
   return SystemError("cannot run ", Printable(name));
 }
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<TracedChild>> TracedChild::Fork(
     const std::vector<std::string>& command, const std::string& user, const sigset_t& signal_mask,
     bool output_to_stderr) {
-  RETURN_IF_ERROR(CheckRunnable(command[0]));
+  RETURN_IF_ERROR(CheckRunnable(command[0]));  // Before the output is overwritten.
   std::optional<Account> account;
   if (!user.empty()) {
     ASSIGN_OR_RETURN(account, FindAccount(user));

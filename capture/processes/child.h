@@ -12,6 +12,9 @@
 
 namespace nvtap {
 
+// Looks where execvp will.
+absl::Status CheckRunnable(const std::string& name);
+
 // The command that a capture runs. It waits to be released, and never runs if it is not.
 class TracedChild {
  public:

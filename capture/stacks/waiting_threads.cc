@@ -1,11 +1,14 @@
 #include "capture/stacks/waiting_threads.h"
 
+#include <array>
+
 namespace nvtap {
 namespace {
 
 constexpr size_t kMaxCudaCalls = 4096;
 constexpr uint64_t kLongCudaCallNs = 900'000'000;
 constexpr uint64_t kSearchPeriodNs = 1'000'000'000;
+constexpr std::array<std::string_view, 4> kStoppers = {"", "signal", "debugger", "freezer"};
 
 }  // namespace
 
@@ -44,6 +47,7 @@ void WaitingThreads::Search(uint64_t now_ns) {
 // A thread that sleeps in libcuda, as in a blocking synchronisation, makes no call at all.
 void WaitingThreads::TakeThreads(const std::vector<FoundThread>& threads, uint64_t now_ns) {
   absl::flat_hash_map<uint32_t, Rest> earlier = std::exchange(rests_, {});
+  absl::flat_hash_set<uint32_t> stopped;
   for (const FoundThread& found : threads) {
     Thread thread{found.task, static_cast<uint32_t>(found.state.tid), searched_ns_};
     const auto sample = [&] { return workers_.Sample(found.task, now_ns, found.state); };
@@ -52,6 +56,11 @@ void WaitingThreads::TakeThreads(const std::vector<FoundThread>& threads, uint64
     if (rest.since_ns == 0 || rest.ran_ns != found.ran_ns) rest = {found.ran_ns, searched_ns_};
     thread.slept_ns = searched_ns_ - rest.since_ns;
     if (thread.slept_ns < kSearchPeriodNs) continue;
+    if (found.stopped != kNotStopped && stopped.insert(found.task.pid).second) {
+      FactBuilder fact(RecordType::kFact, "stopped");
+      fact.Text("by", kStoppers.at(found.stopped)).Number("duration_ns", thread.slept_ns);
+      context_.records.WriteFact(fact, thread.time_ns, thread.task, thread.tid);
+    }
     if (!rest.stack.valid() && !workers_.IsBehind(found.task)) rest.stack = sample();
     sampling_.emplace_back(thread, rest.stack);
   }

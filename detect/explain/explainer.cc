@@ -34,6 +34,7 @@ struct Evidence {
   KernelImages images;
   OldLibcuda old_libcuda;
   Waits waits{kMaxWaitingThreads};
+  std::optional<Stop> stop;  // The latest.
   MemoryFindings memory;
   std::vector<Finding> at_death;
 };
@@ -165,7 +166,14 @@ std::vector<Finding> Conclude(const graph::Process& process, uint64_t end_ns,
   if (std::optional<Finding> refusal = evidence.old_libcuda.Conclude();
       refusal && evidence.ending == Ending::kFailure)
     findings.push_back(*std::move(refusal));
-  if (!process.exited) FindStuckThreads(evidence.waits.At(end_ns), process, 0, findings);
+  if (!process.exited) {
+    std::vector<Wait> waits = evidence.waits.At(end_ns);
+    if (evidence.stop && evidence.stop->HoldsAt(end_ns)) {
+      findings.push_back(evidence.stop->Describe());
+      std::erase_if(waits, [](const Wait& wait) { return wait.place != Wait::Place::kDriver; });
+    }
+    FindStuckThreads(waits, process, 0, findings);
+  }
   // A job may end right after a long kernel, before its queues are read again.
   if (evidence.wait_status != 0)
     FindStuckChannels(process, process.exited ? evidence.exit_ns : end_ns, findings);
@@ -189,6 +197,7 @@ class Explainer::Examiner final : public Observer {
   void OnRecord(const Observation& seen) override {
     const Record& record = seen.record;
     clocks.Advance(record);
+    saw_log |= seen.trace.source != Source::kCapture;
     if (record.type() == RecordType::kOperation && IsDriverReport(record.text())) {
       return output_.InOrder(seen, [&explainer = explainer_](const SeenRecord& report) {
         explainer.driver_reports_.Take(report);
@@ -216,6 +225,7 @@ class Explainer::Examiner final : public Observer {
           !UsedCuda(seen.process, evidence)) {
         KeepFirst(explainer_.report_.start_caveat, CaveatOnLateProbes(seen, *fact));
       }
+      if (const std::optional<Stop> stop = Stop::Of(record, *fact)) evidence.stop = stop;
       evidence.failures.TakeFact(seen, *fact);
       evidence.images.TakeFact(seen, *fact);
     }
@@ -247,6 +257,7 @@ class Explainer::Examiner final : public Observer {
   uint64_t calls = 0;
   uint64_t failed_calls = 0;
   bool saw_libcuda = false;
+  bool saw_log = false;
 
  private:
   Evidence& EvidenceOf(graph::Process& process, const Observation& seen) {
@@ -301,6 +312,8 @@ std::string Explainer::Report::Verdict() const {
     const bool is_unexplained = findings.front().kind == Kind::kBlindSpot;
     return is_unexplained && !caveats.empty() ? "No other findings." + caveats : "";
   }
+  if (is_capture_without_gpu)
+    return "No findings, but no process that was watched had a GPU open." + caveats;
   if (calls == 0) return "No findings, and no call to the driver was seen." + caveats;
   const std::string harmless = Cat(" Of those, ", failed_calls, " failed and did no harm.");
   return Cat("No findings in ", calls, calls == 1 ? " call" : " calls", " to the driver.",
@@ -345,6 +358,9 @@ Explainer::Report Explainer::Finish() {
     report_.calls += examiner->calls;
     report_.failed_calls += examiner->failed_calls;
   }
+  report_.is_capture_without_gpu = pipeline_.took_records() && pipeline_.cuts() == 0 &&
+                                   pipeline_.Processes().empty() &&
+                                   std::ranges::none_of(examiners_, &Examiner::saw_log);
   std::map<uint64_t, std::vector<Holder>> borrowers;  // By the lender's serial.
   for (const auto& [serial, process] : unconcluded_) {
     if (process->exited) continue;

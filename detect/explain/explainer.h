@@ -23,6 +23,7 @@ class Explainer {
     uint64_t calls = 0;
     uint64_t failed_calls = 0;
     bool lacks_code = false;
+    bool is_capture_without_gpu = false;
     std::string start_caveat;
     std::string profiler_caveat;
     std::string end_caveat;  // That a process failed or was killed, and what may hide why.

@@ -82,4 +82,42 @@ void FindStuckThreads(const std::vector<Wait>& waits, const graph::Process& proc
   }
 }
 
+std::optional<Stop> Stop::Of(const Record& record, const Fact& fact) {
+  if (fact.kind() != "stopped") return std::nullopt;
+  return Stop{record.header(),
+              fact.Text("by") == "signal"     ? By::kSignal
+              : fact.Text("by") == "debugger" ? By::kDebugger
+                                              : By::kFreezer,
+              fact.Number("duration_ns").value_or(0)};
+}
+
+// The fact comes each second for as long as it holds.
+bool Stop::HoldsAt(uint64_t end_ns) const {
+  return end_ns <= header.time_ns + kStuckAfterNs * 3 / 2;
+}
+
+Finding Stop::Describe() const {
+  constexpr std::pair<const char*, const char*> kWords[] = {
+      {"stopped by a signal",
+       "Resume it with `fg` or `kill -CONT`. Ctrl-Z stops a job, and so does reading the terminal "
+       "in the background."},
+      {"held by a debugger",
+       "Let it go on, or detach. TracerPid in its /proc/PID/status names the debugger."},
+      {"frozen with its cgroup",
+       "Thaw it, as with `docker unpause` or `scontrol resume`. `nvtap detect --enforce` freezes "
+       "too."}};
+  const auto& [state, advice] = kWords[static_cast<size_t>(by)];
+  Finding finding{
+      .kind = Kind::kStuck,
+      .message = Cat("The process has been ", state, " for at least ", TimeWords(ns), "."),
+      .evidence = {Cite(header, Cat("thread ", header.tid, " cannot run"))},
+      .advice = advice};
+  finding.Place(header);
+  JsonMembers members = finding.Members();
+  members.Number("wait_ns", ns);
+  members.Name("waits_for", "resume");
+  for (const char* key : {"function", "request", "name"}) members.Name(key, "");
+  return finding;
+}
+
 }  // namespace nvtap::explain

@@ -15,6 +15,20 @@ bool HasLasted(const Wait& wait);
 void FindStuckThreads(const std::vector<Wait>& waits, const graph::Process& process, int signal,
                       std::vector<Finding>& findings);
 
+// That a process could not run.
+struct Stop {
+  enum class By : uint8_t { kSignal, kDebugger, kFreezer };
+
+  // Nothing for any other fact.
+  static std::optional<Stop> Of(const Record& record, const Fact& fact);
+  bool HoldsAt(uint64_t end_ns) const;
+  Finding Describe() const;
+
+  RecordHeader header;
+  By by{};
+  uint64_t ns = 0;
+};
+
 }  // namespace nvtap::explain
 
 #endif  // NVTAP_DETECT_EXPLAIN_STUCK_THREADS_H_

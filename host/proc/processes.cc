@@ -18,6 +18,10 @@ absl::StatusOr<ProcessHandle> ProcessHandle::Open(uint32_t pid) {
   if (errno != ESRCH && errno != EINVAL && errno != ENOENT) {
     return SystemError("cannot watch process ", pid);
   }
+  if (std::error_code ignored; std::filesystem::exists(Cat("/proc/", pid), ignored)) {
+    return Error(pid, " is a thread; --pid takes its process, which is Tgid in /proc/", pid,
+                 "/status");
+  }
   return Error("there is no process ", pid, "; --pid takes the id of a running process");
 }
 

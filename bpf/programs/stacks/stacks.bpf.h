@@ -148,6 +148,15 @@ static __noinline __u32 StackReasonOfIoctl(const struct Thread* thread, __u32 re
   return bpf_map_lookup_elem(&stack_triggers, &key) ? kStackOfSuccess : kNoStack;
 }
 
+// The freezer of cgroup v1 has had a state of its own since Linux 6.1.
+static __always_inline __u64 WhatStops(const struct task_struct* task) {
+  enum { kTaskStopped = 4, kTaskTraced = 8, kTaskFrozen = 0x8000, kTrapFreeze = 1 << 23 };
+  const unsigned state = task->__state;
+  if ((state & kTaskFrozen) || (task->jobctl & kTrapFreeze)) return kStoppedByFreezer;
+  if (state & kTaskTraced) return kStoppedByDebugger;
+  return state & kTaskStopped ? kStoppedBySignal : kNotStopped;
+}
+
 // One search runs at a time. As words, so that the skeleton needs no header.
 __u64 sampled_thread[sizeof(struct FoundThread) / sizeof(__u64)] = {};
 
@@ -160,6 +169,7 @@ int nvtap_threads(struct bpf_iter__task* at) {
   struct FoundThread* found = (struct FoundThread*)sampled_thread;
   DescribeTask(task, ProcessId(task), &found->task);
   found->ran_ns = task->se.sum_exec_runtime;
+  found->stopped = WhatStops(task);
   found->state.tid = ThreadId(task);
   ReadThreadState((void*)task, (void*)bpf_task_pt_regs(task), &found->state);
   bpf_seq_write(at->meta->seq, found, sizeof *found);

@@ -1,5 +1,10 @@
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+
 #include <csignal>
 #include <filesystem>
+#include <fstream>
+#include <thread>
 
 #include "tests/support/container.h"
 #include "tests/support/fixtures.h"
@@ -348,6 +353,64 @@ TEST(Explain, FindsTheStuckWorkerOfALauncherOfWhichTraceOnlyWarns) {
       RunCommand(node.Enter() + Nvtap(Command{"trace", "--duration", "10ms"} + selection));
   EXPECT_THAT(traced.err, HasSubstr(Cat("are not followed; add --pid ", worker, "\n")));
   kill(std::stoi(worker), SIGKILL);
+}
+
+TEST(Explain, SaysThatAProcessIsStoppedInPlaceOfWhatItWaitedFor) {
+  const TestNode node;
+  const Child job(On(node) + Job({"doze"}));
+  const std::string pid = AwaitNumber(job, "waiting");
+  const auto explain = [&] {
+    const Command command = Nvtap({"explain", "--json", "--pid", pid});
+    return Column(FindingsOf(RunCommand(node.Enter() + command)), "message");
+  };
+  kill(job.pid(), SIGSTOP);
+  EXPECT_THAT(explain(), ElementsAre(StartsWith("The process has been stopped by a signal for")));
+  kill(job.pid(), SIGCONT);
+  ASSERT_EQ(ptrace(PTRACE_ATTACH, job.pid(), nullptr, nullptr), 0);
+  waitpid(job.pid(), nullptr, 0);
+  EXPECT_THAT(explain(), ElementsAre(StartsWith("The process has been held by a debugger for")));
+  ptrace(PTRACE_DETACH, job.pid(), nullptr, nullptr);
+  const std::string cgroup = node.Path("/sys/fs/cgroup" + node.cgroup());
+  std::filesystem::create_directory(cgroup);
+  std::ofstream(cgroup + "/cgroup.procs") << pid;
+  std::ofstream(cgroup + "/cgroup.freeze") << 1;
+  EXPECT_THAT(explain(), ElementsAre(StartsWith("The process has been frozen with its cgroup")));
+  std::ofstream(cgroup + "/cgroup.freeze") << 0;
+}
+
+TEST(Explain, TellsAnIdleJobFromAProcessThatHasNoGpu) {
+  const TestNode node;
+  const Child job(On(node) + Workload({"context", "wait:/nonexistent"}));
+  ASSERT_TRUE(WaitUntil([&] { return job.out().find("/nonexistent") != std::string::npos; }));
+  const Child other({"sleep", "60"});
+  const auto verdict = [&](pid_t pid) {
+    return RunCommand(node.Enter() + Nvtap({"explain", "--duration", "0.1", "--pid", Cat(pid)}))
+        .out;
+  };
+  EXPECT_EQ(verdict(job.pid()), "No findings, and no call to the driver was seen.\n");
+  EXPECT_EQ(verdict(other.pid()), "No findings, but no process that was watched had a GPU open.\n");
+}
+
+TEST(Explain, WarnsIfTheJobOutlivesTheCommand) {
+  const auto said = [](const char* script) {
+    return RunCommand(UnderLibcuda() + Explain({"sh", "-c", script})).err;
+  };
+  EXPECT_THAT(said("sleep 4 >/dev/null 2>&1 &"), HasSubstr("no longer followed"));
+  EXPECT_THAT(said("sleep 0.1 &"), Not(HasSubstr("no longer followed")));
+}
+
+TEST(Explain, SaysHowToMendACommandLine) {
+  const auto said = [](const Command& words) {
+    const Outcome run = RunCommand(UnderLibcuda() + Nvtap(Command{"explain"} + words));
+    EXPECT_EQ(run.status, 2) << run;
+    return run.err;
+  };
+  EXPECT_THAT(said({"python3", "train.py"}), HasSubstr("put -- before it"));
+  EXPECT_THAT(said({"--pid", "41", "42"}), HasSubstr("--pid 41,42"));
+  EXPECT_THAT(said({"--", "CUDA_VISIBLE_DEVICES=0", "true"}), HasSubstr("put env before it"));
+  std::thread([&] {
+    EXPECT_THAT(said({"--pid", Cat(gettid())}), HasSubstr("is a thread"));
+  }).join();
 }
 
 TEST(Explain, WarnsThatAJobWhichADaemonStartsIsNotSeen) {

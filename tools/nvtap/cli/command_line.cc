@@ -5,6 +5,7 @@
 #include <span>
 
 #include "base/text.h"
+#include "capture/processes/child.h"
 #include "tools/nvtap/cli/command_spec.h"
 #include "tools/nvtap/cli/console.h"
 
@@ -147,6 +148,13 @@ void Command::FilesOrCommand(std::vector<std::string>& files, std::vector<std::s
     files.erase(first_word, files.end());
     if (files.empty()) return;
     if (words != 0) throw CLI::ValidationError("give either a file or a command");
+    if (access(files[0].c_str(), F_OK) != 0) {
+      const std::string missing = "there is no file " + Printable(files[0]);
+      if (CheckRunnable(files[0]).ok())
+        throw CLI::ValidationError(missing + "; to run that program, put -- before it");
+      if (ParseNumber(files[0]))
+        throw CLI::ValidationError(missing + "; name processes as in --pid 41,42");
+    }
     for (const CLI::Option* option : app->get_options()) {
       if (option->get_group() == live_heading && option->count() != 0) {
         throw CLI::ValidationError(Cat(option->get_name(), " is for a live run, and not a file"));
