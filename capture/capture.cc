@@ -339,6 +339,11 @@ class Capture::State {
       joining_ = false;
       tracer_->SetJoining(false);
     }
+    const bool was_removed = std::exchange(cgroup_is_removed_, tracer_->cgroup_is_removed());
+    if (cgroup_is_removed_ && !was_removed && options_.warn) {
+      options_.warn(
+          "the chosen cgroup is gone, so nothing is watched until one is made at its path");
+    }
     AskForDriver();
     return TakeDriver();
   }
@@ -401,6 +406,7 @@ class Capture::State {
 
   Waiter waiter_;
   std::vector<ProcessHandle> processes_;
+  bool cgroup_is_removed_ = false;
   std::unique_ptr<TracedChild> child_;
   std::optional<SignalRelay> relay_;  // Once the command has been started.
   bool was_told_to_stop_ = false;

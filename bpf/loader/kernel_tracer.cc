@@ -209,6 +209,9 @@ absl::Status KernelTracer::Prepare(Settings settings, RingOptions rings,
   programs_ = OpenPrograms(kernel);
   if (programs_ == nullptr) return SystemError("cannot open the built-in eBPF programs");
   programs_->rodata->settings = settings;
+  programs_->bss->selected_cgroup_id = settings.cgroup_id;
+  bpf_program__set_autoload(programs_->progs.nvtap_cgroup_gone, settings.cgroup_id != 0);
+  bpf_program__set_autoload(programs_->progs.nvtap_cgroup_made, settings.cgroup_id != 0);
   programs_->rodata->page_size = getpagesize();
   bpf_map__set_max_entries(programs_->maps.rings, rings.count);
   bpf_map__set_max_entries(programs_->maps.writers, cpus * kWritersPerCpu);
@@ -291,12 +294,19 @@ bool KernelTracer::HasProcesses() const {
   return LoadShared(programs_->bss->flagged_processes) != 0;
 }
 
+bool KernelTracer::cgroup_is_removed() const {
+  return LoadShared(programs_->bss->cgroup_is_removed) != 0;
+}
+
 absl::Status KernelTracer::Attach() {
   const auto& programs = programs_->progs;
   auto& links = programs_->links;
   for (const auto& [program, link] : {std::pair{programs.nvtap_task_end, &links.nvtap_task_end},
                                       {programs.nvtap_fork, &links.nvtap_fork},
-                                      {programs.nvtap_exec, &links.nvtap_exec}}) {
+                                      {programs.nvtap_exec, &links.nvtap_exec},
+                                      {programs.nvtap_cgroup_made, &links.nvtap_cgroup_made},
+                                      {programs.nvtap_cgroup_gone, &links.nvtap_cgroup_gone}}) {
+    if (!bpf_program__autoload(program)) continue;
     *link = bpf_program__attach(program);
     if (*link == nullptr) return Refused("attach to a tracepoint");
   }

@@ -76,6 +76,8 @@ class KernelTracer {
   absl::Status ForgetProcess(uint32_t pid);
   // Whether any process that is selected, or has used a GPU, still runs.
   bool HasProcesses() const;
+  // The selected one, until another is made at its path.
+  bool cgroup_is_removed() const;
   // Whether to look for the exits of ioctls that began before Attach. Say so before Attach.
   void SetJoining(bool joining);
 

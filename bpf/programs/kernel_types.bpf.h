@@ -173,10 +173,14 @@ struct cgroup_subsys_state {
   struct cgroup* cgroup;
   struct cgroup_subsys_state* parent;
 };
+struct cgroup_root {
+  int hierarchy_id;
+};
 struct cgroup {
   struct cgroup_subsys_state self;
   int level;
   struct kernfs_node* kn;
+  struct cgroup_root* root;
 };
 struct css_set {
   struct cgroup* dfl_cgrp;

@@ -117,6 +117,9 @@ static __always_inline struct cgroup* FreezerCgroup(struct css_set* cgroups) {
   return BPF_CORE_READ(state, cgroup);
 }
 
+// That of the settings, or the one that has taken its place.
+__u64 selected_cgroup_id = 0;
+
 // The task's cgroup in the hierarchy of settings.cgroup_id.
 static __always_inline struct cgroup* SelectingCgroup(struct task_struct* task) {
   struct css_set* cgroups = BPF_CORE_READ(task, cgroups);
@@ -144,7 +147,7 @@ static __noinline bool IsSelected(struct task_struct* task, __u32 pid) {
   struct cgroup* cgroup = SelectingCgroup(task);
   for (int depth = 0; depth < kMaxCgroupDepth; ++depth) {
     const __u64 id = BPF_CORE_READ(cgroup, kn, id);  // 0 above the root.
-    if (id == settings.cgroup_id || id == 0) return id != 0;
+    if (id == selected_cgroup_id || id == 0) return id != 0;
     cgroup = BPF_CORE_READ(cgroup, self.parent, cgroup);
   }
   return false;

@@ -2,6 +2,7 @@
 
 #include "bpf/programs/dispatch.bpf.h"
 #include "bpf/programs/function_probes.bpf.h"
+#include "bpf/programs/remade_cgroup.bpf.h"
 #include "bpf/programs/toolkit/inner_probes.bpf.h"
 
 char program_license[] SEC("license") = "Dual MIT/GPL";

@@ -187,6 +187,31 @@ TEST(Selection, ACgroupIncludesThoseBelowIt) {
   rmdir((root + group).c_str());
 }
 
+TEST(Selection, ACgroupIsFollowedWhenARestartMakesItAnew) {
+  const std::string slice = Cat(CgroupRoot(), "/nvtap-test-", getpid());
+  const std::string service = slice + "/job";
+  const std::string other = slice + "/job2";
+  ASSERT_TRUE(std::filesystem::create_directories(service));
+  Child nvtap(Nvtap({"trace", "--json", "--cgroup", service}) + kScenarioOptions);
+  EXPECT_TRUE(WaitUntil([&] { return Says(nvtap.err(), "capturing"); }));
+  std::vector<std::string> ids;
+  for (int restart = 0; restart < 2; ++restart) {
+    for (const std::string& folder : {other, service, slice}) rmdir(folder.c_str());
+    EXPECT_TRUE(WaitUntil([&] { return Says(nvtap.err(), "the chosen cgroup is gone"); }));
+    for (const std::string& folder : {other, service}) {
+      std::filesystem::create_directories(folder);
+      RunCommand(Shell(R"(echo $$ > "$1/cgroup.procs"; shift; exec "$@")",
+                       Command{folder} + Scenario("one")));
+    }
+    struct stat facts {};
+    stat(service.c_str(), &facts);
+    ids.push_back(Cat(facts.st_ino));
+  }
+  kill(nvtap.pid(), SIGINT);
+  EXPECT_EQ(Column(Finished(LinesOf(nvtap.Wait())), "cgroup_id"), ids);
+  for (const std::string& folder : {other, service, slice}) rmdir(folder.c_str());
+}
+
 TEST(Selection, ACommandsTreeIsFollowedInsideAPidNamespace) {
   const std::vector<Json> calls = Finished(LinesOf(
       RunCommand(WithOwnPids() + Nvtap({"trace", "--json"}) + kScenarioOptions + Command{"--"} +
