@@ -34,6 +34,8 @@ class Analysis {
     return options.filter.empty() || options.ops;
   }
 
+  const Filter& filter() const { return filter_; }
+
   // Prints whatever is left, and reports the first error in printing.
   absl::Status Finish();
 

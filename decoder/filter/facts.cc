@@ -21,7 +21,7 @@ std::span<const std::string_view> FactNumberFields() {
 
 std::span<const std::string_view> FactValuesOf(std::string_view field) {
   static const std::vector<std::string_view> kinds =
-      Split("call_site clock container gpu health libcuda process");
+      Split("call_site clock container gpu health libcuda process sleep stack stopped");
   static const std::vector<std::string_view> operations = Split(
       "channel.loss channel.pushes channel.resume channel.stall channel.wait kernel.launch "
       "memory.copy "

@@ -317,6 +317,26 @@ std::string_view Filter::operation_only_field() const {
   return program_ == nullptr ? std::string_view() : program_->operation_only_field;
 }
 
+std::vector<std::string> Filter::ValuesAskedOf(std::string_view field) const {
+  std::vector<std::string> values;
+  if (program_ == nullptr) return values;
+  filter::ForEachTest(program_->root, [&](const filter::Test& test) {
+    if (test.field != field || test.relation != filter::Relation::kEqual) return;
+    for (const filter::Literal& literal : test.literals) values.push_back(literal.text);
+  });
+  return values;
+}
+
+bool Filter::NeedsOperation(absl::FunctionRef<bool(std::string_view)> is_such) const {
+  const auto judge_any_other = [&](const filter::Test& test) {
+    const bool asks_only_for_such =
+        test.field == "op" && test.relation == filter::Relation::kEqual &&
+        std::ranges::all_of(test.literals, is_such, &filter::Literal::text);
+    return asks_only_for_such ? filter::kNo : filter::kMaybe;
+  };
+  return program_ != nullptr && filter::Evaluate(program_->root, judge_any_other) == filter::kNo;
+}
+
 IoctlConditions Filter::ioctl_conditions() const {
   if (program_ == nullptr) return {};
   return {filter::Pids(program_->root), filter::Comms(program_->root),

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "base/status.h"
 #include "decoder/call/call.h"
 #include "decoder/graph/operation.h"
@@ -46,6 +47,10 @@ class Filter {
   // of a field that an item lacks is false, so a caller can use these to explain an empty output.
   std::string_view call_only_field() const;
   std::string_view operation_only_field() const;
+  // The texts that the field is tested to be equal to.
+  std::vector<std::string> ValuesAskedOf(std::string_view field) const;
+  // Whether it can match only operations whose names are such.
+  bool NeedsOperation(absl::FunctionRef<bool(std::string_view)> is_such) const;
 
   // A time such as 08:25 or +1.5s means something only in the filter that StartingAt gives.
   bool has_relative_times() const;

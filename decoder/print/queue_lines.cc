@@ -19,6 +19,14 @@ std::optional<uint64_t> UnlessZero(uint64_t value) {
 
 }  // namespace
 
+bool IsQueueOperation(std::string_view name) {
+  for (auto kind = QueueEventKind::kLaunch; kind <= QueueEventKind::kPushes;
+       kind = static_cast<QueueEventKind>(static_cast<uint8_t>(kind) + 1)) {
+    if (NameOf(kind) == name) return true;
+  }
+  return false;
+}
+
 std::string_view NameOf(QueueEventKind kind) {
   return Pick({"", "kernel.launch", "memory.copy", "channel.wait", "channel.stall",
                "channel.resume", "channel.loss", "channel.pushes"},

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "absl/functional/function_ref.h"
+#include "decoder/print/queue_lines.h"
+#include "trace/driver_error.h"
 
 namespace nvtap::detect {
 namespace {
@@ -16,7 +18,23 @@ constexpr std::pair<Input, std::string_view> kLacks[] = {
     {kNeedsHooks, "hook and mknod records"},
     {kNeedsXids, "Xid records"},
     {kNeedsQueues, "command queues (see --queues)"},
+    {kNeedsCudaCalls, "CUDA calls (see --api)"},
 };
+
+// 0 for one that is worked out from the calls.
+uint32_t InputOfOperation(std::string_view name) {
+  if (IsQueueOperation(name)) return kNeedsQueues;
+  if (IsDriverReport(name)) return kNeedsXids;
+  if (name == "cuda.call") return kNeedsCudaCalls;
+  if (name.starts_with("module.")) return kNeedsModules;
+  return name.starts_with("hook.") || name == "device.mknod" ? uint32_t{kNeedsHooks} : 0;
+}
+
+bool Needs(const CustomRule& rule, Input input) {
+  if (input == kNeedsClock) return rule.count > 1;
+  return rule.filter.NeedsOperation(
+      [&](std::string_view name) { return InputOfOperation(name) == input; });
+}
 
 bool AnyProfile(const Policy& policy, absl::FunctionRef<bool(const Profile&)> holds) {
   return holds(policy.defaults) || std::ranges::any_of(policy.profiles, holds);
@@ -47,8 +65,7 @@ std::vector<std::string> ExplainInactiveRules(const Policy& policy, uint32_t inp
     if ((inputs & input) != 0) continue;
     std::string custom;
     for (const CustomRule& rule : policy.custom_rules) {
-      if (input == kNeedsClock && rule.count > 1)
-        custom += Cat(custom.empty() ? "" : ", ", rule.name);
+      if (Needs(rule, input)) custom += Cat(custom.empty() ? "" : ", ", rule.name);
     }
     tell(
         Cat("inactive for lack of ", what),

@@ -71,6 +71,7 @@ enum Input : uint32_t {
   kNeedsHooks = 1 << 5,
   kNeedsXids = 1 << 6,
   kNeedsQueues = 1 << 7,
+  kNeedsCudaCalls = 1 << 8,
 };
 
 struct RuleInfo {

@@ -21,7 +21,7 @@ constexpr std::pair<std::string_view, uint32_t> kSources[] = {
     {"calls", kNeedsPayloads},  {"attribution", kNeedsAttribution},
     {"modules", kNeedsModules}, {"call-sites", kNeedsCallSites},
     {"hooks", kNeedsHooks},     {"xids", kNeedsXids},
-    {"queues", kNeedsQueues},
+    {"queues", kNeedsQueues},   {"api", kNeedsCudaCalls},
 };
 
 uint64_t ObjectKey(std::optional<uint64_t> client, std::optional<uint64_t> handle) {

@@ -164,6 +164,16 @@ TEST(PolicyTest, SaysWhichRulesCannotFire) {
               Contains("inactive for lack of call sites: direct-driver-client"));
   EXPECT_THAT(lines("defaults: {rules: {gpu-fault: off}}", UINT32_MAX),
               Contains("turned off by the policy's defaults: gpu-fault"));
+
+  const std::string_view custom = R"(custom_rules:
+  - {name: copies, filter: "op in (memory.copy, kernel.launch) and pid > 1"}
+  - {name: either, filter: "op == memory.copy or op == memory.alloc"}
+  - {name: pins, filter: "op == cuda.call and function == cuMemHostRegister"})";
+  EXPECT_THAT(lines(custom, ~kNeedsQueues),
+              Contains(HasSubstr("--queues): copies, mining-pattern")));
+  EXPECT_THAT(lines(custom, ~kNeedsCudaCalls),
+              Contains("inactive for lack of CUDA calls (see --api): pins"));
+  EXPECT_THAT(lines(custom, UINT32_MAX), Not(Contains(HasSubstr("pins"))));
 }
 
 }  // namespace

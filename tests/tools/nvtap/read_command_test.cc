@@ -217,6 +217,20 @@ TEST(ReadCorpus, ControlsHaveTheNamesThatAnotherTracerGaveThem) {
   EXPECT_EQ(Column(Ioctls(Read({"-", "--json", "--driver", "535.104.05"}, log)), "name"), names);
 }
 
+// It was recorded with neither --api nor --queues.
+TEST(ReadCommand, WarnsIfTheFilterAsksForWhatWasNotRecorded) {
+  const auto said = [](const char* filter) {
+    return Read({SourcePath("bench/node/libcuda.pcapng.zst"), "--ops", "--filter", filter}).err;
+  };
+  EXPECT_THAT(said("op in (memory.alloc, memory.copy)"),
+              HasSubstr("memory.copy is recorded only by a capture with --queues\n"));
+  EXPECT_THAT(said("op == cuda.call"), HasSubstr("with --api\n"));
+  EXPECT_THAT(said("function == cuLaunchKernel"), HasSubstr("with --api-launches\n"));
+  EXPECT_THAT(said("function == cuCtxCreate_v4"), HasSubstr("names such as cuCtxCreate\n"));
+  EXPECT_THAT(said("function == cudaMalloc"), HasSubstr("no function is recorded as cudaMalloc"));
+  EXPECT_EQ(said("function == cuModuleLoadData or op != kernel.launch"), "");
+}
+
 // The only real control bodies there are, and from a version with no table.
 TEST(ReadCorpus, BodiesFrom580_159_04FitTheInferredLayouts) {
   SKIP_WITHOUT_CORPUS();

@@ -7,6 +7,7 @@
 #include "tools/nvtap/cli/service_flags.h"
 #include "tools/nvtap/cli/shared_flags.h"
 #include "tools/nvtap/cli/tables.h"
+#include "tools/nvtap/cli/unrecorded.h"
 #include "trace/io/waiting_output.h"
 
 namespace nvtap {
@@ -68,6 +69,7 @@ absl::StatusOr<int> Run(const LiveCommand& command) {
   } else {
     ASSIGN_OR_RETURN(analysis,
                      Analysis::Create(catalog, output, service->pipeline(), service->file(), Warn));
+    WarnOfUnrecorded(filter, service->pipeline());
   }
   RecordSink& sink = decodes ? service->sink() : service->SinkForFileAlone();
 

@@ -5,6 +5,7 @@
 #include "tools/nvtap/cli/shared_flags.h"
 #include "tools/nvtap/cli/tables.h"
 #include "tools/nvtap/cli/trace_files.h"
+#include "tools/nvtap/cli/unrecorded.h"
 
 namespace nvtap {
 namespace {
@@ -46,6 +47,7 @@ absl::Status RunRead(const ReadCommand& command) {
   Pipeline pipeline(catalog, {.shards = command.shards, .warn = Warn, .print = Print});
   ASSIGN_OR_RETURN(const std::unique_ptr<Analysis> analysis,
                    Analysis::Create(catalog, output, pipeline, rewrites ? &writer : nullptr, Warn));
+  WarnOfUnrecorded(analysis->filter(), pipeline);
   const ReadOptions options{.driver = command.tables.driver,
                             .on_damage = [&pipeline](const std::string& message) {
                               pipeline.Flush();
