@@ -98,6 +98,16 @@ TEST_F(DiffTest, FindsNothingBetweenTwoRunsAndThenExactlyTheInjectedFailure) {
                     HasSubstr("\n  B seq=")));
 }
 
+TEST_F(DiffTest, FindsNothingBetweenTwoRunsOnOneLoadOfTheDriver) {
+  const Outcome outcome = RunCommand(
+      UnderLibcuda() +
+      Command{"sh", "-ec", R"(for run in a b; do "$1" record -w "$0/$run" -- "$2" context; done)",
+              dir_.Path(), BuildPath("bin/nvtap")} +
+      Workload({}));
+  ASSERT_EQ(outcome.status, 0) << outcome;
+  EXPECT_GT(ExpectAlike(dir_.Path("a"), dir_.Path("b")), 300);
+}
+
 TEST_F(DiffTest, NamesTheFieldThatDiffers) {
   const std::string small = Run("small", {"context", "alloc:64M"});
   const std::string large = Run("large", {"context", "alloc:128M"});

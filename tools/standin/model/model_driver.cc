@@ -47,6 +47,7 @@ void ModelDriver::Release(uint64_t file) {
   uvm_tools_.Release(file);
   control_files_.erase(file);
   exports_.erase(file);
+  range_groups_.erase(file);
   std::erase_if(clients_, [&](const auto& entry) { return entry.second.file == file; });
 }
 
@@ -106,7 +107,7 @@ void ModelDriver::DescribeCards(Ioctl& call) const {
 ModelDriver::Status ModelDriver::AnswerUvm(Ioctl& call) {
   const std::string_view name = call.name();
   const Fields args = call.Args();
-  if (name == "UVM_CREATE_RANGE_GROUP") args.Set("rangeGroupId", next_range_group_++);
+  if (name == "UVM_CREATE_RANGE_GROUP") args.Set("rangeGroupId", ++range_groups_[call.file]);
   if (name == "UVM_REGISTER_GPU") args.Set("numaNodeId", UINT32_MAX);
   if (name == "UVM_MIGRATE" && args.Get("semaphoreAddress") != 0) {
     const uint32_t payload = args.Get("semaphorePayload");

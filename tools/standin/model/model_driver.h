@@ -72,10 +72,10 @@ class ModelDriver : public Driver {
   std::map<uint32_t, Client> clients_;
   std::map<uint64_t, uint64_t> control_files_;  // By the file that REGISTER_FD linked to each.
   std::map<uint64_t, Exports> exports_;         // By file.
+  std::map<uint64_t, uint64_t> range_groups_;   // How many each file has made.
   uint32_t next_client_ = 0xc1d00001;           // The driver's own ranges.
   uint32_t next_handle_ = 0xcaf00000;
   uint32_t next_channel_id_ = 1;
-  uint64_t next_range_group_ = 1;
   bool has_channels_ = false;
 };
 
