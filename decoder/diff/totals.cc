@@ -53,15 +53,34 @@ void Totals::Add(const Record& record, const Call* call) {
   if (!archs.empty()) archs.pop_back();
   const std::string_view kernels = fact->Find("kernels").value_or(FactField()).text;
   modules_.try_emplace(digest, Module{text("sha256"), text("file"), std::move(archs),
-                                      std::string(UpToNul(kernels.substr(0, kMaxTextSize)))});
+                                      std::string(UpToNul(kernels.substr(0, kMaxTextSize))),
+                                      kernels.find("11EmptyKernelIvE") != kernels.npos});
 }
 
-std::vector<const Totals::Module*> Totals::ModulesNotIn(const Totals& other) const {
+std::vector<const Totals::Module*> Totals::Unmatched(const Totals& other) const {
   std::vector<const Module*> modules;
-  if (!other.watched_modules_ && other.modules_.empty()) return modules;
   for (const auto& [digest, module] : modules_) {
     if (!other.modules_.contains(digest)) modules.push_back(&module);
   }
+  return modules;
+}
+
+// CUB asks for the attributes of its EmptyKernel, which most modules of a library like PyTorch
+// have, and the runtime loads another of them in each run.
+std::vector<const Totals::Module*> Totals::ModulesNotIn(const Totals& other) const {
+  if (!other.watched_modules_ && other.modules_.empty()) return {};
+  std::vector<const Module*> modules = Unmatched(other);
+  const std::vector<const Module*> theirs = other.Unmatched(*this);
+  const auto is_drawn = [](const std::vector<const Module*>& side) {
+    return side.size() == 1 && side[0]->has_cub;
+  };
+  // Another module of that file, which both have, shows it to be the same library.
+  const auto is_from_it = [&](const auto& entry) {
+    return entry.second.file == modules[0]->file && other.modules_.contains(entry.first);
+  };
+  if (is_drawn(modules) && is_drawn(theirs) && !modules[0]->file.empty() &&
+      modules[0]->file == theirs[0]->file && std::ranges::any_of(modules_, is_from_it))
+    return {};
   std::ranges::stable_sort(modules, {}, &Module::file);
   return modules;
 }

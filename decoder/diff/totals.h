@@ -18,6 +18,7 @@ class Totals {
     std::string file;
     std::string archs;
     std::string kernel;  // Any one.
+    bool has_cub = false;
   };
   struct Time {
     uint64_t calls = 0;
@@ -32,6 +33,7 @@ class Totals {
   const std::map<std::string, Time>& times() const { return times_; }
 
  private:
+  std::vector<const Module*> Unmatched(const Totals& other) const;
   void AddTime(std::string name, uint64_t ns);
 
   bool watched_modules_ = false;

@@ -93,6 +93,25 @@ TEST(ExplainPyTorch, NamesTheLineThatRanOutOfMemory) {
   EXPECT_EQ(findings[0][Cat("stack.", build, ".line")], "3");
 }
 
+// A sum makes CUB load one of many modules, by chance.
+TEST(DiffPyTorch, FindsNothingBetweenTwoRunsButAnotherOperation) {
+  const ScratchDir dir;
+  const auto record = [&](const char* name, const char* last) {
+    const std::string code =
+        Cat("import torch; x = torch.ones(512, 512, device='cuda'); print((x @ x).", last, ")");
+    EXPECT_EQ(RunCommand(UnderLibcuda() + InEnvironment("pytorch", dir.Path()) +
+                         Nvtap({"record", "-w", dir.Path(name), "--", "python", "-c", code}))
+                  .status,
+              0);
+    return dir.Path(name);
+  };
+  const std::string first = record("first", "sum()");
+  const Outcome same = RunCommand(Nvtap({"diff", first, record("second", "sum()")}));
+  EXPECT_EQ(same.status, 0) << same.out;
+  EXPECT_THAT(RunCommand(Nvtap({"diff", first, record("other", "sin().sum()")})).out,
+              HasSubstr("modules only in B"));
+}
+
 TEST(ExplainCuPy, NamesTheLibcudaThatItsRuntimeFindsTooOld) {
   const ScratchDir dir;
   const Outcome run =
