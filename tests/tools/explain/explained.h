@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include "base/text.h"
+#include "tests/support/container.h"
 #include "tests/support/files.h"
 #include "tests/support/json.h"
 #include "tests/support/standin.h"
@@ -18,6 +19,17 @@ inline Command Nvtap(const Command& arguments) {
 }
 
 inline std::string JobPath() { return SourcePath("tests/field/programs/cuda_job.py"); }
+
+inline Command Job(const Command& arguments) {
+  return Command{"/usr/bin/python3", JobPath()} + arguments;
+}
+
+inline Command Explain(const Command& job) { return Nvtap({"explain", "--json", "--"}) + job; }
+
+// Runs where the node's libcuda is found.
+inline Command On(const TestNode& node) {
+  return node.Enter() + Command{"env", "LD_LIBRARY_PATH=" + NvidiaFolder(node.driver())};
+}
 
 // `run` is of `nvtap explain --json`, whose exit status must fit.
 inline std::vector<Json> FindingsOf(const Outcome& run) {

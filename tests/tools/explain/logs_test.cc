@@ -12,7 +12,7 @@ using testing::IsEmpty;
 using testing::Not;
 using testing::SizeIs;
 
-std::vector<Json> Explain(std::string_view log) {
+std::vector<Json> ExplainLog(std::string_view log) {
   return FindingsOf(RunCommand(Nvtap({"explain", "--json", "--driver", "580.142", "-"}), log));
 }
 
@@ -48,7 +48,7 @@ std::string Polls(std::initializer_list<uint64_t> times_ms) {
 TEST(Waits, PollsOnceASecondAreOneWaitForTheGpu) {
   const std::string log =
       Polls({1000, 2000, 3000, 4000}) + Ioctl(4500, true, kQueryEccStatus, 0, 8);
-  const std::vector<Json> stuck = Explain(log);
+  const std::vector<Json> stuck = ExplainLog(log);
   ASSERT_THAT(Column(stuck, "kind"), ElementsAre("stuck"));
   EXPECT_EQ(stuck[0]["message"], "Thread 7 has been waiting for the GPU for at least 4.5 s.");
   EXPECT_THAT(RunCommand(Nvtap({"read", "--summary", "--driver", "580.142", "-"}), log).out,
@@ -56,20 +56,20 @@ TEST(Waits, PollsOnceASecondAreOneWaitForTheGpu) {
 }
 
 TEST(Waits, EndWithAPauseOrAnotherCall) {
-  EXPECT_THAT(Explain(Polls({1000, 3000, 5000})), IsEmpty());
-  EXPECT_THAT(Explain(Polls({1000, 2000, 3000}) + Ioctl(3100, true, kQueryEccStatus, 0)),
+  EXPECT_THAT(ExplainLog(Polls({1000, 3000, 5000})), IsEmpty());
+  EXPECT_THAT(ExplainLog(Polls({1000, 2000, 3000}) + Ioctl(3100, true, kQueryEccStatus, 0)),
               IsEmpty());
-  EXPECT_THAT(Explain(Polls({1000, 2000, 3000}) + Ioctl(6000, true, kQueryEccStatus, 0, 8)),
+  EXPECT_THAT(ExplainLog(Polls({1000, 2000, 3000}) + Ioctl(6000, true, kQueryEccStatus, 0, 8)),
               IsEmpty());
 }
 
 TEST(Failures, AProbeMattersOnlyIfNothingIsMadeAfterIt) {
   const std::string probe = Ioctl(0, true, kQueryEccStatus, kInvalidArgument);
   const std::string device = Ioctl(1, false, kDevice, 0);
-  EXPECT_THAT(Column(Explain(probe), "status"), ElementsAre("NV_ERR_INVALID_ARGUMENT"));
-  EXPECT_THAT(Explain(probe + device), IsEmpty());
-  EXPECT_THAT(Explain(Ioctl(0, true, kQueryEccStatus, kNotSupported)), IsEmpty());
-  EXPECT_THAT(Explain(Ioctl(0, true, kQueryEccStatus, kGpuIsLost) + device), SizeIs(1));
+  EXPECT_THAT(Column(ExplainLog(probe), "status"), ElementsAre("NV_ERR_INVALID_ARGUMENT"));
+  EXPECT_THAT(ExplainLog(probe + device), IsEmpty());
+  EXPECT_THAT(ExplainLog(Ioctl(0, true, kQueryEccStatus, kNotSupported)), IsEmpty());
+  EXPECT_THAT(ExplainLog(Ioctl(0, true, kQueryEccStatus, kGpuIsLost) + device), SizeIs(1));
 }
 
 // Nsight Compute fails for it, whereas PyTorch's profiler goes on.
@@ -81,7 +81,7 @@ TEST(Failures, ARefusedProfilerIsMentionedEvenIfTheProcessGoesOn) {
         .out;
   };
   const auto advises = HasSubstr("NVreg_RestrictProfilingToAdminUsers=0");
-  EXPECT_THAT(Column(Explain(refusal), "advice"), ElementsAre(advises));
+  EXPECT_THAT(Column(ExplainLog(refusal), "advice"), ElementsAre(advises));
   EXPECT_THAT(text_after(refusal), AllOf(HasSubstr("No findings"), advises));
   EXPECT_THAT(text_after(Ioctl(0, false, kProfiler, kNotSupported)), Not(advises));
   EXPECT_THAT(text_after(Ioctl(0, false, kDevice, kInsufficientPermissions)), Not(advises));
@@ -90,21 +90,23 @@ TEST(Failures, ARefusedProfilerIsMentionedEvenIfTheProcessGoesOn) {
 TEST(Failures, TheFirstStandsForAllThatFailLikeIt) {
   std::string log = Ioctl(0, false, kDevice, kGpuIsLost);
   for (int i = 1; i < 500; ++i) log += Ioctl(i, true, kQueryEccStatus, kGpuIsLost);
-  EXPECT_THAT(Column(Explain(log), "message"),
+  EXPECT_THAT(Column(ExplainLog(log), "message"),
               ElementsAre("NV01_DEVICE_0 failed: the GPU is no longer on the bus."));
 }
 
 TEST(Failures, OfOpensAndOfASandbox) {
   EXPECT_THAT(
-      Column(Explain("openat(AT_FDCWD, \"/dev/nvidia-modeset\", O_RDWR) = -1 EPERM (Operation not "
+      Column(
+          ExplainLog("openat(AT_FDCWD, \"/dev/nvidia-modeset\", O_RDWR) = -1 EPERM (Operation not "
                      "permitted)\n"),
-             "message"),
+          "message"),
       ElementsAre(
           "Opening /dev/nvidia-modeset failed: the process is not permitted to use the device."));
-  EXPECT_THAT(Column(Where(Explain(Contents(SourcePath("tests/fuzz/seeds/gvisor_log/refused.log"))),
-                           "kind", "failed"),
-                     "message"),
-              ElementsAre(HasSubstr("failed: gVisor refused it, since nvproxy does not know it.")));
+  EXPECT_THAT(
+      Column(Where(ExplainLog(Contents(SourcePath("tests/fuzz/seeds/gvisor_log/refused.log"))),
+                   "kind", "failed"),
+             "message"),
+      ElementsAre(HasSubstr("failed: gVisor refused it, since nvproxy does not know it.")));
 }
 
 TEST(Failures, NoneInRecordingsOfHealthyGpus) {
@@ -125,7 +127,7 @@ TEST(DriverErrors, ComeGravestFirstAndOnceEach) {
                           "45, pid=9, name=app, Ch 00000008\n" + xid +
                           "79, GPU has fallen off the bus.\n" + xid +
                           "79, GPU has fallen off the bus.\n";
-  const std::vector<Json> findings = Explain(log);
+  const std::vector<Json> findings = ExplainLog(log);
   EXPECT_THAT(Column(findings, "kind"), ElementsAre("driver-error", "driver-error"));
   EXPECT_THAT(Column(findings, "code"), ElementsAre("79", "63"));
   EXPECT_THAT(Column(findings, "count"), ElementsAre("2", "1"));
