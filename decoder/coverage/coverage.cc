@@ -7,6 +7,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "base/text.h"
 #include "trace/fact.h"
+#include "trace/sources.h"
 
 namespace nvtap {
 namespace {
@@ -120,10 +121,6 @@ std::optional<BlindSpot> SpotOfFact(const Observation& seen, const Fact& fact) {
   return std::nullopt;
 }
 
-bool RecordsModules(const Record& start) {
-  return std::ranges::count(Split(start.TextValue("sources"), ','), kModulesSource) != 0;
-}
-
 }  // namespace
 
 // It is touched only in the order of the records.
@@ -143,7 +140,7 @@ class Coverage::Ledger {
 
   void NoteStart(const SeenRecord& seen) {
     TraceOf(seen).why_no_loads =
-        RecordsModules(seen.record) ? "" : "the trace does not record module loads";
+        HasSource(seen.record, kModulesSource) ? "" : "the trace does not record module loads";
   }
 
   // A process has made a context, and no probe is known to be on its libcuda.

@@ -2,6 +2,7 @@
 
 #include "trace/driver_error.h"
 #include "trace/snapshot.h"
+#include "trace/sources.h"
 
 namespace nvtap {
 namespace {
@@ -235,9 +236,8 @@ void Dispatcher::TakeStart(const Record& record) {
   RoutedTrace facts = *trace_->facts;
   facts.source = record.body<StartBody>().source;
   facts.stand_in = record.Has(kStandIn);
-  const std::vector<std::string_view> sources = Split(record.TextValue("sources"), ',');
-  facts.probes_calls = std::ranges::count(sources, "api") != 0;
-  facts.probes_launches = std::ranges::count(sources, "api-launches") != 0;
+  facts.probes_calls = HasSource(record, "api");
+  facts.probes_launches = HasSource(record, "api-launches");
   facts.node = record.TextValue("node").substr(0, kMaxNodeName);
   ChangeFacts(std::move(facts));
   if (table_.stores_facts()) trace_->stored_facts[""] = AsText(record.bytes());

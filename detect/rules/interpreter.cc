@@ -3,6 +3,7 @@
 #include "decoder/graph/object_graph.h"
 #include "detect/rules/call_signs.h"
 #include "trace/driver_error.h"
+#include "trace/sources.h"
 
 namespace nvtap::detect {
 namespace {
@@ -299,9 +300,7 @@ inline bool Interpreter::IsRoutine(const Call& call) {
 }
 
 void Interpreter::TakeStart(const Record& record) {
-  for (const std::string_view source : Split(record.TextValue("sources"), ',')) {
-    for (const auto& [name, input] : kSources) inputs_ |= source == name ? input : 0;
-  }
+  for (const auto& [name, input] : kSources) inputs_ |= HasSource(record, name) ? input : 0;
 }
 
 void Interpreter::TakeLoss(const Record& record, Process& process) {

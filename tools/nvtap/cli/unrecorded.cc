@@ -1,11 +1,11 @@
 #include "tools/nvtap/cli/unrecorded.h"
 
-#include <algorithm>
 #include <map>
 
 #include "capture/modules/cuda_functions.h"
 #include "decoder/print/queue_lines.h"
 #include "tools/nvtap/cli/console.h"
+#include "trace/sources.h"
 
 namespace nvtap {
 namespace {
@@ -41,9 +41,8 @@ void WarnOfUnrecorded(const Filter& filter, Pipeline& pipeline) {
   if (needs.empty()) return;
   pipeline.Tap([unsaid = std::move(needs)](const Record& record) mutable {
     if (record.type() != RecordType::kStart) return;
-    const std::vector<std::string_view> sources = Split(record.TextValue("sources"), ',');
     std::erase_if(unsaid, [&](const auto& need) {
-      if (std::ranges::count(sources, need.first) != 0) return false;
+      if (HasSource(record, need.first)) return false;
       Warn(Cat(need.second, " is recorded only by a capture with --", need.first));
       return true;
     });
