@@ -351,7 +351,8 @@ bool Explainer::MayHideFinding(const BlindSpot& spot) const {
 
 Explainer::Report Explainer::Finish() {
   coverage_.Finish();
-  pipeline_.Processes();  // Brings each up to date with the trace's gaps.
+  // It also brings each up to date with the trace's gaps.
+  const bool has_gpu_process = !pipeline_.Processes().empty();
   TraceClocks ends;
   for (const Examiner* examiner : examiners_) {
     ends.Merge(examiner->clocks);
@@ -359,7 +360,7 @@ Explainer::Report Explainer::Finish() {
     report_.failed_calls += examiner->failed_calls;
   }
   report_.is_capture_without_gpu = pipeline_.took_records() && pipeline_.cuts() == 0 &&
-                                   pipeline_.Processes().empty() &&
+                                   !has_gpu_process &&
                                    std::ranges::none_of(examiners_, &Examiner::saw_log);
   std::map<uint64_t, std::vector<Holder>> borrowers;  // By the lender's serial.
   for (const auto& [serial, process] : unconcluded_) {
