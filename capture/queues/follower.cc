@@ -76,13 +76,17 @@ class QueueFollower::Loop {
 
  private:
   std::chrono::microseconds PauseAfter(const queue::Reader::Poll& poll) const {
-    if (poll.only_counts) return is_busy_ ? kBusyPause : kIdlePause;  // Counting misses nothing.
-    const bool is_young = poll.now_ns < young_until_ns_;
-    if (poll.now_ns >= moved_ns_ + kRecentNs)
-      return is_young ? kYoungPause : is_busy_ ? kRestPause : kIdlePause;
+    const bool is_young = poll.now_ns < young_until_ns_ && !poll.only_counts;
+    return is_young ? std::min(UsualPauseAfter(poll), kYoungPause) : UsualPauseAfter(poll);
+  }
+
+  std::chrono::microseconds UsualPauseAfter(const queue::Reader::Poll& poll) const {
+    if (!is_busy_) return kIdlePause;
+    if (poll.only_counts) return kBusyPause;  // Counting misses nothing.
+    if (poll.now_ns >= moved_ns_ + kRecentNs) return kRestPause;
     // The first look at a burst does not show its pace.
-    const auto longest = is_young ? kYoungPause : moves_in_a_row_ > 1 ? kBusyPause : kRestPause;
-    return std::clamp(safe_time_ / kPausesInSafeTime, kLeastPause, longest);
+    return std::clamp(safe_time_ / kPausesInSafeTime, kLeastPause,
+                      moves_in_a_row_ > 1 ? kBusyPause : kRestPause);
   }
 
   queue::Reader::Poll AwaitTurn() {

@@ -9,8 +9,9 @@
 
 namespace nvtap {
 
-// Each is empty for a value that is unknown, or of a later release.
 bool IsQueueOperation(std::string_view name);
+
+// Each is empty for a value that is unknown, or of a later release.
 std::string_view NameOf(QueueEventKind kind);
 std::string_view NameOf(CopyDirection direction);
 std::string_view NameOf(WaitTarget target);

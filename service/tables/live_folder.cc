@@ -42,8 +42,9 @@ void AppendEntry(std::string& out, uint64_t sight, std::string_view text) {
 // Leaves the file as it was if it fails.
 absl::Status Append(const std::string& path, std::string_view bytes) {
   const UniqueFd fd(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
-  const off_t size = fd.valid() ? lseek(fd.get(), 0, SEEK_END) : 0;
-  if (fd.valid() && WriteAll(fd.get(), AsBytes(bytes))) return absl::OkStatus();
+  if (!fd.valid()) return SystemError("cannot write ", Printable(path));
+  const off_t size = lseek(fd.get(), 0, SEEK_END);
+  if (WriteAll(fd.get(), AsBytes(bytes))) return absl::OkStatus();
   absl::Status status = SystemError("cannot write ", Printable(path));
   std::ignore = ftruncate(fd.get(), size);
   return status;
