@@ -174,14 +174,14 @@ int64_t Now(clockid_t clock) {
 absl::Status DoKnownWork(int64_t count) {
   Work work;
   RETURN_IF_ERROR(work.Prepare(2500));
-  // First, since the next copy overwrites the staging buffer from which its code is read.
-  RETURN_IF_ERROR(work.Launch("large", 1));
   RETURN_IF_ERROR(work.LaunchAlpha(count));
   for (const char* twin : {"twin_a", "twin_b"}) RETURN_IF_ERROR(work.Launch(twin, 1));
   RETURN_IF_ERROR(work.LaunchInTwoStreams());
   RETURN_IF_ERROR(work.RunChain());
   RETURN_IF_ERROR(work.RunDiamond());
   RETURN_IF_ERROR(Copy());
+  // Last, since a copy would overwrite the staging buffer from which its code is read.
+  RETURN_IF_ERROR(work.Launch("large", 1));
   return cuda::kCtxSynchronize();
 }
 

@@ -13,13 +13,14 @@ namespace nvtap {
 // to the GPU, as arguments and as data, is the text "SeCrEt!!".
 
 // - `count` of alpha, with a grid of 2x3x4, a block of 32x2x1 and 512 bytes of shared memory
-// - one each of twin_a and twin_b, which have the same code, and one of large
+// - one each of twin_a and twin_b, which have the same code
 // - to the GPU and back: 100, 3,000 and 1,500,000 bytes from pageable memory, and 104 and 70,000
 //   from pinned memory
 // - beta with a grid of 5 in one stream, and with a grid of 6 in another that waits for the first
 // - three times a graph of 40 node, with grids of 101 to 140, and after an update once more, with
 //   201 to 240
 // - three times a graph that forks and joins, of 4 node with grids of 11 to 14
+// - last of all, one of large
 absl::Status DoKnownWork(int64_t count);
 
 // Launches alpha, makes its stream wait for a word of memory, and launches beta. The word is

@@ -26,6 +26,8 @@ using ::testing::SizeIs;
 
 using Counts = std::map<std::string, int>;
 
+constexpr char kEndOfKnownWork[] = R"("kernel":"large")";
+
 std::string Triple(const Json& line, const std::string& key) {
   return Cat(line[key + ".0"], "x", line[key + ".1"], "x", line[key + ".2"]);
 }
@@ -76,7 +78,7 @@ TEST_P(GpuModelTest, RecoversKnownWorkExactlyAndNoneOfItsData) {
   const std::string model = GetParam();
   const std::vector<Json> lines =
       Run(UnderLibcuda(LibcudaVersions().front(), {"--gpu-model", model}), {}, {"known:200"},
-          "\"bytes\":70000");
+          kEndOfKnownWork);
   EXPECT_THAT(Where(lines, "op", "channel.loss"), IsEmpty());
 
   Counts expected = {{"alpha 2x3x4 32x2x1 512", 200},
@@ -210,7 +212,7 @@ INSTANTIATE_TEST_SUITE_P(All, GpuModelTest,
                          [](const auto& each) { return std::string(each.param); });
 
 TEST_F(QueuesTest, ShowsKnownWorkInSummariesFiltersViewersAndRules) {
-  Run(UnderLibcuda(), {}, {"known:200"}, "\"bytes\":70000");
+  Run(UnderLibcuda(), {}, {"known:200"}, kEndOfKnownWork);
   const std::string summary = Read({"--summary"});
   EXPECT_THAT(summary,
               HasSubstr("kernel launches: 377\n         200  alpha\n         172  node\n"));
@@ -420,7 +422,7 @@ TEST_F(QueuesTest, ReadsOnlyMappingsOfTheControlDeviceAndOnlyByProcessVmReadv) {
       WithoutLeakCheck() + Command{"strace", "-fv", "--seccomp-bpf",
                                    "-o",     log,   "--trace=process_vm_readv,ptrace,openat",
                                    "-s0"};
-  Run(UnderLibcuda() + strace, {}, {"known:200"}, "\"bytes\":70000");
+  Run(UnderLibcuda() + strace, {}, {"known:200"}, kEndOfKnownWork);
   const std::vector<Json> maps = Where(JsonLines(Read({"--json"})), "type", "mmap");
   ASSERT_THAT(Where(maps, "dev", "/dev/nvidia0"), Not(IsEmpty()));
   const std::string calls = Contents(log);
