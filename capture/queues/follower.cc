@@ -25,6 +25,7 @@ constexpr std::chrono::microseconds kIdlePause(10'000);
 constexpr std::chrono::microseconds kYoungPause(200);
 constexpr uint64_t kYoungNs = kSecond;
 constexpr uint64_t kRecentNs = 20 * kMillisecond;
+constexpr uint64_t kHeldUpNs = 50 * kMillisecond;
 constexpr uint64_t kProbeNs = 500 * kMillisecond;
 constexpr uint64_t kFirstSearchNs = 10 * kMillisecond;
 constexpr uint64_t kLastSearchNs = 10 * kSecond;
@@ -51,14 +52,16 @@ class QueueFollower::Loop {
 
   void Run() {
     absl::Status status = reader_.Start();
-    bool ended_busy = false;
+    Ending ending = Ending::kAtRest;
+    uint64_t peeked_ns = 0;
     for (bool is_last = false; status.ok() && !is_last;) {
       queue::Reader::Poll poll = AwaitTurn();
       const bool has_moved = reader_.Peek();
       // Its number may soon be another process's.
       const bool has_gone = reader_.error() == ESRCH;
       is_last = poll.is_last |= has_gone;
-      ended_busy = has_gone && channels_ != 0 && seen_ns_ < moved_ns_ + kRecentNs;
+      const uint64_t before_ns = std::exchange(peeked_ns, reader_.NowNs());
+      if (has_gone && channels_ != 0) ending = EndingAfter(peeked_ns - before_ns);
       if (has_moved) moved_ns_ = poll.now_ns;
       moves_in_a_row_ = has_moved ? moves_in_a_row_ + 1 : 0;
       poll.only_counts |= IsOverBudget(poll.now_ns);
@@ -71,10 +74,15 @@ class QueueFollower::Loop {
     state_.news.failure = Message(status);
     state_.news.is_last = true;
     if (!state_.news.looked_ns) state_.news.looked_ns = seen_ns_;
-    state_.news.ended_busy = ended_busy;
+    state_.news.ending = ending;
   }
 
  private:
+  Ending EndingAfter(uint64_t unwatched_ns) const {
+    if (seen_ns_ < moved_ns_ + kRecentNs) return Ending::kBusy;
+    return unwatched_ns > kHeldUpNs ? Ending::kUnwatched : Ending::kAtRest;
+  }
+
   std::chrono::microseconds PauseAfter(const queue::Reader::Poll& poll) const {
     const bool is_young = poll.now_ns < young_until_ns_ && !poll.only_counts;
     return is_young ? std::min(UsualPauseAfter(poll), kYoungPause) : UsualPauseAfter(poll);
@@ -212,7 +220,7 @@ QueueFollower::News QueueFollower::TakeNews() {
           news.read_error,
           news.failure,
           news.is_last,
-          news.ended_busy,
+          news.ending,
           std::exchange(news.looked_ns, std::nullopt)};
 }
 

@@ -30,6 +30,12 @@ class QueueFollower {
     std::shared_ptr<QueueBudget> budget;
   };
 
+  enum class Ending {
+    kAtRest,
+    kBusy,       // The process's memory went just after its semaphores had moved.
+    kUnwatched,  // It went while the follower was held up.
+  };
+
   // All that has come since the last, and how things stand.
   struct News {
     std::vector<queue::Sighting> sightings;
@@ -39,7 +45,7 @@ class QueueFollower {
     int read_error = 0;
     std::string failure;
     bool is_last = false;
-    bool ended_busy = false;  // Its memory went just after its semaphores had moved.
+    Ending ending = Ending::kAtRest;
     // Only if channels have ended: when they were last looked at.
     std::optional<uint64_t> looked_ns;
   };

@@ -250,8 +250,11 @@ class QueueWatch final : public Extension, private Observer {
                (is_ending ? news.is_last : now_ns > process.used_gpu_ns + kSearchNs)) {
       Tell(process, "not-seen", WhyNotFound(news));
     }
-    if (news.ended_busy) {
-      Tell(process, "unfinished", "it ended while it was busy, so its last pushes may be missing");
+    if (news.ending != QueueFollower::Ending::kAtRest) {
+      const bool was_busy = news.ending == QueueFollower::Ending::kBusy;
+      Tell(process, "unfinished",
+           Cat("it ended while ", was_busy ? "it was busy" : "nvtap was held up",
+               ", so its last pushes may be missing"));
     }
     if (news.looked_ns && *news.looked_ns < std::exchange(process.teardown_ns, 0)) {
       Tell(process, "unfinished", "a context ended too soon, so its last pushes may be missing");

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "decoder/summary/call_note.h"
+#include "trace/sources.h"
 
 namespace nvtap::diff {
 namespace {
@@ -32,9 +33,7 @@ void Totals::Add(const Record& record, const Call* call) {
     if (record.Has(kInFlight | kExitLost | kNoEntry | kNoDuration | kFound)) return;
     return AddTime(CommandText(NoteOf(record, call).command), record.body<CallBody>().duration_ns);
   }
-  if (record.type() == RecordType::kStart) {
-    watched_modules_ |= record.text().find(",modules") != std::string_view::npos;
-  }
+  if (record.type() == RecordType::kStart) watched_modules_ |= HasSource(record, "modules");
   const std::optional<Fact> fact = Fact::Of(record);
   if (!fact) return;
   const auto text = [&](std::string_view name) {

@@ -90,7 +90,7 @@ TEST(LlamaCpp, QueuesShowWhatTheProbesCountWithAndWithoutGraphs) {
   const ScratchDir scratch;
   const std::string model = scratch.Write("model.gguf", TinyLlamaModel());
   const std::string trace = scratch.Path("trace.pcapng");
-  const auto run = [&](const std::string& setting) {
+  const auto run_once = [&](const std::string& setting) {
     const Outcome outcome =
         RunCommand(UnderLibcuda() + Command{setting} +
                    Nvtap({"record", "--queues", "--api-launches", "--xids", "off", "-w", trace,
@@ -98,6 +98,17 @@ TEST(LlamaCpp, QueuesShowWhatTheProbesCountWithAndWithoutGraphs) {
                           "8", "-ngl", "99", "hello"}));
     EXPECT_EQ(outcome.status, 0) << outcome;
     return LinesOf(RunCommand(Nvtap({"read", trace, "--ops", "--json"})));
+  };
+  // The job does not wait for nvtap, which on a busy machine can be too late, and then says so.
+  const auto run = [&](const std::string& setting) {
+    const auto was_late = [&](const std::vector<Json>& lines) {
+      return !Where(Where(lines, "kernel", "null"), "candidates.0", "absent").empty() ||
+             !Where(LinesOf(RunCommand(Nvtap({"read", trace, "--json"}))), "source", "queues")
+                  .empty();
+    };
+    std::vector<Json> lines = run_once(setting);
+    for (int again = 0; again < 3 && was_late(lines); ++again) lines = run_once(setting);
+    return lines;
   };
   const auto sum = [](const std::vector<Json>& lines, const char* op, const char* direction) {
     uint64_t bytes = 0;

@@ -32,9 +32,12 @@ std::string Triple(const Json& line, const std::string& key) {
   return Cat(line[key + ".0"], "x", line[key + ".1"], "x", line[key + ".2"]);
 }
 
-uint64_t PushesIn(const std::vector<Json>& lines, const char* op) {
-  uint64_t pushes = 0;
-  for (const Json& line : Where(lines, "op", op)) pushes += line.Number("pushes");
+// In a launch loop, each launch is a push.
+uint64_t AccountedIn(const std::vector<Json>& lines) {
+  uint64_t pushes = Where(lines, "op", "kernel.launch").size();
+  for (const char* op : {"channel.pushes", "channel.loss"}) {
+    for (const Json& line : Where(lines, "op", op)) pushes += line.Number("pushes");
+  }
   return pushes;
 }
 
@@ -55,8 +58,21 @@ class QueuesTest : public testing::Test {
   }
   std::vector<Json> RunJob(const Command& stand_in, const Command& options, const Command& job,
                            const std::string& awaited) {
-    Child run(stand_in + Tracer(options) + Command{"--"} + job);
-    EXPECT_TRUE(WaitUntil([&] { return Says(run.out() + run.err(), awaited); })) << run.err();
+    return RunUntil(stand_in + Tracer(options) + Command{"--"} + job,
+                    [&](const Child& run) { return Says(run.out() + run.err(), awaited); });
+  }
+  // It ends when that many pushes have been read, counted or lost.
+  std::vector<Json> RunLoop(const Command& stand_in, const Command& options, uint64_t launches) {
+    const Command job = Workload({"context", Cat("loop:", launches), "wait:" + go_});
+    return RunUntil(stand_in + Tracer(options) + Command{"--"} + job, [&](const Child& run) {
+      const std::string out = run.out();
+      return AccountedIn(JsonLines(out.substr(0, out.rfind('\n') + 1))) >= launches;
+    });
+  }
+  std::vector<Json> RunUntil(const Command& command,
+                             const std::function<bool(const Child&)>& is_done) {
+    Child run(command);
+    EXPECT_TRUE(WaitUntil([&] { return is_done(run); })) << run.err();
     scratch_.Write("go", "");
     outcome_ = run.Wait();
     EXPECT_EQ(outcome_.status, 0) << outcome_;
@@ -344,15 +360,11 @@ TEST_F(QueuesTest, NamesLibcudasOwnKernelInAProcessThatInheritedTheLibrary) {
 }
 
 TEST_F(QueuesTest, OnlyCountsPushesBeyondTheBudgetAndSaysSo) {
-  const std::vector<Json> lines =
-      Run(UnderLibcuda(), {"--queue-budget", "2MiB"}, {"loop:20000"}, "\"type\":\"loop\"");
-  const uint64_t read = Where(lines, "op", "kernel.launch").size();
-  EXPECT_LT(read, 20'000);
-  const uint64_t pushes =
-      read + PushesIn(lines, "channel.pushes") + PushesIn(lines, "channel.loss");
+  const std::vector<Json> lines = RunLoop(UnderLibcuda(), {"--queue-budget", "2MiB"}, 20'000);
+  EXPECT_LT(Where(lines, "op", "kernel.launch").size(), 20'000);
   // Making the context takes about two hundred more.
-  EXPECT_GE(pushes, 20'000);
-  EXPECT_LE(pushes, 20'500);
+  EXPECT_GE(AccountedIn(lines), 20'000);
+  EXPECT_LE(AccountedIn(lines), 20'500);
   EXPECT_THAT(Column(Where(JsonLines(Read({"--json"})), "source", "queues"), "problem"),
               Contains("budget"));
 }
@@ -361,13 +373,11 @@ TEST_F(QueuesTest, OnlyCountsPushesBeyondTheBudgetAndSaysSo) {
 TEST_P(GpuModelTest, ReadsOrCountsEveryPushAtLibcudasOwnPace) {
   const Command fast_gpu = UnderLibcuda(LibcudaVersions().front(),
                                         {"--gpu-model", GetParam(), "--pushes-per-ms", "1024"});
-  const std::vector<Json> lines = Run(fast_gpu, {}, {"loop:10000"}, "\"type\":\"loop\"");
-  const uint64_t read = Where(lines, "op", "kernel.launch").size();
-  const uint64_t lost = PushesIn(lines, "channel.loss");
-  EXPECT_GT(read, 0);
+  const std::vector<Json> lines = RunLoop(fast_gpu, {}, 10'000);
+  EXPECT_THAT(Where(lines, "op", "kernel.launch"), Not(IsEmpty()));
   // Making the context takes about two hundred more.
-  EXPECT_GE(read + lost, 10'000);
-  EXPECT_LE(read + lost, 10'500);
+  EXPECT_GE(AccountedIn(lines), 10'000);
+  EXPECT_LE(AccountedIn(lines), 10'500);
 }
 
 TEST_F(QueuesTest, SaysSoIfAProcessEndsWhileItIsBusy) {
@@ -388,13 +398,37 @@ TEST_F(QueuesTest, SaysSoIfAProcessEndsWhileItIsBusy) {
   };
   EXPECT_TRUE(WaitUntil(is_told));
 
-  Child idle(UnderLibcuda() + Tracer() + Command{"--"} +
-             Workload({"context", "module", "launch:5000", "wait:" + go_, "exit"}));
-  ASSERT_TRUE(WaitUntil([&] { return Says(idle.out() + idle.err(), "\"type\":\"wait\""); }));
-  std::this_thread::sleep_for(std::chrono::seconds(1));
-  scratch_.Write("go", "");
-  idle.Wait();
-  EXPECT_THAT(problems(), Not(Contains("unfinished")));
+  // On a loaded machine nvtap may be late at the end, and say that.
+  const auto is_spared = [&] {
+    std::filesystem::remove(go_);
+    Child idle(UnderLibcuda() + Tracer() + Command{"--"} +
+               Workload({"context", "module", "launch:5000", "wait:" + go_, "exit"}));
+    EXPECT_TRUE(WaitUntil([&] { return Says(idle.out() + idle.err(), "\"type\":\"wait\""); }));
+    std::this_thread::sleep_for(std::chrono::seconds(1));
+    scratch_.Write("go", "");
+    idle.Wait();
+    return std::ranges::count(problems(), "unfinished") == 0;
+  };
+  EXPECT_TRUE(WaitUntil(is_spared));
+}
+
+TEST_F(QueuesTest, SaysSoIfAnIdleProcessWorksAndEndsWhileNvtapCannotLook) {
+  const char* job = R"sh(
+from libcuda import *
+import os, signal, subprocess
+context, kernel = make_context()
+call("cuLaunchKernel", kernel, 1, 1, 1, 32, 1, 1, 0, None, None, None)
+await_last_argument()
+time.sleep(0.5)
+wake = f"while [ -e /proc/{os.getpid()}/exe ]; do sleep 0.01; done; kill -CONT {os.getppid()}"
+subprocess.Popen(wake, shell=True)
+os.kill(os.getppid(), signal.SIGSTOP)
+time.sleep(0.2)
+call("cuLaunchKernel", kernel, 2, 1, 1, 32, 1, 1, 0, None, None, None)
+os._exit(0))sh";
+  RunJob(UnderLibcuda() + Command{"PYTHONPATH=" + SourcePath("tests/capture/queues")}, {},
+         {"/usr/bin/python3", "-B", "-c", job, go_}, "kernel.launch");
+  EXPECT_THAT(outcome_.err, HasSubstr("its last pushes may be missing"));
 }
 
 TEST_F(QueuesTest, SaysSoIfAContextEndsWhileNvtapCannotLook) {

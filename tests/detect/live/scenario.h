@@ -4,6 +4,7 @@
 // Runs `nvtap detect` through real eBPF capture, on real runc containers, with the real libcuda
 // wherever it can do the deed. The driver is the stand-in.
 
+#include <filesystem>
 #include <list>
 
 #include "absl/strings/str_join.h"
@@ -88,6 +89,8 @@ class ScenarioTest : public testing::Test {
                            const Command& options = {"--xids", "off"}) {
     const Command detect = {"detect", "--json", "--policy", scratch_.Write("policy.yaml", policy)};
     const std::string trace = scratch_.Path("trace.pcapng");
+    // The script could otherwise find what it awaits in the trace of the run before.
+    std::filesystem::remove(trace);
     const Outcome live =
         OnNode(detect + options + Command{"-w", trace}, script + "\necho finished");
     EXPECT_THAT(live.err, testing::HasSubstr("finished\n"));

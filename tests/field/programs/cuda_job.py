@@ -1,5 +1,6 @@
 """Small CUDA jobs for `nvtap explain`, which need only libcuda and the standard library."""
 
+import atexit
 import contextlib
 import ctypes
 import mmap
@@ -34,6 +35,7 @@ def größe_wählen(count: int) -> int:
 
 
 def exhaust() -> None:
+    atexit.register(time.sleep, 1)  # Python's names are read from the living process.
     start()
     # The interpreter is entered anew from C here.
     sorted([1024, 30 * 1024], key=größe_wählen)  # sorts
