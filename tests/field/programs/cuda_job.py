@@ -35,8 +35,10 @@ def größe_wählen(count: int) -> int:
 
 
 def exhaust() -> None:
-    atexit.register(time.sleep, 1)  # Python's names are read from the living process.
     start()
+    # On a busy machine, nvtap needs time to find the interpreter, and then to read its names.
+    time.sleep(0.5)
+    atexit.register(time.sleep, 0.5)
     # The interpreter is entered anew from C here.
     sorted([1024, 30 * 1024], key=größe_wählen)  # sorts
 
