@@ -19,6 +19,15 @@ constexpr size_t kMaxUploads = 8192;
 constexpr size_t kMaxFetches = 256;
 constexpr size_t kMaxPrintedUnits = 1 << 20;
 
+std::string StartOfCode(GpuMemory& memory, uint64_t address) {
+  std::string start;
+  for (Bytes unit; start.size() < kMaxPrologueSize; start += AsText(unit)) {
+    unit = memory.CodeAt(address + start.size());
+    if (unit.empty()) break;
+  }
+  return start;
+}
+
 }  // namespace
 
 bool Reader::MayBeCode(const Sighting& copy) {
@@ -152,6 +161,7 @@ uint32_t Reader::CodeAt(uint64_t address) {
   if (*tag != 0 || printed_units_ >= kMaxPrintedUnits) return *tag;
   Code& code = news_.codes.emplace_back(Code{* tag = ++codes_});
   code_ends_.FindCheaplyOrAdd(address >> kPageShift);
+  address += SizeOfPrologue(AsBytes(StartOfCode(scheduler_.memory(), address)));
   CodePrint prints[] = {CodePrint(false), CodePrint(true)};
   for (uint64_t at = 0; at < kMaxCodeSize; at += GpuMemory::kCodeUnit, ++printed_units_) {
     const Bytes unit = scheduler_.memory().CodeAt(address + at);

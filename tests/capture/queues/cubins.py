@@ -13,12 +13,12 @@ from libcuda import call, make
 INPUT_IS_PTX = 1
 
 
-def link(*sources: str) -> bytes:
+def link(*sources: str, version: str = "7.0", target: str = "sm_75") -> bytes:
     """Makes a cubin of pieces of PTX that lack their heading."""
     linker = c_void_p()
     call("cuLinkCreate_v2", 0, None, None, byref(linker))
     for source in sources:
-        text = f".version 7.0\n.target sm_75\n.address_size 64\n{source}".encode()
+        text = f".version {version}\n.target {target}\n.address_size 64\n{source}".encode()
         call("cuLinkAddData_v2", linker, INPUT_IS_PTX, text, len(text) + 1, None, 0, None, None)
     cubin, size = c_void_p(), c_size_t()
     call("cuLinkComplete", linker, byref(cubin), byref(size))

@@ -338,6 +338,16 @@ TEST_P(GpuModelTest, NamesKernelsWithRelocations) {
               ElementsAre("k1", "k2"));
 }
 
+TEST_P(GpuModelTest, NamesKernelsThatTheLoaderPatches) {
+  const std::string model = GetParam();
+  const std::vector<Json> lines =
+      RunJob(UnderLibcuda(LibcudaVersions().front(), {"--gpu-model", model}), {},
+             Python("patched_kernels.py") + Command{model, go_}, "[9,77,1]");
+  const std::vector<Json> launches = Where(Where(lines, "op", "kernel.launch"), "grid.1", "77");
+  EXPECT_THAT(launches, SizeIs(model == "b200" ? 6 : 4));
+  for (const Json& launch : launches) EXPECT_EQ(launch["kernel"], "k" + launch["grid.0"]);
+}
+
 TEST_P(GpuModelTest, NamesAKernelFromPtxWhetherLibcudaCompilesItOrHasItCached) {
   const Command job =
       Command{"env", "-u", "CUDA_CACHE_DISABLE", "CUDA_CACHE_PATH=" + scratch_.Path("cache")} +
