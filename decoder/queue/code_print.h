@@ -22,8 +22,8 @@ class CodePrint {
   Xxh64 hash_;
 };
 
-// On Blackwell the loader puts code of its own before a kernel that uses tensor memory, and launches
-// that. Given what is at a launch's address, this returns where the kernel itself begins.
+// On Blackwell the loader puts code of its own before a kernel that uses tensor memory, and
+// launches that. Given what is at a launch's address, this returns where the kernel itself begins.
 constexpr size_t kMaxPrologueSize = 2048;
 size_t SizeOfPrologue(Bytes code);
 

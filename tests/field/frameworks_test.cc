@@ -221,6 +221,7 @@ TEST_P(FrameworkOnModel, QueuesShowTheLaunchesThatCuptiLists) {
     EXPECT_TRUE(has_name || seen.extract(std::string(line.substr(0, line.rfind(' ') + 1)))) << line;
   }
   EXPECT_GT(named, unnamed);
+  EXPECT_THAT(Where(Where(operations_, "kernel", "null"), "candidates.0", "absent"), IsEmpty());
   EXPECT_THAT(Where(Where(loads_, "class", "other"), "format", "cubin"), IsEmpty())
       << "cuBLAS generates some of its kernels";
   EXPECT_THAT(ReadBy({"read", "--summary"}), HasSubstr(" at::native::"));
