@@ -72,7 +72,7 @@ void Reader::DropEnded(Words watched) {
   for (auto ended = channels_.end();
        (ended = std::ranges::find_if(channels_, has_ended)) != channels_.end();) {
     TakeHeldPushes(true);
-    code_ends_.Clear();
+    code_pages_.Clear();
     channels_.remove_if([this, pool = ended->pool](Channel& channel) {
       if (channel.pool != pool) return false;
       EndStall(channel);

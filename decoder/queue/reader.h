@@ -1,6 +1,7 @@
 #ifndef NVTAP_DECODER_QUEUE_READER_H_
 #define NVTAP_DECODER_QUEUE_READER_H_
 
+#include <bitset>
 #include <deque>
 #include <list>
 #include <optional>
@@ -68,6 +69,8 @@ class Reader {
  private:
   using Push = std::pair<uint8_t, uint32_t>;  // Its channel and number.
   static constexpr QueueEventKind kRetracted{};
+  static constexpr int kPageShift = 21;  // libcuda keeps no program's data in a page of code.
+  using PageBlocks = std::bitset<1 << (kPageShift - kQmdShift)>;
 
   struct Kernel {
     uint64_t address = 0;
@@ -112,6 +115,7 @@ class Reader {
   void FetchStagedCode();
   std::vector<const Sighting*> FindUploads();
   void FetchCode(const Sighting& copy);
+  bool ReplacesCode(Span place);
   void DoubtLaunchesAround(const Sighting& upload);
   void Account(Channel& channel, uint32_t number, QueueLoss cause);
   void Count(Channel& channel, bool is_last);
@@ -135,8 +139,8 @@ class Reader {
   uint64_t probed_ns_ = 0;  // Before this poll.
   std::vector<Push> invalidations_;
   std::vector<Push> staged_code_;  // The last copy before each.
-  // The pages of code, and how far it has ever reached in each.
-  BoundedMap<uint64_t, uint64_t> code_ends_{1 << 16};
+  // The pages of code, and the blocks of each that have ever held some.
+  BoundedMap<uint64_t, PageBlocks> code_pages_{1 << 13};
   Poll poll_;
   std::vector<Sighting> held_;
   Sighting unreported_;

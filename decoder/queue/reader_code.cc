@@ -13,7 +13,6 @@ using enum QueueEventKind;
 using Kind = Command::Kind;
 
 constexpr uint64_t kMaxCodeSize = 4 << 20;
-constexpr int kPageShift = 21;  // libcuda keeps no program's data in a page of code.
 constexpr size_t kMaxUploads = 8192;
 // These two are for one poll.
 constexpr size_t kMaxFetches = 256;
@@ -75,6 +74,24 @@ void Reader::FetchCode(const Sighting& copy) {
   }
 }
 
+// It also notes that there is code now. An upload has at most a mebibyte, so two pages are enough.
+bool Reader::ReplacesCode(Span place) {
+  constexpr size_t kBlocks = PageBlocks().size();
+  uint64_t block = place.address >> kQmdShift;
+  uint64_t left = RoundUp(place.size, GpuMemory::kBlockSize) >> kQmdShift;
+  bool replaces = false;
+  for (int page = 0; page < 2 && left != 0; ++page) {
+    const uint64_t count = std::min(left, kBlocks - block % kBlocks);
+    const PageBlocks covered = ~PageBlocks() >> (kBlocks - count) << block % kBlocks;
+    PageBlocks& used = code_pages_[block / kBlocks];
+    replaces |= (used & covered).any();
+    used |= covered;
+    block += count;
+    left -= count;
+  }
+  return replaces;
+}
+
 // Channels are read one after another. So a launch that was read along with code that replaces
 // other code may be of either, unless waits lead from the upload to it.
 void Reader::DoubtLaunchesAround(const Sighting& upload) {
@@ -120,8 +137,8 @@ std::vector<const Sighting*> Reader::FindUploads() {
     if (!MayBeCode(each) || !(is_certain || is_before)) continue;
     uploads.push_back(&each);
     const uint64_t page = event.address >> kPageShift;
-    if (!is_certain && !code_ends_.contains(page)) continue;
-    code_ends_.FindCheaplyOrAdd(page);
+    if (!is_certain && !code_pages_.contains(page)) continue;
+    code_pages_.FindCheaplyOrAdd(page);
     event.kind = kRetracted;
     after = {each.push, each.source != 0 ? event.address : 0};
   }
@@ -139,13 +156,8 @@ void Reader::FetchStagedCode() {
   size_t replaced = 0;
   for (const Sighting* upload : uploads | std::views::reverse) {
     if (upload->event.kind != kRetracted) continue;
-    const Span place{upload->event.address, upload->event.amount};
-    if (place.address < code_ends_[place.address >> kPageShift] && ++replaced <= kMaxFetches)
+    if (ReplacesCode({upload->event.address, upload->event.amount}) && ++replaced <= kMaxFetches)
       DoubtLaunchesAround(*upload);
-    for (const uint64_t address : {place.address, place.end() - 1}) {
-      uint64_t& end = code_ends_[address >> kPageShift];
-      end = std::max(end, place.end());
-    }
   }
   // A copy that has not been read yet is looked for again.
   std::erase_if(staged_code_, [this](const auto& upload) {
@@ -160,7 +172,7 @@ uint32_t Reader::CodeAt(uint64_t address) {
   if (tag == nullptr) return 0;
   if (*tag != 0 || printed_units_ >= kMaxPrintedUnits) return *tag;
   Code& code = news_.codes.emplace_back(Code{* tag = ++codes_});
-  code_ends_.FindCheaplyOrAdd(address >> kPageShift);
+  code_pages_.FindCheaplyOrAdd(address >> kPageShift);
   address += SizeOfPrologue(AsBytes(StartOfCode(scheduler_.memory(), address)));
   CodePrint prints[] = {CodePrint(false), CodePrint(true)};
   for (uint64_t at = 0; at < kMaxCodeSize; at += GpuMemory::kCodeUnit, ++printed_units_) {

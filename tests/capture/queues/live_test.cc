@@ -322,6 +322,14 @@ TEST_F(QueuesTest, NamesNoKernelAfterAnotherThatHadItsAddress) {
     EXPECT_THAT(launch["kernel"], AnyOf("null", "k" + launch["grid.0"]));
 }
 
+// The copy engine's uploads are read first, and the others below them replace nothing.
+TEST_F(QueuesTest, NamesKernelsThatAreReadAlongWithTheUploadsOfTheirContext) {
+  const std::vector<Json> lines =
+      RunJob(UnderLibcuda(), {}, Python("early_fill.py") + Command{go_}, "[1,77,1]");
+  EXPECT_THAT(Column(Where(lines, "op", "kernel.launch"), "kernel"),
+              testing::UnorderedElementsAre("libcuda::memset32", "libcuda::memset32", "k1"));
+}
+
 TEST_F(QueuesTest, NamesTheKernelsOfAModuleThatIsUploadedInParts) {
   const std::vector<Json> lines =
       RunJob(UnderLibcuda(), {}, Python("scattered_kernels.py") + Command{go_}, "[4,77,1]");

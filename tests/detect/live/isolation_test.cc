@@ -49,7 +49,7 @@ TEST_F(ScenarioTest, PrivilegedControlAndMigViolation) {
 TEST_F(ScenarioTest, UnassignedGpu) {
   const auto use = [&](const char* step) {
     return Contain(
-        {.script = Cuda({step, "alloc:8M"}),
+        {.script = Cuda({step, "alloc:8M"}) + "\n" + AwaitInTrace(R"(complete\x01)"),
          .spec = {.environment = {"NVIDIA_VISIBLE_DEVICES=0000:01:00.0"}, .gpus = {0, 1}}});
   };
   EXPECT_THAT(Verdicts(use("context:0")), IsEmpty());
