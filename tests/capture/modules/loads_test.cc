@@ -317,9 +317,13 @@ TEST(ModuleLoads, WorksOnOlderKernelsAsFarAsTheyAllow) {
   const ScratchDir scratch;
   const std::string large =
       scratch.Write("large", Fixture("cuda12.ptx") + std::string(size_t{4} << 20, ' '));
-  const Outcome outcome = RunCommand(
-      Traced(Workload({"context", "load:" + cubin, "load:" + large, "load-path:" + cubin}), {},
-             {"NVTAP_BPF_NO_SLEEP=1", "NVTAP_BPF_NO_MULTI=1"}));
+  Child run(Traced(Workload({"context", "wait:" + scratch.Path("go"), "load:" + cubin,
+                             "load:" + large, "load-path:" + cubin}),
+                   {}, {"NVTAP_BPF_NO_SLEEP=1", "NVTAP_BPF_NO_MULTI=1"}));
+  // Such a kernel's return probes are attached to each process when it maps libcuda.
+  ASSERT_TRUE(WaitUntil([&] { return Has(run.out(), "\"probed\""); })) << run.err();
+  scratch.Write("go", "");
+  const Outcome outcome = run.Wait();
   const std::vector<Json> records = RecordsOf(outcome);
   EXPECT_THAT(Column(Loads(records), "digest"), ElementsAre("verified", "unsupported", "verified"));
   EXPECT_EQ(Loads(records).at(0)["sha256"], Sha256Sum(Contents(cubin)));

@@ -23,6 +23,13 @@ def start(flags: int = 0) -> None:
     assert cuda.cuCtxCreate_v2(ctypes.byref(context), flags, 0) == 0
 
 
+def start_slowly() -> None:
+    """On a busy machine, nvtap needs time to find the interpreter, and then to read its names."""
+    start()
+    time.sleep(0.5)
+    atexit.register(time.sleep, 0.5)
+
+
 def allocate(size: int) -> None:
     pointer = ctypes.c_uint64()
     if cuda.cuMemAlloc_v2(ctypes.byref(pointer), ctypes.c_size_t(size)) != 0:  # allocates
@@ -35,10 +42,7 @@ def größe_wählen(count: int) -> int:
 
 
 def exhaust() -> None:
-    start()
-    # On a busy machine, nvtap needs time to find the interpreter, and then to read its names.
-    time.sleep(0.5)
-    atexit.register(time.sleep, 0.5)
+    start_slowly()
     # The interpreter is entered anew from C here.
     sorted([1024, 30 * 1024], key=größe_wählen)  # sorts
 
@@ -78,7 +82,7 @@ def nap() -> None:
 
 
 def leak() -> None:
-    start()
+    start_slowly()
     allocate(1024 * MIB)
     for _ in range(30):
         allocate(8 * MIB)  # leaks
@@ -99,7 +103,7 @@ def orphan() -> None:
 
 def forget() -> None:
     """Fails while the tracer is stopped, in code whose memory is reused before it goes on."""
-    start()
+    start_slowly()
     code = compile("x = 1\n" * 6 + "allocate(size)", __file__, "exec")
     exec(code, {"allocate": allocate, "size": MIB})
     time.sleep(1)
