@@ -32,6 +32,8 @@ struct UvmFile {
   bool inferred = false;
   // Written one tick after it was taken, when the mmaps before its events have been seen.
   UvmNews news;
+  bool was_mapped = false;
+  bool was_attached = false;
   bool failed = false;
   bool gone = false;      // Closed, or its owner has ended.
   bool released = false;  // It went before the capture ended, whenever its last news comes.
@@ -126,6 +128,7 @@ class UvmWatch : public Extension {
     if (event.head.kind == kEventMmap) {
       // The driver maps only where the offset is the address. A found mapping is of unknown age.
       const bool found = (event.head.flags & kFound) != 0;
+      file.was_mapped = true;
       file.ranges.Map(event.map.offset, event.map.length, found ? 0 : event.head.time_ns);
     }
     if (file.target != nullptr) return file.target->Nudge();
@@ -189,6 +192,7 @@ class UvmWatch : public Extension {
     EventRecords& records = context_->records;
     const uint64_t now_ns = context_->tracer.NowNs();
     if (news.attached_ns) {
+      file.was_attached = true;
       FactBuilder fact(RecordType::kOperation, "uvm.attach");
       fact.Number("file", id).Number("format", file.format).Number("queue", options_.uvm_queue);
       if (file.inferred) fact.Bool("layout_inferred", true);
@@ -217,6 +221,8 @@ class UvmWatch : public Extension {
     if (!news.error.empty()) {
       file.failed = true;
       Warn(file.owner, news.error);
+    } else if (news.is_last && file.was_mapped && !file.was_attached) {
+      Warn(file.owner, "it was done with its UVM file before nvtap could attach");
     }
   }
 

@@ -264,6 +264,18 @@ TEST_F(UvmEventsTest, DatesEventsRightlyFromATimeNamespace) {
   EXPECT_LT(UvmEventsIn(lines).at(0).Number("ts_ns") - attach_ns, 1000'000'000'000);
 }
 
+TEST_F(UvmEventsTest, SaysSoIfAProcessMappedMemoryAndWasGoneBeforeItCouldAttach) {
+  const auto problems_after = [&](const Command& steps) {
+    const std::string script = StopScript("$PPID") + R"("$@"; kill -CONT $PPID)";
+    run_.emplace(UnderStandIn({"--driver", kNewest, "--gpus", "2"}) + Trace() +
+                 Command{"--", "sh", "-c", script, "sh"} + Subject(kNewest, steps));
+    return Column(Where(Finish(), "source", "uvm"), "problem");
+  };
+  EXPECT_THAT(problems_after({"open", "init"}), IsEmpty());
+  EXPECT_THAT(problems_after({"open", "init", "map", "migrate"}), ElementsAre("not-seen"));
+  EXPECT_THAT(outcome_.err, HasSubstr("before nvtap could attach"));
+}
+
 TEST_F(UvmEventsTest, WarnsAndGoesOnIfTheDriverRefuses) {
   run_.emplace(UnderStandIn({"--driver", kNewest, "--gpus", "2", "--fail",
                              "UVM_TOOLS_INIT_EVENT_TRACKER_V2=NV_ERR_NO_MEMORY"}) +
