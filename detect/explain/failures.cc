@@ -40,6 +40,10 @@ bool IsOfHostMemory(const Call& call) {
   return call.object_class != nullptr && call.object_class->resource != "VideoMemory";
 }
 
+bool IsOfModules(std::string_view function) {
+  return function.starts_with("cuModule") || function.starts_with("cuLibrary");
+}
+
 // libcuda turns many causes into one result, so the driver's error says more, unless it is a probe.
 bool SaysMore(std::string_view error, std::string_view result) {
   if (result.empty() || MeaningOf(error).is_grave) return true;
@@ -225,6 +229,15 @@ void Failures::TakeCudaCall(const Observation& seen, const Fact& fact) {
   // The runtime's own clean-up comes after libcuda's.
   if (!*failed || name == "CUDA_ERROR_DEINITIALIZED") return;
 
+  const auto is_failed_load = [&](const Failure& earlier) {
+    return earlier.header.tid == header.tid && IsOfModules(earlier.function) &&
+           earlier.function.find("Load") != std::string::npos;
+  };
+  // The program went on without its module.
+  if (name == "CUDA_ERROR_INVALID_HANDLE" && IsOfModules(fact.Text("function")) &&
+      std::ranges::any_of(failures_, is_failed_load))
+    return;
+
   failure.header = header;
   failure.function = Printable(detect::BoundedText(fact, "function"));
   failure.result = static_cast<int64_t>(fact.Number("result").value_or(0));
@@ -251,13 +264,14 @@ std::vector<const Failures::Failure*> Failures::ThoseThatMatter(Ending ending) c
   }
   if (!chosen.empty() || ending == Ending::kRunning || ending == Ending::kSuccess) return chosen;
 
-  // Of the probes, the one that the process gave up on.
+  // Of the probes, the one that the process gave up on. A load's record can come after later ones.
   const auto rank = [](const Failure& failure) {
     return failure.result ? 2 : failure.error != "NV_ERR_NOT_SUPPORTED" ? 1 : 0;
   };
   for (const Failure& failure : failures_) {
     const int least = !chosen.empty() ? rank(*chosen[0]) : ending == Ending::kFailure ? 0 : 1;
-    if (rank(failure) >= least) chosen = {&failure};
+    const bool is_later = chosen.empty() || failure.header.time_ns >= chosen[0]->header.time_ns;
+    if (rank(failure) > least || (rank(failure) == least && is_later)) chosen = {&failure};
   }
   return chosen;
 }

@@ -239,7 +239,9 @@ def die() -> None:
 def need_jit() -> None:
     os.environ["CUDA_DISABLE_PTX_JIT"] = "1"
     module, _ = load_kernel()
-    sys.exit(module.value is None)
+    # By now the load's own record is written, so the consequence comes last.
+    time.sleep(0.3)
+    sys.exit(cuda.cuModuleGetFunction(ctypes.byref(ctypes.c_void_p()), module, b"k") != 0)
 
 
 def ask_new_ptx_for_managed_variable() -> None:
