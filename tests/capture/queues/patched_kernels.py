@@ -10,7 +10,8 @@ from libcuda import await_last_argument, make, make_context
 
 FENCES = {1: "membar.gl;", 2: "membar.sys;", 3: "fence.sc.sys;", 9: ""}
 TENSOR_MEMORY = """.shared .align 4 .u32 slot; .reg .u32 %columns;
-  tcgen05.alloc.cta_group::G.sync.aligned.shared::cta.b32 [slot], 32; ld.shared.u32 %columns, [slot];
+  tcgen05.alloc.cta_group::G.sync.aligned.shared::cta.b32 [slot], 32;
+  ld.shared.u32 %columns, [slot];
   tcgen05.dealloc.cta_group::G.sync.aligned.b32 %columns, 32;"""
 
 
