@@ -32,8 +32,8 @@ struct UvmFile {
   bool inferred = false;
   // Written one tick after it was taken, when the mmaps before its events have been seen.
   UvmNews news;
-  bool was_mapped = false;
-  bool was_attached = false;
+  std::optional<uint64_t> mapped_ns;  // Of its first mapping. 0 if that was found.
+  std::optional<uint64_t> attached_ns;
   bool failed = false;
   bool gone = false;      // Closed, or its owner has ended.
   bool released = false;  // It went before the capture ended, whenever its last news comes.
@@ -127,9 +127,9 @@ class UvmWatch : public Extension {
     file.flags = event.head.flags & uint32_t{kStandIn};
     if (event.head.kind == kEventMmap) {
       // The driver maps only where the offset is the address. A found mapping is of unknown age.
-      const bool found = (event.head.flags & kFound) != 0;
-      file.was_mapped = true;
-      file.ranges.Map(event.map.offset, event.map.length, found ? 0 : event.head.time_ns);
+      const uint64_t mapped_ns = (event.head.flags & kFound) != 0 ? 0 : event.head.time_ns;
+      file.ranges.Map(event.map.offset, event.map.length, mapped_ns);
+      if (!file.mapped_ns) file.mapped_ns = mapped_ns;
     }
     if (file.target != nullptr) return file.target->Nudge();
     if (event.fd < 0 || file.failed || detached_) return;
@@ -192,7 +192,7 @@ class UvmWatch : public Extension {
     EventRecords& records = context_->records;
     const uint64_t now_ns = context_->tracer.NowNs();
     if (news.attached_ns) {
-      file.was_attached = true;
+      if (!file.attached_ns) file.attached_ns = news.attached_ns;
       FactBuilder fact(RecordType::kOperation, "uvm.attach");
       fact.Number("file", id).Number("format", file.format).Number("queue", options_.uvm_queue);
       if (file.inferred) fact.Bool("layout_inferred", true);
@@ -221,8 +221,10 @@ class UvmWatch : public Extension {
     if (!news.error.empty()) {
       file.failed = true;
       Warn(file.owner, news.error);
-    } else if (news.is_last && file.was_mapped && !file.was_attached) {
+    } else if (news.is_last && file.mapped_ns && !file.attached_ns) {
       Warn(file.owner, "it was done with its UVM file before nvtap could attach");
+    } else if (file.mapped_ns > 0 && file.mapped_ns < file.attached_ns) {
+      Warn(file.owner, "it had managed memory before nvtap could attach");
     }
   }
 

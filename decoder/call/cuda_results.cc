@@ -87,6 +87,11 @@ std::string_view CudaResultName(const Fact& fact) {
   return result && !fact.Text("function").starts_with("nv") ? CudaResultName(*result) : "";
 }
 
+bool LoadsModule(std::string_view function) {
+  return function.starts_with("cuModuleLoad") || function.starts_with("cuLibraryLoad") ||
+         function.starts_with("runtimeTable");
+}
+
 std::optional<bool> HasFailed(const Fact& fact) {
   if (fact.kind() == kRefusalKind) return true;
   if (const std::optional<int64_t> result = ResultOf(fact)) {

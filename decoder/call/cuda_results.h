@@ -14,6 +14,9 @@ std::string_view CudaResultName(int64_t result);
 // For the field "result" of a call to libcuda. The compilers' libraries have other numbers.
 std::string_view CudaResultName(const Fact& fact);
 
+// By a fact's field "function".
+bool LoadsModule(std::string_view function);
+
 // Nothing unless the fact is a call, and one whose result is known.
 std::optional<bool> HasFailed(const Fact& fact);
 

@@ -14,8 +14,8 @@ namespace {
 
 using Proof = BlindSpot::Proof;
 
-// A `libcuda` fact waits for a search of the process's mappings, so it may follow the context.
-constexpr uint64_t kLibcudaWaitNs = 15'000'000'000;
+// The facts `libcuda` and `container` wait for files to be read, so they may follow the context.
+constexpr uint64_t kFactWaitNs = 15'000'000'000;
 constexpr size_t kMaxCauses = 64;
 constexpr size_t kMaxEndedSpots = 1024;
 constexpr size_t kMaxContainerIds = 1 << 16;
@@ -93,6 +93,12 @@ bool IsRealUnload(const Fact& fact, const graph::Process& process) {
   return result == 0 || process.usage.contexts.additions() != 0;
 }
 
+// A Slurm job's are never known, which is no news of the run.
+bool LacksAssignment(const ProcessFacts& process) {
+  const ContainerFacts* container = process.home();
+  return container != nullptr && !container->gpus && container->engine != "slurm";
+}
+
 std::optional<BlindSpot> SpotOfFact(const Observation& seen, const Fact& fact) {
   const std::string_view kind = fact.kind();
   if (kind == "health") {
@@ -143,19 +149,20 @@ class Coverage::Ledger {
         HasSource(seen.record, kModulesSource) ? "" : "the trace does not record module loads";
   }
 
-  // A process has made a context, and no probe is known to be on its libcuda.
+  // A process has made a context, and a fact that should come with that has not come yet.
   void Suspect(const BlindSpot& spot, const SeenRecord& seen) {
-    const uint64_t serial = spot.process->serial;
-    TraceOf(seen).suspects.try_emplace(serial, spot, seen.clock_ns);
+    TraceOf(seen).suspects.try_emplace({spot.process->serial, spot.source}, spot, seen.clock_ns);
   }
 
-  void Acquit(uint64_t serial, const SeenRecord& seen) { TraceOf(seen).suspects.erase(serial); }
+  void Acquit(uint64_t serial, std::string_view source, const SeenRecord& seen) {
+    TraceOf(seen).suspects.erase({serial, std::string(source)});
+  }
 
   void Tick(const SeenRecord& seen) {
     Trace& trace = TraceOf(seen);
     std::erase_if(trace.suspects, [&](const auto& entry) {
       const auto& [spot, since_ns] = entry.second;
-      const bool is_due = seen.clock_ns - since_ns >= kLibcudaWaitNs;
+      const bool is_due = seen.clock_ns - since_ns >= kFactWaitNs;
       if (is_due) Convict(spot, trace);
       return is_due;
     });
@@ -163,8 +170,10 @@ class Coverage::Ledger {
 
   void Retire(const ProcessFacts& process, bool made_calls, const SeenRecord& seen) {
     Trace& trace = TraceOf(seen);
-    if (const auto suspect = trace.suspects.extract(process.serial)) {
-      Convict(suspect.mapped().first, trace);
+    for (const std::string_view source : {kContainersSource, kModulesSource}) {
+      if (const auto suspect = trace.suspects.extract({process.serial, std::string(source)})) {
+        Convict(suspect.mapped().first, trace);
+      }
     }
     if (made_calls) retired_.Add(process);
     if (const auto spots = spots_.extract(process.serial)) {
@@ -211,8 +220,8 @@ class Coverage::Ledger {
     TraceFacts facts;
     uint64_t clock_ns = 0;
     std::string why_no_loads;
-    // By the process's serial, each with the clock at its context.
-    std::map<uint64_t, std::pair<BlindSpot, uint64_t>> suspects;
+    // By the process's serial and the source, each with the clock at its context.
+    std::map<std::pair<uint64_t, std::string>, std::pair<BlindSpot, uint64_t>> suspects;
   };
 
   struct Cause {
@@ -231,7 +240,7 @@ class Coverage::Ledger {
   }
 
   void Convict(BlindSpot spot, const Trace& trace) {
-    if (!trace.why_no_loads.empty()) {
+    if (spot.source == kModulesSource && !trace.why_no_loads.empty()) {
       spot.problem = "not-recorded";
       spot.message = trace.why_no_loads;
     }
@@ -279,20 +288,22 @@ class Coverage::Lookout final : public Observer {
 
   void OnOperation(const Observation& seen, const Operation& operation,
                    graph::Process& /*owner*/) override {
-    if (operation.kind != OperationKind::kContextCreate || !seen.process.loads.empty() ||
-        seen.process.is_crowd) {
-      return;
+    if (operation.kind != OperationKind::kContextCreate || seen.process.is_crowd) return;
+    if (seen.process.loads.empty()) {
+      Suspect(seen, kModulesSource, "no-libcuda",
+              "it made a context without a libcuda that nvtap probes");
     }
-    output_.InOrder(seen, [&ledger = ledger_,
-                           spot = SpotOf(seen, Proof::kDeduced, kModulesSource, "no-libcuda",
-                                         "it made a context without a libcuda that nvtap probes")](
-                              const SeenRecord& next) { ledger.Suspect(spot, next); });
+    if (LacksAssignment(*seen.process.identity)) {
+      Suspect(seen, kContainersSource, "no-assignment", "the assignment of GPUs is not known");
+    }
   }
 
   void OnChange(const Observation& seen, Change change) override {
     const graph::Process& process = seen.process;
     if (change == Change::kTick) {
       output_.InOrder(seen, [&ledger = ledger_](const SeenRecord& next) { ledger.Tick(next); });
+    } else if (change == Change::kNewIdentity) {
+      if (!LacksAssignment(*process.identity)) Acquit(seen, kContainersSource);
     } else if (change == Change::kCut) {
       const uint64_t sequence = seen.record.header().sequence;
       Add(seen, SpotOf(seen, Proof::kCut, "calls", "cut",
@@ -320,8 +331,7 @@ class Coverage::Lookout final : public Observer {
     const std::string_view kind = fact->kind();
     if (seen.process.loads.empty() &&
         (kind == "libcuda" || kind == "first_load" || kind == "module.load")) {
-      output_.InOrder(seen, [&ledger = ledger_, serial = seen.process.identity->serial](
-                                const SeenRecord& next) { ledger.Acquit(serial, next); });
+      Acquit(seen, kModulesSource);
     }
     Add(seen, SpotOfFact(seen, *fact));
   }
@@ -332,6 +342,18 @@ class Coverage::Lookout final : public Observer {
       Add(seen, SpotOf(seen, Proof::kDeduced, "payloads", "not-recorded",
                        "an strace log does not show what the calls did"));
     }
+  }
+
+  void Suspect(const Observation& seen, std::string_view source, std::string_view problem,
+               const char* message) {
+    output_.InOrder(
+        seen, [&ledger = ledger_, spot = SpotOf(seen, Proof::kDeduced, source, problem, message)](
+                  const SeenRecord& next) { ledger.Suspect(spot, next); });
+  }
+
+  void Acquit(const Observation& seen, std::string_view source) {
+    output_.InOrder(seen, [&ledger = ledger_, serial = seen.process.identity->serial, source](
+                              const SeenRecord& next) { ledger.Acquit(serial, source, next); });
   }
 
   void Add(const Observation& seen, std::optional<BlindSpot> spot) {

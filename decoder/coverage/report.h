@@ -14,6 +14,8 @@ namespace nvtap {
 
 // The source of a blind spot that hides GPU code.
 inline constexpr std::string_view kModulesSource = "modules";
+// That of one that hides which GPUs a container was given.
+inline constexpr std::string_view kContainersSource = "containers";
 
 // One thing that was not seen, of one process or of the node.
 struct BlindSpot {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "decoder/coverage/report.h"
 #include "decoder/summary/call_note.h"
 #include "trace/sources.h"
 
@@ -33,7 +34,7 @@ void Totals::Add(const Record& record, const Call* call) {
     if (record.Has(kInFlight | kExitLost | kNoEntry | kNoDuration | kFound)) return;
     return AddTime(CommandText(NoteOf(record, call).command), record.body<CallBody>().duration_ns);
   }
-  if (record.type() == RecordType::kStart) watched_modules_ |= HasSource(record, "modules");
+  if (record.type() == RecordType::kStart) watched_modules_ |= HasSource(record, kModulesSource);
   const std::optional<Fact> fact = Fact::Of(record);
   if (!fact) return;
   const auto text = [&](std::string_view name) {

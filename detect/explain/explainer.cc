@@ -342,7 +342,7 @@ void Explainer::Keep(const std::vector<Finding>& findings) {
 // The queues can only show a stall, which is no finding in a process that succeeded. Joining them
 // costs just names and directions.
 bool Explainer::MayHideFinding(const BlindSpot& spot) const {
-  if (spot.source != "queues") return true;
+  if (spot.source != "queues") return spot.source != kContainersSource;
   const auto known = unconcluded_.find(spot.process->serial);
   return spot.problem != "joined" &&
          (known == unconcluded_.end() ||

@@ -223,15 +223,15 @@ void Failures::TakeCudaCall(const Observation& seen, const Fact& fact) {
   // As when a program has tried its cache, and then compiled.
   if (!*failed) {
     std::erase_if(failures_, [&](const Failure& earlier) {
-      return earlier.weight == Weight::kProbe && earlier.function == fact.Text("function");
+      return earlier.weight == Weight::kProbe && earlier.function == fact.Text("function") &&
+             earlier.header.time_ns <= header.time_ns;
     });
   }
   // The runtime's own clean-up comes after libcuda's.
   if (!*failed || name == "CUDA_ERROR_DEINITIALIZED") return;
 
   const auto is_failed_load = [&](const Failure& earlier) {
-    return earlier.header.tid == header.tid && IsOfModules(earlier.function) &&
-           earlier.function.find("Load") != std::string::npos;
+    return earlier.header.tid == header.tid && LoadsModule(earlier.function);
   };
   // The program went on without its module.
   if (name == "CUDA_ERROR_INVALID_HANDLE" && IsOfModules(fact.Text("function")) &&

@@ -27,11 +27,6 @@ std::vector<std::string> ArchsIn(const FactField& field) {
   return archs;
 }
 
-bool LoadsModule(std::string_view function) {
-  return function.starts_with("cuModuleLoad") || function.starts_with("cuLibraryLoad") ||
-         function.starts_with("runtimeTable");
-}
-
 }  // namespace
 
 bool CanRun(uint32_t capability, std::string_view arch, bool is_ptx) {

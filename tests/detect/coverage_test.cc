@@ -18,6 +18,15 @@ constexpr char kShippedOnly[] = "defaults: {modules: {classes: shipped}}";
 
 class Blindness : public ::testing::Test, public Scene {
  protected:
+  Blindness() {
+    GiveGpu("c1");
+    Start();
+  }
+
+  void GiveGpu(const char* id) {
+    Describe({.id = id, .gpus = std::vector{std::string(script::kUuidText[0])}, .start_ns = 1});
+  }
+
   void Probed(std::string_view how = "in-time") {
     Tell(FactBuilder(RecordType::kFact, "libcuda").Text("probed", how));
   }
@@ -49,7 +58,7 @@ TEST_F(Blindness, AProbedProcessThatLoadsNothingHidesNothing) {
 
 TEST_F(Blindness, CountsTheContainersThatWereWatchedAndThoseThatWereNot) {
   for (const char* id : {"c1", "c2", "c3"}) {
-    Describe({.id = id});
+    GiveGpu(id);
     Start({.container = id});
     Probed();
     Context();
@@ -100,7 +109,7 @@ TEST_F(Blindness, ALateProbeIsAWarningUnderTheProfileThatAContainerHasAdopted) {
   ASSERT_THAT(Column(alerts, "severity"), ElementsAre("warning"));
   EXPECT_EQ(
       alerts[0]["message"],
-      "The GPU code of /usr/bin/helper (pid 101) was not all seen, because the probe\\x0acame "
+      "The GPU code of /usr/bin/helper (pid 102) was not all seen, because the probe\\x0acame "
       "late.");
 }
 
@@ -119,6 +128,29 @@ TEST_F(Blindness, AContextWithoutLibcudaIsReportedWhileItsProcessRuns) {
   const CoverageReport report = judging.detector.Watched();
   EXPECT_THAT(Column(JsonLines(judging.json), "evidence.problem"), ElementsAre("no-libcuda"));
   EXPECT_EQ(report.causes.at(0).running_processes, 1);
+}
+
+TEST_F(Blindness, AContainerThatUsesAGpuIsNotClearedWithoutItsAssignment) {
+  for (const char* id : {"idle", "late", "gone"}) {
+    Describe({.id = id, .complete = false, .start_ns = 1});
+    Start({.container = id});
+    Probed();
+    if (std::string_view(id) != "idle") Context();
+    Exit();
+  }
+  GiveGpu("late");
+  Describe({.id = "gone", .start_ns = 1});
+  Describe({.id = "job", .engine = "slurm"});
+  Start({.container = "job"});
+  Probed();
+  Context();
+  for (const int seconds : {0, 120}) {
+    Wait(seconds);
+    Start({.container = ""});
+    EXPECT_THAT(Unseen(), ElementsAre("for 1 container, the assignment of GPUs is not known"));
+    EXPECT_EQ(Judge(records(), 3).second.spots.at(0).process->container->id, "gone");
+  }
+  EXPECT_THAT(Verdicts(), IsEmpty());
 }
 
 TEST_F(Blindness, AForkedChildsFailedUnloadsProveNothing) {

@@ -36,7 +36,7 @@ void Scene::Write(const Record& record) {
 void Scene::Describe(const Pod& pod) {
   FactBuilder fact(RecordType::kFact, "container");
   fact.Text("id", pod.id).Text("image", pod.image).Text("pod", pod.name);
-  fact.Text("namespace", pod.space).Number("start_ns", header.time_ns);
+  fact.Text("namespace", pod.space).Number("start_ns", pod.start_ns.value_or(header.time_ns));
   fact.Bool("complete", pod.complete).Text("gpus_source", "kubelet");
   fact.Text("engine", pod.engine).Texts("labels", pod.labels);
   AddList(fact, "gpus", pod.gpus);

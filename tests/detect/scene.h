@@ -21,6 +21,7 @@ struct Pod {
   bool complete = true;
   std::string engine = "containerd";
   std::vector<std::string> labels;
+  std::optional<uint64_t> start_ns;  // Now by default, so a second description is a restart.
 };
 
 struct Program {

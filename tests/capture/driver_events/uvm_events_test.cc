@@ -276,6 +276,22 @@ TEST_F(UvmEventsTest, SaysSoIfAProcessMappedMemoryAndWasGoneBeforeItCouldAttach)
   EXPECT_THAT(outcome_.err, HasSubstr("before nvtap could attach"));
 }
 
+TEST_F(UvmEventsTest, SaysSoIfItAttachesOnlyAfterAProcessHasMappedMemory) {
+  const auto problems_after = [&](const Command& unwatched, const Command& watched) {
+    const std::string script = StopScript("$PPID") + R"(exec "$@")";
+    const std::string name = Cat("@", unwatched.size());
+    run_.emplace(UnderStandIn({"--driver", kNewest, "--gpus", "2"}) + Trace() +
+                 Command{"--", "sh", "-c", script, "sh"} +
+                 Subject(kNewest, unwatched + Command{"wake", name} + watched));
+    EXPECT_TRUE(Shows("uvm.attach"));
+    Resume(name);
+    return Column(Where(Finish(), "source", "uvm"), "problem");
+  };
+  EXPECT_THAT(problems_after({"open", "init"}, {"map", "migrate"}), IsEmpty());
+  EXPECT_THAT(problems_after({"open", "init", "map", "migrate"}, {}), ElementsAre("not-seen"));
+  EXPECT_THAT(outcome_.err, HasSubstr("it had managed memory before nvtap could attach"));
+}
+
 TEST_F(UvmEventsTest, WarnsAndGoesOnIfTheDriverRefuses) {
   run_.emplace(UnderStandIn({"--driver", kNewest, "--gpus", "2", "--fail",
                              "UVM_TOOLS_INIT_EVENT_TRACKER_V2=NV_ERR_NO_MEMORY"}) +

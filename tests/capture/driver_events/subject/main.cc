@@ -36,6 +36,7 @@ class Subject {
     if (step == "unmap") return munmap(Range(), kRangeSize) == 0;
     if (step == "move") return close(std::exchange(fd_, dup(fd_))) == 0;
     if (step == "close") return close(fd_) == 0;
+    if (step == "wake") return kill(getppid(), SIGCONT) == 0;
     if (step == "die") return raise(SIGKILL) == 0;
     if (TakeUntil(step, ':') != "wait") return false;
     std::fprintf(stderr, "waiting for %s\n", std::string(step).c_str());
