@@ -23,6 +23,8 @@ constexpr size_t kMaxNameSize = 512;
 struct NvidiaLibrary {
   std::string_view prefix;
   std::string_view function;
+
+  Maker maker() const { return function.empty() ? Maker::kNvidiaOther : Maker::kNvidia; }
 };
 constexpr NvidiaLibrary kNvidiaLibraries[] = {
     {"libcuda.so", "cuInit"}, {"libnvidia-ml.so", "nvmlInit_v2"},
@@ -136,7 +138,7 @@ Maker MakerByContents(ElfFile& elf) {
       return name == library->function;
     };
     if (library->function.empty() || elf.AnyFunction(SHT_DYNSYM, is_required)) {
-      return Maker::kNvidia;
+      return library->maker();
     }
   }
   // Many programs use gVisor's network stack; only the sandbox has its kernel's system calls.
@@ -158,7 +160,7 @@ bool IsSameFile(int fd, const FileIdentity& seen) {
 }  // namespace
 
 Maker MakerByName(std::string_view file_name) {
-  if (FindNvidiaLibrary(file_name) != nullptr) return Maker::kNvidia;
+  if (const NvidiaLibrary* library = FindNvidiaLibrary(file_name)) return library->maker();
   return file_name == "runsc" ? Maker::kGvisor : Maker::kOther;
 }
 

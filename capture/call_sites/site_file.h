@@ -12,7 +12,12 @@
 
 namespace nvtap {
 
-enum class Maker : uint8_t { kOther, kNvidia, kGvisor };
+enum class Maker : uint8_t {
+  kOther,
+  kNvidia,       // libcuda, or NVML, which runs no GPU code.
+  kNvidiaOther,  // Its other libraries, such as OpenCL's, which load their code without libcuda.
+  kGvisor,
+};
 
 struct SiteFile {
   Maker maker = Maker::kOther;

@@ -29,6 +29,8 @@ std::string_view MemoryOf(const CodePlace& place) {
   return NameOfPlace(place).starts_with("memfd:") ? "memfd" : "anonymous";
 }
 
+bool IsNvidia(Maker maker) { return maker == Maker::kNvidia || maker == Maker::kNvidiaOther; }
+
 bool ConfirmsSlot(const SyscallCode& code, int32_t slot) {
   if (slot == kSlotInLinkRegister) return code.follows_syscall;
   const ReturnSlot read = slot == kSlotAboveFrame
@@ -99,7 +101,7 @@ std::string_view SiteReport::ClientOf(Maker maker) const {
   // No compiler makes a return address that follows no call. A deleted file is what an upgrade
   // leaves in a running process.
   if (follows_call_ == false || (memory_ != "file" && memory_ != "deleted")) return "direct";
-  return maker == Maker::kNvidia ? "nvidia" : maker == Maker::kGvisor ? "proxied" : "direct";
+  return IsNvidia(maker) ? "nvidia" : maker == Maker::kGvisor ? "proxied" : "direct";
 }
 
 FactBuilder SiteReport::ToFact(const absl::StatusOr<SiteFile>* file, bool is_final) const {
@@ -108,6 +110,7 @@ FactBuilder SiteReport::ToFact(const absl::StatusOr<SiteFile>* file, bool is_fin
   const std::string name = has_file ? NameOfPlace(place_) : "";
   const SiteFile found = was_read ? **file : SiteFile{MakerByName(name)};
   const std::string_view client = ClientOf(found.maker);
+  const bool hides_code = client == "nvidia" ? found.maker != Maker::kNvidia : !client.empty();
   const auto known_if = [](bool known, auto value) {
     return known ? std::optional(value) : std::nullopt;
   };
@@ -115,7 +118,7 @@ FactBuilder SiteReport::ToFact(const absl::StatusOr<SiteFile>* file, bool is_fin
   fact.Number("site", number_)
       .Bool("final", is_final)
       .Text("client", client)
-      .Text("class", memory_ == "file" && found.maker == Maker::kNvidia ? "nvidia" : memory_)
+      .Text("class", memory_ == "file" && IsNvidia(found.maker) ? "nvidia" : memory_)
       .Text("library", name)
       .Text("path", has_file ? PathOf(place_.file) : "")
       .Text("symbol", found.symbol)
@@ -127,7 +130,7 @@ FactBuilder SiteReport::ToFact(const absl::StatusOr<SiteFile>* file, bool is_fin
       .Texts("instructions", instructions_)
       .Text("checked", has_file ? (was_read ? "contents" : "name") : "")
       .Bool("root_owned", known_if(has_file, place_.root_owned != 0))
-      .Text("modules", client == "direct" || client == "proxied" ? "unobservable" : "")
+      .Text("modules", hides_code ? "unobservable" : "")
       .Text("reason", file != nullptr && !was_read ? Message(file->status()) : doubt_);
   return fact;
 }

@@ -1,7 +1,5 @@
 #include "decoder/call/call_sites.h"
 
-#include "trace/fact.h"
-
 namespace nvtap {
 namespace {
 
@@ -13,19 +11,28 @@ bool IsCallSiteFact(const Record& record) {
   return record.type() == RecordType::kFact && record.text() == "call_site";
 }
 
+CallSite ReadCallSite(const Fact& fact) {
+  const auto text = [&](std::string_view name) {
+    return std::string(fact.Text(name).substr(0, kMaxTextSize));
+  };
+  return {.is_final = fact.Number("final").value_or(0) != 0,
+          .client = text("client"),
+          .code_class = text("class"),
+          .library = text("library"),
+          .symbol = text("symbol"),
+          .symbol_offset = fact.Number("symbol_offset").value_or(0),
+          .address = fact.Number("address").value_or(0),
+          .offset = fact.Number("offset"),
+          .hides_code = fact.Text("modules") == "unobservable"};
+}
+
 void CallSites::Observe(const Record& record) {
   const std::optional<Fact> fact = IsCallSiteFact(record) ? Fact::Of(record) : std::nullopt;
   if (!fact) return;
   const uint64_t number = fact->Number("site").value_or(0);
   if (number == 0 || number > UINT32_MAX) return;
-  const auto text = [&](std::string_view name) {
-    return std::string(fact->Text(name).substr(0, kMaxTextSize));
-  };
   last_key_ = {};
-  sites_.Put({record.trace_id(), number},
-             {fact->Number("final").value_or(0) != 0, text("client"), text("class"),
-              text("library"), text("symbol"), fact->Number("symbol_offset").value_or(0),
-              fact->Number("address").value_or(0), fact->Number("offset")});
+  sites_.Put({record.trace_id(), number}, ReadCallSite(*fact));
 }
 
 const CallSite* CallSites::Search(Key key) {

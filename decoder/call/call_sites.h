@@ -8,6 +8,7 @@
 
 #include "base/bounded_map.h"
 #include "base/json_writer.h"
+#include "trace/fact.h"
 #include "trace/record.h"
 
 namespace nvtap {
@@ -22,6 +23,7 @@ struct CallSite {
   uint64_t symbol_offset = 0;
   uint64_t address = 0;
   std::optional<uint64_t> offset;
+  bool hides_code = false;  // What it loads passes no probe.
 };
 
 // The sites of one group. When it is full, those that have gone longest without use make room.
@@ -50,6 +52,7 @@ class CallSites {
 };
 
 bool IsCallSiteFact(const Record& record);
+CallSite ReadCallSite(const Fact& fact);
 
 // `site` may be null, for a `number` whose fact has not been seen.
 void AppendSiteJson(JsonValue out, uint32_t number, const CallSite* site);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <map>
+#include <set>
 
 #include "absl/container/flat_hash_set.h"
 #include "base/text.h"
@@ -21,6 +22,14 @@ constexpr size_t kMaxEndedSpots = 1024;
 constexpr size_t kMaxContainerIds = 1 << 16;
 constexpr size_t kMaxName = 64;
 constexpr size_t kMaxMessage = 1024;
+constexpr size_t kMaxUnjudgedSites = 64;
+
+// The call sites that made a process's contexts before their files had been read.
+struct UnjudgedSites {
+  static constexpr AttachmentPlace kPlace = AttachmentPlace::kBlindSpots;
+
+  std::set<uint64_t> numbers;
+};
 
 std::string TextOf(const Fact& fact, std::string_view field, size_t max_size) {
   return Printable(fact.Text(field).substr(0, max_size));
@@ -93,6 +102,11 @@ bool IsRealUnload(const Fact& fact, const graph::Process& process) {
   return result == 0 || process.usage.contexts.additions() != 0;
 }
 
+BlindSpot SpotOfForeignContext(const Observation& seen) {
+  return SpotOf(seen, Proof::kDeduced, kModulesSource, "no-libcuda",
+                "it made a context without a libcuda that nvtap probes, as OpenCL and graphics do");
+}
+
 // A Slurm job's are never known, which is no news of the run.
 bool LacksAssignment(const ProcessFacts& process) {
   const ContainerFacts* container = process.home();
@@ -153,6 +167,8 @@ class Coverage::Ledger {
   void Suspect(const BlindSpot& spot, const SeenRecord& seen) {
     TraceOf(seen).suspects.try_emplace({spot.process->serial, spot.source}, spot, seen.clock_ns);
   }
+
+  void Convict(const BlindSpot& spot, const SeenRecord& seen) { Convict(spot, TraceOf(seen)); }
 
   void Acquit(uint64_t serial, std::string_view source, const SeenRecord& seen) {
     TraceOf(seen).suspects.erase({serial, std::string(source)});
@@ -277,7 +293,7 @@ class Coverage::Ledger {
   std::string probe_failure_;
 };
 
-// One shard's part. It keeps nothing, and passes on the few records that bear on the ledger.
+// One shard's part. It passes on the few records that bear on the ledger.
 class Coverage::Lookout final : public Observer {
  public:
   Lookout(Output& output, Ledger& ledger) : output_(output), ledger_(ledger) {}
@@ -289,12 +305,11 @@ class Coverage::Lookout final : public Observer {
   void OnOperation(const Observation& seen, const Operation& operation,
                    graph::Process& /*owner*/) override {
     if (operation.kind != OperationKind::kContextCreate || seen.process.is_crowd) return;
-    if (seen.process.loads.empty()) {
-      Suspect(seen, kModulesSource, "no-libcuda",
-              "it made a context without a libcuda that nvtap probes");
-    }
+    if (seen.process.loads.empty()) Suspect(seen, SpotOfForeignContext(seen));
+    if (seen.call != nullptr) TakeSiteOfContext(seen, *seen.call);
     if (LacksAssignment(*seen.process.identity)) {
-      Suspect(seen, kContainersSource, "no-assignment", "the assignment of GPUs is not known");
+      Suspect(seen, SpotOf(seen, Proof::kDeduced, kContainersSource, "no-assignment",
+                           "the assignment of GPUs is not known"));
     }
   }
 
@@ -333,6 +348,7 @@ class Coverage::Lookout final : public Observer {
         (kind == "libcuda" || kind == "first_load" || kind == "module.load")) {
       Acquit(seen, kModulesSource);
     }
+    if (kind == "call_site") TakeSite(seen, *fact);
     Add(seen, SpotOfFact(seen, *fact));
   }
 
@@ -344,11 +360,32 @@ class Coverage::Lookout final : public Observer {
     }
   }
 
-  void Suspect(const Observation& seen, std::string_view source, std::string_view problem,
-               const char* message) {
-    output_.InOrder(
-        seen, [&ledger = ledger_, spot = SpotOf(seen, Proof::kDeduced, source, problem, message)](
-                  const SeenRecord& next) { ledger.Suspect(spot, next); });
+  // NVIDIA's OpenCL loads libcuda too, so its presence proves nothing.
+  void TakeSiteOfContext(const Observation& seen, const Call& call) {
+    if (call.site == nullptr) return;
+    if (call.site->is_final) return TakeMakerOfContext(seen, *call.site);
+    std::set<uint64_t>& unjudged = seen.process.attachments.Get<UnjudgedSites>().numbers;
+    if (unjudged.size() < kMaxUnjudgedSites) unjudged.insert(call.body.site);
+  }
+
+  void TakeSite(const Observation& seen, const Fact& fact) {
+    auto* unjudged = seen.process.attachments.Find<UnjudgedSites>();
+    if (unjudged == nullptr) return;
+    const CallSite site = ReadCallSite(fact);
+    if (site.is_final && unjudged->numbers.erase(fact.Number("site").value_or(0)) != 0)
+      TakeMakerOfContext(seen, site);
+  }
+
+  void TakeMakerOfContext(const Observation& seen, const CallSite& site) {
+    if (!site.hides_code) return;
+    output_.InOrder(seen, [&ledger = ledger_, spot = SpotOfForeignContext(seen)](
+                              const SeenRecord& next) { ledger.Convict(spot, next); });
+  }
+
+  void Suspect(const Observation& seen, BlindSpot spot) {
+    output_.InOrder(seen, [&ledger = ledger_, spot = std::move(spot)](const SeenRecord& next) {
+      ledger.Suspect(spot, next);
+    });
   }
 
   void Acquit(const Observation& seen, std::string_view source) {

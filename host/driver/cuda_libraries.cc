@@ -231,6 +231,7 @@ void ForEachExport(int file, absl::FunctionRef<void(std::string_view, uint64_t)>
     return;
   }
   bool has_tables = false;
+  bool has_init = false;
   for (const Elf64_Sym& symbol : EntriesOf<Elf64_Sym>(symbols)) {
     if (ELF64_ST_TYPE(symbol.st_info) != STT_FUNC || symbol.st_shndx == SHN_UNDEF) continue;
     const char* text = elf_strptr(elf.get(), table->sh_link, symbol.st_name);
@@ -239,9 +240,11 @@ void ForEachExport(int file, absl::FunctionRef<void(std::string_view, uint64_t)>
     constexpr size_t kMaxName = 128;
     const std::string_view name(text, strnlen(text, kMaxName));
     has_tables = has_tables || name == "cuGetExportTable";
+    has_init = has_init || name == "cuInit";
     take(name, *offset);
   }
-  if (has_tables) {
+  // OpenCL's library has the tables too, but loads no code through them.
+  if (has_tables && has_init) {
     ForEachInRuntimeTable(file, segments, EntriesOf<Elf64_Rela>(FindSection(elf.get(), SHT_RELA)),
                           take);
   }

@@ -130,6 +130,41 @@ TEST_F(Blindness, AContextWithoutLibcudaIsReportedWhileItsProcessRuns) {
   EXPECT_EQ(report.causes.at(0).running_processes, 1);
 }
 
+TEST_F(Blindness, AContextOfAnotherLibraryHidesCodeWheneverItsSiteIsJudged) {
+  const auto describe_site = [&](bool is_final, std::string_view modules) {
+    Tell(FactBuilder(RecordType::kFact, "call_site")
+             .Number("site", site)
+             .Bool("final", is_final)
+             .Text("modules", modules));
+  };
+  const auto start = [&] {
+    Start();
+    Probed();
+    ++site;
+  };
+  start();  // A renamed libcuda.
+  describe_site(false, "unobservable");
+  Context();
+  describe_site(true, "");
+  start();  // It only asks.
+  describe_site(true, "unobservable");
+  EXPECT_THAT(Unseen(), IsEmpty());
+  start();
+  describe_site(true, "unobservable");
+  Context();
+  start();
+  describe_site(false, "");
+  Context();
+  Exit();
+  describe_site(true, "unobservable");
+  for (const size_t shards : {1, 3}) {
+    std::vector<uint32_t> pids;
+    const CoverageReport report = Judge(records(), shards).second;
+    for (const BlindSpot& spot : report.spots) pids.push_back(spot.process->pid);
+    EXPECT_THAT(pids, ElementsAre(104, 105));
+  }
+}
+
 TEST_F(Blindness, AContainerThatUsesAGpuIsNotClearedWithoutItsAssignment) {
   for (const char* id : {"idle", "late", "gone"}) {
     Describe({.id = id, .complete = false, .start_ns = 1});

@@ -1,8 +1,11 @@
 // Whether every way of loading code or of copying memory is seen.
 
+#include <fcntl.h>
+
 #include <set>
 
 #include "capture/modules/cuda_functions.h"
+#include "host/driver/cuda_libraries.h"
 #include "tests/capture/modules/traced.h"
 #include "tests/decoder/tile_ir_sample.h"
 
@@ -73,6 +76,34 @@ TEST_P(AllOfLibcuda, ShowsWhatTheCuda11RuntimeLoads) {
   EXPECT_EQ(loads[0]["kernels.1"], "scale");
   EXPECT_EQ(loads[0]["result"], "0");
   EXPECT_THAT(Column(Where(records, "op", "module.unload"), "load"), ElementsAre(loads[0]["load"]));
+}
+
+// It loads libcuda, but makes its contexts and loads its code without it.
+TEST(OpenCl, IsNotTakenForLibcudaAndItsCodeCountsAsUnseen) {
+  const ScratchDir scratch;
+  const std::string policy = scratch.Write("policy.yaml", "deny: {kernels: ethash*}");
+  const std::string trace = scratch.Path("trace.pcapng");
+  const Outcome run =
+      RunCommand(UnderLibcuda(DebianLibcudaVersion()) +
+                 Command{"env", "OCL_ICD_VENDORS=libnvidia-opencl.so.1", BuildPath("bin/nvtap"),
+                         "detect", "--json", "--policy", policy, "-w", trace, "--", "sh", "-c",
+                         "clinfo >/dev/null"});
+  const std::vector<Json> alerts = Where(JsonLines(run.out), "severity", "warning");
+  ASSERT_THAT(Column(alerts, "rule"), ElementsAre("blind-spot")) << run;
+  EXPECT_EQ(alerts[0]["evidence.problem"], "no-libcuda");
+
+  const std::vector<Json> records =
+      JsonLines(RunCommand({BuildPath("bin/nvtap"), "read", "--json", trace}).out);
+  EXPECT_THAT(Column(Where(records, "type", "libcuda"), "file"),
+              ElementsAre(::testing::HasSubstr("/libcuda.so")));
+  const UniqueFd library(
+      open((NvidiaFolder(DebianLibcudaVersion()) + "/libnvidia-opencl.so.1").c_str(), O_RDONLY));
+  std::vector<std::string> functions;
+  ForEachExport(library.get(), [&](std::string_view name, uint64_t /*offset*/) {
+    functions.emplace_back(name);
+  });
+  EXPECT_THAT(functions, ::testing::Contains("cuGetExportTable"));
+  EXPECT_THAT(functions, ::testing::Each(::testing::Not(StartsWith("runtimeTable"))));
 }
 
 TEST_P(AllOfLibcuda, GivesEveryCopyItsSizeAndDirection) {
