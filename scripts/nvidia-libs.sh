@@ -8,7 +8,9 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 CONDA_VERSIONS=(595.45.04 590.48.01)
-DEBIAN_PACKAGES=(libcuda1 libnvidia-ptxjitcompiler1 libnvidia-ml1 nvidia-smi nvidia-opencl-icd)
+DEBIAN_PACKAGES=(
+  libcuda1 libnvidia-ml1 libnvidia-ptxjitcompiler1 nvidia-cuda-mps nvidia-opencl-icd nvidia-smi
+)
 TARGET=$PWD/build/nvidia
 
 mkdir -p "$TARGET"
@@ -32,7 +34,8 @@ publish() {
   mkdir "$folder" || return
   find "$tree" -type f \( -name "libcuda.so.$version" -o -name "libnvidia-ml.so.$version" \
     -o -name "libnvidia-ptxjitcompiler.so.$version" -o -name "libnvidia-opencl.so.$version" \
-    -o -name nvidia-smi -perm -u+x \) -exec mv -t "$folder" {} + || return
+    -o \( -name nvidia-smi -o -name 'nvidia-cuda-mps-*' \) -perm -u+x \) \
+    -exec mv -t "$folder" {} + || return
   [[ -f $folder/libcuda.so.$version ]] || return
   for library in "$folder"/*.so."$version"; do
     ln -s "${library##*/}" "${library%"$version"}1" || return
@@ -85,7 +88,7 @@ END
 # Debian's version moves with its point releases, so build/nvidia/debian links to the one unpacked.
 from_debian() {
   local version
-  if [[ ! -e $TARGET/debian/libnvidia-opencl.so.1 ]]; then
+  if [[ ! -e $TARGET/debian/nvidia-cuda-mps-server ]]; then
     unpack_non_free "${DEBIAN_PACKAGES[@]}" || return
     version=$(dpkg-deb --field "$scratch"/apt/libcuda1_*.deb Version) || return
     version=${version%%-*}

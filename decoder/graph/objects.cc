@@ -280,8 +280,9 @@ void RmObjects::AimTool(Object& tool) const {
 void RmObjects::StartContext(Client& client, Object& channel) {
   Object& above = *channel.parent();
   // Such a group may have had a compute object all along.
-  if (above.kind == kUnseen || above.is_copy) return;
-  Object& holder = above.kind == kGroup ? above : channel;
+  if (above.kind == kUnseen && !above.is_copy) return;
+  // An MPS client puts its channels into a copy of the server's group.
+  Object& holder = above.kind == kGroup || above.kind == kUnseen ? above : channel;
   std::optional<Object::Context>& context = holder.ChangeDetails().context;
   if (context) return;
   context = {++shared_.ledger.Totals().contexts_made, Charge(client.owner, holder.gpu),

@@ -70,6 +70,8 @@ void JudgeAccess(const RuleInput& c) {
 void JudgeWideShare(const RuleInput& c) {
   const std::string object(c.event.name);
   const std::string_view scope = c.event.note;
+  // The MPS server opens its client to its user's processes.
+  if (c.profile.serves_others && scope == "OS_SECURITY_TOKEN") return;
   // cuIpcGetMemHandle shares one allocation in just this way. Whoever takes it up is judged then.
   const bool may_be_ipc = scope == "ALL" && c.event.amount == 0 &&
                           (object.empty() || object.find("_MEMORY_") != std::string::npos);

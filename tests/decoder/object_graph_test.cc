@@ -51,6 +51,23 @@ TEST_F(OperationsTest, AContextIsTheFirstComputeObjectOfAGroup) {
               ElementsAre("channel.destroy cascade", "context.destroy 1 call"));
 }
 
+// As for an MPS client, whose server may be older than the trace.
+TEST_F(OperationsTest, ACopyOfAGroupHoldsAContextOfItsOwn) {
+  MakeContext(50);
+  Take();
+  for (const uint32_t source : {kClient, 0xc1d09999}) {
+    Duplicate(kDevice, 60, source, 50);
+    for (const uint32_t channel : {61, 63}) {
+      Alloc(60, channel, "AMPERE_CHANNEL_GPFIFO_A");
+      Alloc(channel, channel + 1, "AMPERE_COMPUTE_A");
+    }
+    Free(60);
+    EXPECT_THAT(Take(), ElementsAre("object.duplicate", "channel.create", "context.create",
+                                    "channel.create", "channel.destroy", "channel.destroy",
+                                    "context.destroy"));
+  }
+}
+
 TEST_F(OperationsTest, AChannelWithNoGroupHoldsItsOwnContextAlsoBeforeTuring) {
   Alloc(kDevice, 50, "VOLTA_CHANNEL_GPFIFO_A", {{"engineType", 1}});
   const auto alloc_unknown = [&](uint32_t parent, uint32_t handle, uint32_t number) {

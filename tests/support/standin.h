@@ -12,7 +12,7 @@ namespace nvtap {
 // 590.48.01 and Debian's, or only Debian's on a machine without micromamba. Never empty: if there
 // is none it still names one, which UnderLibcuda then reports as missing.
 std::vector<std::string> LibcudaVersions();
-// A 535 release, and the only one with nvidia-smi and OpenCL.
+// A 535 release, and the only one with nvidia-smi, MPS and OpenCL.
 std::string DebianLibcudaVersion();
 // Holds that version's libraries.
 std::string NvidiaFolder(const std::string& version);

@@ -149,6 +149,47 @@ TEST_F(ScenarioTest, MpsExchangesObjectsWithItsClients) {
                                       "warning cross-process-access"));
 }
 
+// NVIDIA's own daemon and server, in the device plugin's pod.
+class MpsTest : public ScenarioTest {
+ protected:
+  MpsTest() : ScenarioTest(DebianLibcudaVersion()) {}
+
+  std::string Serve(const std::string& client) {
+    const std::string folder = Cat("/shared/mps", containers_.size());
+    const std::string setting =
+        Cat("export PATH=$PATH:/opt/nvidia CUDA_MPS_PIPE_DIRECTORY=", folder,
+            " CUDA_MPS_LOG_DIRECTORY=", folder, "; mkdir -p ", folder, "\n");
+    const std::string server =
+        Contain({setting + "nvidia-cuda-mps-control -f >&2", "mps", "nvidia-device-plugin",
+                 "nvcr.io/nvidia/k8s-device-plugin:v0.20.0"});
+    const std::string control = " | nvidia-cuda-mps-control >&2";
+    return Cat(server, " &\n",
+               Contain({Cat(setting, "until echo get_server_list", control, "; do sleep 0.05; done\n",
+                            client, "\necho quit", control),
+                        "client"}),
+               "; wait $!");
+  }
+
+  std::vector<Json> Warnings(const std::string& client) {
+    return Where(Detect(Serve(client)), "severity", "warning");
+  }
+};
+
+TEST_F(MpsTest, JudgesEachClientByItsOwnContexts) {
+  EXPECT_THAT(Warnings(Cuda({"context", "alloc:8M", "module", "launch"})), IsEmpty());
+  const std::vector<Json> lines = JsonLines(
+      RunCommand(Nvtap({"read", "--ops", "--json", scratch_.Path("trace.pcapng")})).out);
+  EXPECT_THAT(Column(Where(lines, "op", "object.duplicate"), "class"),
+              testing::Contains("KEPLER_CHANNEL_GROUP_A"));
+  EXPECT_THAT(Column(Where(Where(lines, "op", "context.create"), "container.pod", "client"), "comm"),
+              ElementsAre("nvtap-workload"));
+
+  const std::string intruder = Cat("cp ", Cuda({}), " /tmp/miner; /tmp/miner context context");
+  const std::vector<Json> alerts = Warnings(Beside({"context"}, intruder));
+  EXPECT_THAT(Column(alerts, "rule"), ElementsAre("unexpected-process", "multiple-contexts"));
+  EXPECT_THAT(Column(alerts, "exe"), Each("/tmp/miner"));
+}
+
 // The first GPU has two GPU instances, and a pod is given the first with its compute instance 0.
 class MigNodeTest : public ScenarioTest {
  protected:
