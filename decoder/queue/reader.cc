@@ -9,7 +9,8 @@ using enum QueueEventKind;
 using Kind = Command::Kind;
 
 constexpr uint64_t kMinPoolSize = 4 << 20;
-constexpr uint64_t kMaxPoolSize = 512 << 20;
+// With the most connections and the longest queues that its settings allow, libcuda takes 832 MiB.
+constexpr uint64_t kMaxPoolSize = 1 << 30;
 // For what shows a copy to have been code, or brings the code of a launch.
 constexpr uint64_t kHoldNs = 100'000'000;
 constexpr uint64_t kStallNs = 1'000'000'000;

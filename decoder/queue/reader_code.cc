@@ -115,6 +115,14 @@ void Reader::DoubtLaunchesAround(const Sighting& upload) {
 std::vector<const Sighting*> Reader::FindUploads() {
   std::ranges::sort(staged_code_);
   std::ranges::sort(invalidations_);
+  const auto is_invalidated = [this](const Sighting& copy) {
+    return std::ranges::binary_search(staged_code_, Push(copy.event.channel, copy.push));
+  };
+  // A late read finds uploads together that would have come in turn.
+  for (const Sighting& each : held_) {
+    if (MayBeCode(each) && is_invalidated(each))
+      code_pages_.FindCheaplyOrAdd(each.event.address >> kPageShift);
+  }
   struct Upload {
     uint32_t push = 0;
     uint64_t staged_for = 0;
@@ -129,8 +137,7 @@ std::vector<const Sighting*> Reader::FindUploads() {
       next[event.other_channel].awaited = each.source;
     if (event.kind != kCopy) continue;
     const bool is_certain =
-        std::exchange(after.staged_for, 0) == event.address + event.amount ||
-        std::ranges::binary_search(staged_code_, Push(event.channel, each.push));
+        std::exchange(after.staged_for, 0) == event.address + event.amount || is_invalidated(each);
     const bool is_before =
         each.push + 1 == after.push || each.push == after.awaited ||
         std::ranges::binary_search(invalidations_, Push(event.channel, each.push + 1));

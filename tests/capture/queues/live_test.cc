@@ -328,6 +328,22 @@ TEST_F(QueuesTest, NamesKernelsThatAreReadAlongWithTheUploadsOfTheirContext) {
       RunJob(UnderLibcuda(), {}, Python("early_fill.py") + Command{go_}, "[1,77,1]");
   EXPECT_THAT(Column(Where(lines, "op", "kernel.launch"), "kernel"),
               testing::UnorderedElementsAre("libcuda::memset32", "libcuda::memset32", "k1"));
+  // The job copies nothing, and libcuda's constants are small.
+  for (const Json& copy : Where(lines, "op", "memory.copy")) {
+    EXPECT_LT(copy.Number("bytes"), 64 << 10) << copy;
+  }
+}
+
+TEST_P(GpuModelTest, FindsTheQueuesWhateverTheirNumberAndLength) {
+  for (const std::string connections : {"1", "32"}) {
+    const Command settings = {"env", "CUDA_SCALE_LAUNCH_QUEUES=4x",
+                              "CUDA_DEVICE_MAX_CONNECTIONS=" + connections,
+                              "CUDA_DEVICE_MAX_COPY_CONNECTIONS=" + connections};
+    std::filesystem::remove(go_);
+    const std::vector<Json> lines = RunLoop(
+        UnderLibcuda(LibcudaVersions().front(), {"--gpu-model", GetParam()}) + settings, {}, 200);
+    EXPECT_THAT(Where(lines, "op", "kernel.launch"), SizeIs(200)) << connections;
+  }
 }
 
 TEST_F(QueuesTest, NamesTheKernelsOfAModuleThatIsUploadedInParts) {
