@@ -128,17 +128,20 @@ struct DeviceFs::Handlers {
       fuse_reply_open(request, &info);
       return;
     }
-    fs.driver_.Open(DeviceOf(fs, inode), Later(request, [&fs, request, inode](int result) {
-                      if (result != 0) {
-                        // To FUSE, ENOSYS would mean that every open succeeds.
-                        fuse_reply_err(request, result == -ENOSYS ? EIO : -result);
-                        return;
-                      }
-                      fuse_file_info info{};
-                      info.keep_cache = 1;
-                      info.noflush = 1;
-                      if (fuse_reply_open(request, &info) == 0) ++fs.files_[inode].opens;
-                    }));
+    const auto reply = [&fs, request, inode](int result) {
+      if (result != 0) {
+        // To FUSE, ENOSYS would mean that every open succeeds.
+        fuse_reply_err(request, result == -ENOSYS ? EIO : -result);
+        return;
+      }
+      fuse_file_info info{};
+      info.keep_cache = 1;
+      info.noflush = 1;
+      if (fuse_reply_open(request, &info) == 0) ++fs.files_[inode].opens;
+    };
+    const uint64_t id = ++fs.calls_;
+    fs.driver_.Open(id, DeviceOf(fs, inode), Later(request, reply));
+    fuse_req_interrupt_func(request, Interrupt, reinterpret_cast<void*>(id));
   }
 
   static void Release(fuse_req_t request, fuse_ino_t inode, fuse_file_info* /*info*/) {

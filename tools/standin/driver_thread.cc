@@ -20,8 +20,13 @@ void DriverThread::Start(int fuse_fd) {
   });
 }
 
-void DriverThread::Open(Device device, Done done) {
-  inbox_.Post([this, device, done = std::move(done)] { done(driver_.Open(device)); });
+void DriverThread::Open(uint64_t call_id, Device device, Done done) {
+  const auto open = [this, device, done = std::move(done)](int error) {
+    done(error != 0 ? error : driver_.Open(device));
+  };
+  inbox_.Post([this, call_id, open] {
+    FinishOrHang({call_id, std::nullopt, open, faults_.Match(Faults::kOpen)});
+  });
 }
 
 void DriverThread::Release(uint64_t file) {
@@ -34,7 +39,7 @@ void DriverThread::Call(uint64_t call_id, const RawIoctl& raw, Done done) {
 
 void DriverThread::ReadInformation(Done done) {
   inbox_.Post([this, done = std::move(done)] {
-    FinishOrHang({0, std::nullopt, done, faults_.MatchInformation()});
+    FinishOrHang({0, std::nullopt, done, faults_.Match(Faults::kInformation)});
   });
 }
 
@@ -79,7 +84,7 @@ void DriverThread::FinishOrHang(Pending pending) {
 }
 
 void DriverThread::Finish(Pending& pending) {
-  if (!pending.call) return pending.done(0);
+  if (!pending.call) return pending.done(-pending.fault.error);
   Ioctl& call = *pending.call;
   int result = -pending.fault.error;
   if (pending.fault.status != 0) {

@@ -29,7 +29,7 @@ class DriverThread {
   void Start(int fuse_fd);
 
   // All of these return at once.
-  void Open(Device device, Done done);
+  void Open(uint64_t call_id, Device device, Done done);
   void Release(uint64_t file);
   void Call(uint64_t call_id, const RawIoctl& raw, Done done);
   // As in the driver, no signal ends this one.
@@ -43,7 +43,7 @@ class DriverThread {
   using Clock = std::chrono::steady_clock;
   struct Pending {
     uint64_t id;
-    std::optional<Ioctl> call;  // Nothing for a read of `information`.
+    std::optional<Ioctl> call;  // Nothing for an open, or a read of `information`.
     Done done;
     Fault fault;
     Clock::time_point due;

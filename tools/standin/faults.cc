@@ -8,7 +8,6 @@ namespace {
 
 constexpr uint64_t kDefaultHangSeconds = 60;
 constexpr uint64_t kMaxHangSeconds = 3600;
-constexpr std::string_view kInformation = "information";
 
 int FindErrno(std::string_view name) {
   for (int error = 1; error <= EHWPOISON; ++error) {
@@ -42,8 +41,11 @@ absl::StatusOr<Faults::Rule> Faults::TakeSelector(const Abi& abi, std::string_vi
   rule.request = abi.FindRequest(name);
   rule.control = abi.FindControl(name);
   rule.object_class = abi.FindClass(name);
-  if (name.empty() || (rule.is_for_information() && name != kInformation))
+  if (name == kOpen || name == kInformation) {
+    rule.action = name;
+  } else if (name.empty() || (!rule.request && !rule.control && !rule.object_class)) {
     return UnknownName(abi, name);
+  }
   if (name == selector) return rule;
   const bool onward = place.ends_with('+');
   rule.first = ParseNumber(place.substr(0, place.size() - (onward ? 1 : 0))).value_or(0);
@@ -57,7 +59,7 @@ absl::StatusOr<Faults::Rule> Faults::TakeSelector(const Abi& abi, std::string_vi
 
 absl::Status Faults::AddFailure(const Abi& abi, std::string_view text) {
   ASSIGN_OR_RETURN(Rule rule, TakeSelector(abi, text));
-  if (rule.is_for_information())
+  if (rule.action == kInformation)
     return Error("a read of `information` can only be held, with --hang");
   rule.fault.error = FindErrno(text);
   for (const NamedValue& status : abi.statuses()) {
@@ -67,8 +69,10 @@ absl::Status Faults::AddFailure(const Abi& abi, std::string_view text) {
     return Error("'", Printable(rule.text),
                  "' must end in a status or an errno, such as =NV_ERR_NO_MEMORY or =EIO");
   }
-  if (rule.fault.status != 0 && rule.request != nullptr && !HasStatus(*rule.request)) {
-    return Error(rule.request->name, " has no status; fail it with an errno, such as =EIO");
+  if (rule.fault.status != 0 &&
+      (rule.request != nullptr ? !HasStatus(*rule.request) : rule.action == kOpen)) {
+    return Error(rule.request != nullptr ? rule.request->name : kOpen,
+                 " has no status; fail it with an errno, such as =EIO");
   }
   rules_.push_back(std::move(rule));
   return absl::OkStatus();
@@ -102,21 +106,21 @@ Fault Faults::Match(const Ioctl& call) {
     const bool named = rule.request != nullptr   ? rule.request == call.known
                        : rule.control != nullptr ? rule.control == call.control
                                                  : rule.object_class == call.object_class;
-    if (named && !rule.is_for_information()) rule.Apply(fault);
+    if (named && rule.action.empty()) rule.Apply(fault);
   }
   return fault;
 }
 
-Fault Faults::MatchInformation() {
+Fault Faults::Match(std::string_view action) {
   Fault fault;
   for (Rule& rule : rules_) {
-    if (rule.is_for_information()) rule.Apply(fault);
+    if (rule.action == action) rule.Apply(fault);
   }
   return fault;
 }
 
 bool Faults::HoldsInformation() const {
-  return std::ranges::any_of(rules_, &Rule::is_for_information);
+  return std::ranges::count(rules_, kInformation, &Rule::action) != 0;
 }
 
 std::vector<std::string> Faults::Unused() const {

@@ -23,12 +23,15 @@ class Faults {
   // NAME[@N[+]]=RESULT, where RESULT is a status such as NV_ERR_NO_MEMORY or an errno such as EIO.
   absl::Status AddFailure(const Abi& abi, std::string_view text);
   // NAME[@N[+]][=SECONDS], where NAME may also be "information", for reads of each GPU's file.
+  // Both also take "open".
   absl::Status AddHang(const Abi& abi, std::string_view text);
 
   // Counts the call.
   Fault Match(const Ioctl& call);
-  // Counts a read of a GPU's `information`.
-  Fault MatchInformation();
+  // Counts one of these, which are no ioctls.
+  static constexpr std::string_view kOpen = "open";
+  static constexpr std::string_view kInformation = "information";
+  Fault Match(std::string_view action);
   bool HoldsInformation() const;
   // The rules that have not been applied to any call.
   std::vector<std::string> Unused() const;
@@ -36,17 +39,15 @@ class Faults {
  private:
   struct Rule {
     std::string text;
-    const Request* request = nullptr;  // One of these three is set, or none for `information`.
+    const Request* request = nullptr;  // One of these four is set.
     const Control* control = nullptr;
     const Class* object_class = nullptr;
+    std::string action;
     uint64_t first = 1;
     uint64_t last = UINT64_MAX;
     uint64_t seen = 0;
     Fault fault;
 
-    bool is_for_information() const {
-      return request == nullptr && control == nullptr && object_class == nullptr;
-    }
     // Counts the call, and adds the fault if it is one of the chosen.
     void Apply(Fault& total);
   };

@@ -14,7 +14,7 @@ constexpr char kExamples[] = R"(Examples:
   nvtap-standin run --answers calls.jsonl -- nvtap trace -- nvtap-standin play calls.jsonl)";
 
 constexpr char kFaultHelp[] =
-    R"(NAME is a request, control or class. @N picks its Nth call, and @N+ that and all later ones.
+    R"(NAME is a request, a control, a class or `open`. @N picks its Nth call, and @N+ all from there.
 --hang also takes `information`, for reads of /proc/driver/nvidia/gpus/*/information.
 SIGUSR1 to nvtap-standin ends the hangs in progress.)";
 
