@@ -65,4 +65,14 @@ std::string_view FlagName(const Abi& abi, std::string_view prefix, std::string_v
   return {};
 }
 
+std::string_view HeapClassName(const Abi& abi, const NamedFields& request) {
+  if (FlagBits(abi, "NVOS32_ALLOC_FLAGS_", "VIRTUAL", request.Number("flags")) == 1) {
+    return "NV50_MEMORY_VIRTUAL";
+  }
+  const NamedFields given = request.AtEntry().Number("attr") ? request.AtEntry() : request;
+  return FlagName(abi, "NVOS32_ATTR_", "LOCATION", given.Number("attr")) == "VIDMEM"
+             ? "NV01_MEMORY_LOCAL_USER"
+             : "NV01_MEMORY_SYSTEM";
+}
+
 }  // namespace nvtap

@@ -102,6 +102,9 @@ std::optional<uint64_t> FlagBits(const Abi& abi, std::string_view prefix, std::s
 std::string_view FlagName(const Abi& abi, std::string_view prefix, std::string_view range,
                           std::optional<uint64_t> flags);
 
+// The class that deprecated/rmapi_deprecated_vidheapctrl.c picks for an allocation from the heap.
+std::string_view HeapClassName(const Abi& abi, const NamedFields& request);
+
 }  // namespace nvtap
 
 #endif  // NVTAP_DECODER_CALL_NAMED_FIELDS_H_

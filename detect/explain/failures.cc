@@ -36,7 +36,11 @@ std::optional<uint64_t> BytesAskedFor(const Call& call, SlotCache& slots) {
 }
 
 // Its GPU's free memory says nothing of it.
-bool IsOfHostMemory(const Call& call) {
+bool IsOfHostMemory(const Call& call, SlotCache& slots) {
+  if (call.request_name() == "NV_ESC_RM_VID_HEAP_CONTROL") {
+    const NamedFields request = NamedFields(slots, call.args).Struct("data").Struct("AllocSize");
+    return HeapClassName(*call.abi, request) == "NV01_MEMORY_SYSTEM";
+  }
   return call.object_class != nullptr && call.object_class->resource != "VideoMemory";
 }
 
@@ -79,7 +83,7 @@ Failures::Failure Failures::OfCall(const Observation& seen, SlotCache& slots) {
   if (seen.call == nullptr) return failure;
   failure.bytes = BytesAskedFor(*seen.call, slots);
   failure.may_be_retried = failure.bytes.has_value();
-  failure.is_of_host_memory = failure.bytes && IsOfHostMemory(*seen.call);
+  failure.is_of_host_memory = failure.bytes && IsOfHostMemory(*seen.call, slots);
   if (failure.is_of_host_memory) return failure;
   failure.gpu = seen.process.group->graph->GpuOf(*seen.call, seen.process, slots).pci;
   if (failure.bytes) failure.held_bytes = VideoBytesOn(seen.process, failure.gpu);

@@ -84,7 +84,7 @@ void KernelImages::TakeFact(const Observation& seen, const Fact& fact) {
   Source source{detect::BoundedText(fact, "file"), ArchsIn(archs), ArchsIn(ptx_archs),
                 fact.Number("device_linked") == 1};
   Load load{header, Printable(detect::BoundedText(fact, "function")),
-            Printable(Demangle(TakeUntil(kernels, '\0'))), was_refused};
+            Printable(Demangle(TakeUntil(kernels, '\0'))), was_refused, HasFailed(fact) == true};
   Load& first = sources_.try_emplace(std::move(source), std::move(load)).first->second;
   if (!refusal_ || !refusal_->is_of_launch || header.time_ns <= refusal_->header.time_ns)
     first.latest_ns = std::max(first.latest_ns, header.time_ns);
@@ -138,7 +138,7 @@ Finding KernelImages::Describe(const Source& source, const Load& load) const {
           gpus.empty() ? "" : Cat(", which is ", absl::StrJoin(gpus, " or ")),
           ": it was built for ", absl::StrJoin(source.archs, ", "), ".");
   finding.evidence = {
-      Cite(load.header, Cat(load.function, load.was_refused ? " refused it" : " loaded it",
+      Cite(load.header, Cat(load.function, load.failed ? " refused it" : " loaded it",
                             load.kernel.empty() ? "" : ", with the kernel ", load.kernel))};
   if (refusal_) {
     finding.evidence.push_back(

@@ -37,8 +37,9 @@ class KernelImages {
   struct Load {
     RecordHeader header;
     std::string function;
-    std::string kernel;  // Any one.
-    bool was_refused = false;
+    std::string kernel;        // Any one.
+    bool was_refused = false;  // For lack of code.
+    bool failed = false;
     uint64_t latest_ns = 0;  // Of those from its source that precede the refusal.
   };
   // Of a call that was no load.

@@ -201,17 +201,6 @@ void AllocContextDma(const Step& step) {
             step.args.Handle("hObjectNew"), std::move(spec));
 }
 
-// The class that deprecated/rmapi_deprecated_vidheapctrl.c picks.
-std::string_view HeapClassName(const Abi& abi, const NamedFields& request) {
-  if (FlagBits(abi, "NVOS32_ALLOC_FLAGS_", "VIRTUAL", request.Number("flags")) == 1) {
-    return "NV50_MEMORY_VIRTUAL";
-  }
-  const NamedFields given = request.AtEntry().Number("attr") ? request.AtEntry() : request;
-  return FlagName(abi, "NVOS32_ATTR_", "LOCATION", given.Number("attr")) == "VIDMEM"
-             ? "NV01_MEMORY_LOCAL_USER"
-             : "NV01_MEMORY_SYSTEM";
-}
-
 void VidHeapControl(const Step& step) {
   const Abi& abi = *step.call.abi;
   const std::optional<uint32_t> client = step.args.Handle("hRoot");
