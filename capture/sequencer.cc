@@ -67,9 +67,12 @@ void Sequencer::TakeWhole(const Event& event, Bytes buffers) {
       (head.kind == kEventIoctl || head.kind == kEventOpen) && (head.flags & kFound) == 0;
   if (Pending* call = is_syscall ? FindPending(head.tid) : nullptr) {
     const uint64_t began_ns = call->entry.head.time_ns;
-    if (head.kind == kEventOpen && head.began_ns == began_ns) {
+    const bool was_found_in_it = call->entry.head.kind == kEventOpen && BeganUnseen(call->entry) &&
+                                 head.began_ns == 0 && head.time_ns >= began_ns;
+    if (head.kind == kEventOpen && (head.began_ns == began_ns || was_found_in_it)) {
       if ((head.flags & kPathOnly) == 0) {
         call->entry = event;
+        call->entry.head.flags |= was_found_in_it ? kEventNoEntry : 0;
         call->entry.head.time_ns = began_ns;
       }
       End(*call, {0, head.time_ns - began_ns, head.ret});

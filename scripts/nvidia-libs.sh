@@ -117,7 +117,7 @@ case ${1:-} in
     for wanted in "${CONDA_VERSIONS[@]}"; do
       from_conda "$wanted" && continue
       [[ ${CI:-} != true ]] || fail "Cannot get libcuda $wanted: it takes micromamba and a network."
-      echo "No libcuda $wanted (it takes micromamba and a network); tests will use the rest." >&2
+      echo "The tests with libcuda $wanted will fail: they take micromamba and a network." >&2
     done
     from_debian || fail "Cannot get Debian's libcuda: it takes Debian's mirrors and a network."
     cuda_11_runtime || fail "Cannot get CUDA 11's runtime: it takes Debian's mirrors and a network."

@@ -33,7 +33,7 @@ struct ThreadState {
   struct ProbedReturn returns[kMaxProbedReturns];
 };
 
-enum { kNotStopped, kStoppedBySignal, kStoppedByDebugger, kStoppedByFreezer };
+enum { kNotStopped, kStoppedBySignal, kStoppedByDebugger, kStoppedByFreezer, kStoppedInExit };
 
 struct FoundThread {
   struct EventTask task;

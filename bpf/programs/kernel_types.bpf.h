@@ -239,8 +239,8 @@ struct task_struct {
   struct thread_info thread_info;
   struct sched_entity se;
   struct thread_struct thread;
-  int pid, tgid, exit_code;
-  unsigned __state;
+  int pid, tgid, exit_code, exit_state;
+  unsigned __state, flags;
   unsigned long jobctl;
   char comm[16];
   __u64 start_time, start_boottime, self_exec_id;

@@ -135,6 +135,14 @@ static __always_inline __u64 FindHeldFile(struct task_struct* task, const struct
   return id != 0 ? id : AddFile(file, holder);
 }
 
+// It may be stuck in libcuda before its first open, as when MPS does not answer.
+static __always_inline void AnnounceIfNamed(struct task_struct* task) {
+  const __u32 pid = ProcessId(task);
+  if (ProcessFlags(pid) == kProcessSelected && IsSelected(task, pid) && Announce(task, true)) {
+    AddProcessFlags(pid, kProcessAnnounced);
+  }
+}
+
 // Besides the events, it writes each descriptor that it finds to the loader.
 SEC("iter/task_file")
 int nvtap_find_files(struct bpf_iter__task_file* at) {
@@ -143,6 +151,7 @@ int nvtap_find_files(struct bpf_iter__task_file* at) {
   struct GpuFile file = {};
   struct Event event = {};
   const __u64 id = task && held ? FindHeldFile(task, held, &file, &event.task) : 0;
+  if (takes_stacks && task) AnnounceIfNamed(task);
   if (id == 0) return 0;
   DescribeFile(&file, id, at->fd, &event);
   // If this does not fit, the kernel comes back to the same descriptor.

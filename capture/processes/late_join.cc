@@ -1,5 +1,7 @@
 #include "capture/processes/late_join.h"
 
+#include <sys/syscall.h>
+
 #include <map>
 
 #include "base/worker_pool.h"
@@ -52,7 +54,9 @@ class BlockedPayload {
     builder_.Start({}, {});
   }
 
-  Bytes Copy(const Abi& abi, Device device, const BlockedIoctl& call) {
+  Bytes Copy(const Abi& abi, const Event& event) {
+    const Device device{Node{event.device.node}, event.device.minor};
+    const auto& call = event.ioctl;
     const Request* request =
         abi.FindRequest(device.node, device.is_uvm() ? call.request : EscapeNumber(call.request));
     uint64_t address = call.argument;
@@ -117,24 +121,47 @@ struct JoinedProcess {
   std::vector<std::pair<Event, std::string>> blocked_calls;  // With their buffers.
 };
 
+// Completes `event`, and returns its buffers. Nothing unless the path is a GPU device's.
+std::optional<std::string> DescribeOpen(AddressSpace& memory, uint64_t path_address, uint64_t flags,
+                                        Event& event) {
+  constexpr size_t kMaxPathSize = 64;
+  const std::string path(UpToNul(memory.Read(path_address, kMaxPathSize)));
+  if (!ParseDevice(path)) return std::nullopt;
+  event = {.head = event.head, .task = event.task, .fd = -1};
+  event.head.flags = (event.head.flags & kEventStandIn) | kEventPathOnly;
+  event.head.kind = kEventOpen;
+  event.open_flags = flags;
+  RecordBuilder builder;
+  builder.Start({}, {});
+  builder.AddText(path);
+  return std::string(AsText(builder.Finish().buffers()));
+}
+
+// A process opens the control device first, which seldom blocks, so `files` has one at least.
 JoinedProcess LookInto(uint32_t pid, const std::map<int32_t, Event>& files, uint64_t seen_ns,
                        const Abi& abi, uint32_t snaplen) {
   JoinedProcess process{AddressSpace(pid)};
-  for (const BlockedIoctl& call : FindBlockedIoctls(pid)) {
-    const auto file = files.find(call.fd);
-    if (file == files.end()) continue;
-    Event event = file->second;
+  for (const BlockedSyscall& call : FindBlockedSyscalls(pid)) {
+    const auto [first, second, third] = call.arguments;
+    const auto file = files.find(static_cast<int32_t>(first));
+    Event event = files.begin()->second;
+    std::optional<std::string> buffers;
+    if (call.number == SYS_ioctl && file != files.end()) {
+      event = file->second;
+      event.head.kind = kEventIoctl;
+      event.ioctl = {.argument = third, .request = static_cast<uint32_t>(second)};
+      buffers = AsText(BlockedPayload(process.memory, snaplen).Copy(abi, event));
+    } else if (call.number == SYS_openat) {
+      buffers = DescribeOpen(process.memory, second, third, event);
+    }
+    if (!buffers) continue;
     event.head.time_ns = seen_ns;
     event.head.tid = call.tid;
-    event.head.kind = kEventIoctl;
     event.head.flags |= kEventNoEntry;
-    event.ioctl = {.argument = call.argument, .request = call.request};
     char comm[16];
     SetText(comm, call.comm);
     std::memcpy(event.task.comm, comm, sizeof comm);
-    BlockedPayload payload(process.memory, snaplen);
-    process.blocked_calls.emplace_back(
-        event, AsText(payload.Copy(abi, {Node{event.device.node}, event.device.minor}, call)));
+    process.blocked_calls.emplace_back(event, *std::move(buffers));
   }
   return process;
 }

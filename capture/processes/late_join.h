@@ -7,8 +7,8 @@
 namespace nvtap {
 
 // Brings in what the traced processes had before the hooks were attached: their GPU files and
-// mappings, and the ioctls that their threads are blocked in. A hung process delays it only
-// briefly.
+// mappings, and the ioctls and opens that their threads are blocked in. A hung process delays it
+// only briefly.
 absl::Status JoinRunningProcesses(KernelTracer& tracer, const Abi& abi, uint32_t snaplen,
                                   Sequencer& sequencer);
 

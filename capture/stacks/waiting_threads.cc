@@ -8,7 +8,7 @@ namespace {
 constexpr size_t kMaxCudaCalls = 4096;
 constexpr uint64_t kLongCudaCallNs = 900'000'000;
 constexpr uint64_t kSearchPeriodNs = 1'000'000'000;
-constexpr std::array<std::string_view, 4> kStoppers = {"", "signal", "debugger", "freezer"};
+constexpr std::array<std::string_view, 5> kStoppers = {"", "signal", "debugger", "freezer", "exit"};
 
 }  // namespace
 
@@ -70,13 +70,13 @@ void WaitingThreads::Write(const Stack& stack, const Thread& thread) {
   const auto write = [&](const FactBuilder& fact) {
     context_.records.WriteFact(fact, thread.time_ns, thread.task, thread.tid);
   };
-  const std::string_view function = CudaFunctionIn(stack);
-  const bool is_in_cuda = !function.empty() && workers_.Knows(thread.task.pid);
+  const bool is_in_cuda = IsInCudaCall(stack, UpToNul(AsText(BytesOf(thread.task.comm)))) &&
+                          workers_.Knows(thread.task.pid);
   if (stack.empty() || (thread.slept_ns != 0 && !is_in_cuda)) return;
   write(StackFact(stack));
   if (thread.slept_ns == 0) return;
   FactBuilder sleep(RecordType::kFact, "sleep");
-  write(sleep.Text("function", function).Number("duration_ns", thread.slept_ns));
+  write(sleep.Text("function", CudaFunctionIn(stack)).Number("duration_ns", thread.slept_ns));
 }
 
 }  // namespace nvtap

@@ -68,6 +68,17 @@ std::string_view CudaFunctionIn(const Stack& stack) {
   return function.substr(0, function.find('_'));
 }
 
+// libc starts libcuda's own threads, unless a tool comes between. Then only their names tell.
+bool IsInCudaCall(const Stack& stack, std::string_view thread_name) {
+  if (!CudaFunctionIn(stack).empty()) return true;
+  const auto outermost = std::find_if(stack.rbegin(), stack.rend(), IsInLibcuda);
+  if (outermost == stack.rend() || outermost == stack.rbegin()) return false;
+  const std::string_view caller = std::prev(outermost)->library;
+  return !caller.starts_with("libc.") && !caller.starts_with("libc-") &&
+         !caller.starts_with("libpthread") && !thread_name.starts_with("cuda0") &&
+         thread_name != "cuda-EvtHandlr";
+}
+
 std::string ShortName(const Frame& frame) {
   constexpr std::string_view kAnonymous = "(anonymous namespace)::";
   if (frame.library.empty()) return Printable(frame.function);

@@ -35,6 +35,8 @@ Stack ReadStack(const Fact& fact);
 
 // The CUDA function through which the thread entered libcuda, without "_v2". Empty if unknown.
 std::string_view CudaFunctionIn(const Stack& stack);
+// Also if the function has left no frame, as in some versions of libcuda.
+bool IsInCudaCall(const Stack& stack, std::string_view thread_name);
 // Printable, and without the templates' and the function's arguments.
 std::string ShortName(const Frame& frame);
 

@@ -1,5 +1,6 @@
 #include "detect/explain/stuck_threads.h"
 
+#include <algorithm>
 #include <cstring>
 
 namespace nvtap::explain {
@@ -9,8 +10,22 @@ using enum Wait::Place;
 
 constexpr uint64_t kStuckAfterNs = 1'000'000'000;
 
-std::string_view AdviceFor(const Wait& wait) {
+bool AwaitsDaemon(const Stack* stack) {
+  if (stack == nullptr) return false;
+  const auto in_libcuda = std::ranges::find_if(
+      *stack, [](const Frame& frame) { return frame.library.starts_with("libcuda.so"); });
+  return in_libcuda != stack->end() &&
+         std::any_of(stack->begin(), in_libcuda, [](const Frame& frame) {
+           return frame.function.ends_with("recvmsg") || frame.function.ends_with("connect");
+         });
+}
+
+std::string_view AdviceFor(const Wait& wait, const Stack* stack) {
   const Wait::Place place = wait.place;
+  if (place == kCuda && AwaitsDaemon(stack)) {
+    return "It waits for a daemon, usually that of MPS, which serves one user at a time. Read its "
+           "control.log and server.log, and check CUDA_MPS_PIPE_DIRECTORY.";
+  }
   if (place == kCuda && wait.sleeps) {
     return "It sleeps until the GPU has done its work, or another thread lets go of a lock. "
            "--queues shows whether the GPU is stuck, and after which kernel.";
@@ -28,10 +43,11 @@ std::string_view AdviceFor(const Wait& wait) {
 
 Finding Describe(const Wait& wait, const graph::Process& process, int signal) {
   const RecordHeader& header = wait.call.header;
-  Finding finding{.kind = Kind::kStuck, .advice = std::string(AdviceFor(wait))};
+  Finding finding{.kind = Kind::kStuck};
   finding.Place(header);
   finding.time_ns = wait.since_ns;
   finding.stack = RecentStacks::Between(wait.since_ns.value_or(0), UINT64_MAX, header.tid, process);
+  finding.advice = AdviceFor(wait, finding.stack.get());
   const std::string function =
       Printable(wait.function.empty() && finding.stack != nullptr ? CudaFunctionIn(*finding.stack)
                                                                   : wait.function);
@@ -49,8 +65,9 @@ Finding Describe(const Wait& wait, const graph::Process& process, int signal) {
                            function.empty() ? "" : " from ", function, ",");
     finding.evidence = {Cite(header, Cat(CallWords(wait.call), " did not return"))};
   } else {
-    finding.message += Cat("in ", function);
-    finding.evidence = {Cite(header, Cat(function, " did not return"))};
+    finding.message += Cat("in ", function.empty() ? "libcuda" : function);
+    finding.evidence = {
+        Cite(header, Cat(function.empty() ? "the call" : function, " did not return"))};
   }
   finding.message +=
       wait.ns != 0 ? Cat(" for at least ", TimeWords(wait.ns)) : " since its last line";
@@ -87,6 +104,7 @@ std::optional<Stop> Stop::Of(const Record& record, const Fact& fact) {
   return Stop{record.header(),
               fact.Text("by") == "signal"     ? By::kSignal
               : fact.Text("by") == "debugger" ? By::kDebugger
+              : fact.Text("by") == "exit"     ? By::kExit
                                               : By::kFreezer,
               fact.Number("duration_ns").value_or(0)};
 }
@@ -105,7 +123,10 @@ Finding Stop::Describe() const {
        "Let it go on, or detach. TracerPid in its /proc/PID/status names the debugger."},
       {"frozen with its cgroup",
        "Thaw it, as with `docker unpause` or `scontrol resume`. `nvtap detect --enforce` freezes "
-       "too."}};
+       "too."},
+      {"stuck in its exit",
+       "No signal can end it. Its thread's /proc/PID/task/TID/stack shows whether the driver "
+       "holds it, and `dmesg | nvtap explain -` why. The GPU may need a reset."}};
   const auto& [state, advice] = kWords[static_cast<size_t>(by)];
   Finding finding{
       .kind = Kind::kStuck,
@@ -115,7 +136,7 @@ Finding Stop::Describe() const {
   finding.Place(header);
   JsonMembers members = finding.Members();
   members.Number("wait_ns", ns);
-  members.Name("waits_for", "resume");
+  members.Name("waits_for", by == By::kExit ? "exit" : "resume");
   for (const char* key : {"function", "request", "name"}) members.Name(key, "");
   return finding;
 }

@@ -17,7 +17,7 @@ void FindStuckThreads(const std::vector<Wait>& waits, const graph::Process& proc
 
 // That a process could not run.
 struct Stop {
-  enum class By : uint8_t { kSignal, kDebugger, kFreezer };
+  enum class By : uint8_t { kSignal, kDebugger, kFreezer, kExit };
 
   // Nothing for any other fact.
   static std::optional<Stop> Of(const Record& record, const Fact& fact);

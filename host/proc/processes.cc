@@ -30,20 +30,21 @@ bool ProcessHandle::HasEnded() const {
   return poll(&waited, 1, 0) > 0;
 }
 
-std::vector<BlockedIoctl> FindBlockedIoctls(uint32_t pid) {
-  std::vector<BlockedIoctl> blocked;
+std::vector<BlockedSyscall> FindBlockedSyscalls(uint32_t pid) {
+  std::vector<BlockedSyscall> blocked;
   std::error_code error;
   std::filesystem::directory_iterator thread(Cat("/proc/", pid, "/task"), error);
   for (; !error && thread != std::filesystem::directory_iterator(); thread.increment(error)) {
     const std::string text = ReadFile(thread->path() / "syscall").value_or("");
     const std::vector<std::string_view> words = Split(text);
-    if (words.size() < 4 || ParseNumber(words[0]) != SYS_ioctl) continue;
+    if (words.size() < 4) continue;
     std::string comm = ReadFile(thread->path() / "comm").value_or("");
     if (!comm.empty()) comm.pop_back();
     const auto number = [](std::string_view word) { return ParseNumber(word).value_or(0); };
     blocked.push_back({static_cast<uint32_t>(number(thread->path().filename().string())),
-                       std::move(comm), static_cast<int32_t>(number(words[1])),
-                       static_cast<uint32_t>(number(words[2])), number(words[3])});
+                       std::move(comm),
+                       number(words[0]),
+                       {number(words[1]), number(words[2]), number(words[3])}});
   }
   return blocked;
 }

@@ -3,6 +3,7 @@
 
 #include <sys/uio.h>
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -28,15 +29,14 @@ class ProcessHandle {
   UniqueFd fd_;
 };
 
-struct BlockedIoctl {
+struct BlockedSyscall {
   uint32_t tid = 0;
   std::string comm;
-  int32_t fd = -1;
-  uint32_t request = 0;
-  uint64_t argument = 0;
+  uint64_t number = 0;
+  std::array<uint64_t, 3> arguments{};
 };
-// The threads that sleep in a 64-bit ioctl. The kernel does not tell of one that is running.
-std::vector<BlockedIoctl> FindBlockedIoctls(uint32_t pid);
+// The threads that sleep in a syscall. The kernel does not tell of one that is running.
+std::vector<BlockedSyscall> FindBlockedSyscalls(uint32_t pid);
 
 // Reads a process's memory for as long as any of its threads lives.
 class MemoryReader {

@@ -158,9 +158,9 @@ TEST_F(Blindness, AContextOfAnotherLibraryHidesCodeWheneverItsSiteIsJudged) {
   Exit();
   describe_site(true, "unobservable");
   for (const size_t shards : {1, 3}) {
-    std::vector<uint32_t> pids;
+    std::multiset<uint32_t> pids;
     const CoverageReport report = Judge(records(), shards).second;
-    for (const BlindSpot& spot : report.spots) pids.push_back(spot.process->pid);
+    for (const BlindSpot& spot : report.spots) pids.insert(spot.process->pid);
     EXPECT_THAT(pids, ElementsAre(104, 105));
   }
 }

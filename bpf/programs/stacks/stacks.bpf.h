@@ -148,10 +148,17 @@ static __noinline __u32 StackReasonOfIoctl(const struct Thread* thread, __u32 re
   return bpf_map_lookup_elem(&stack_triggers, &key) ? kStackOfSuccess : kNoStack;
 }
 
+// It has begun to end, and is no zombie yet.
+static __always_inline bool IsExiting(const struct task_struct* task) {
+  enum { kTaskExiting = 4 };  // PF_EXITING
+  return (task->flags & kTaskExiting) && task->exit_state == 0;
+}
+
 // The freezer of cgroup v1 has had a state of its own since Linux 6.1.
 static __always_inline __u64 WhatStops(const struct task_struct* task) {
   enum { kTaskStopped = 4, kTaskTraced = 8, kTaskFrozen = 0x8000, kTrapFreeze = 1 << 23 };
   const unsigned state = task->__state;
+  if (IsExiting(task)) return kStoppedInExit;
   if ((state & kTaskFrozen) || (task->jobctl & kTrapFreeze)) return kStoppedByFreezer;
   if (state & kTaskTraced) return kStoppedByDebugger;
   return state & kTaskStopped ? kStoppedBySignal : kNotStopped;
@@ -165,7 +172,10 @@ __u64 sampled_thread[sizeof(struct FoundThread) / sizeof(__u64)] = {};
 SEC("?iter/task")
 int nvtap_threads(struct bpf_iter__task* at) {
   struct task_struct* task = at->task;
-  if (!task || !(ProcessFlags(ProcessId(task)) & (kProcessUsedGpu | kProcessAnnounced))) return 0;
+  if (!task) return 0;
+  // One that hangs as it lets go of its GPU has no files left by which it could have been found.
+  const __u32 wanted = IsExiting(task) ? kAllProcessFlags : kProcessUsedGpu | kProcessAnnounced;
+  if (!(ProcessFlags(ProcessId(task)) & wanted)) return 0;
   struct FoundThread* found = (struct FoundThread*)sampled_thread;
   DescribeTask(task, ProcessId(task), &found->task);
   found->ran_ns = task->se.sum_exec_runtime;

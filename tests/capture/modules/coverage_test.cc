@@ -83,11 +83,10 @@ TEST(OpenCl, IsNotTakenForLibcudaAndItsCodeCountsAsUnseen) {
   const ScratchDir scratch;
   const std::string policy = scratch.Write("policy.yaml", "deny: {kernels: ethash*}");
   const std::string trace = scratch.Path("trace.pcapng");
-  const Outcome run =
-      RunCommand(UnderLibcuda(DebianLibcudaVersion()) +
-                 Command{"env", "OCL_ICD_VENDORS=libnvidia-opencl.so.1", BuildPath("bin/nvtap"),
-                         "detect", "--json", "--policy", policy, "-w", trace, "--", "sh", "-c",
-                         "clinfo >/dev/null"});
+  const Outcome run = RunCommand(
+      UnderLibcuda(DebianLibcudaVersion()) +
+      Command{"env", "OCL_ICD_VENDORS=libnvidia-opencl.so.1", BuildPath("bin/nvtap"), "detect",
+              "--json", "--policy", policy, "-w", trace, "--", "sh", "-c", "clinfo >/dev/null"});
   const std::vector<Json> alerts = Where(JsonLines(run.out), "severity", "warning");
   ASSERT_THAT(Column(alerts, "rule"), ElementsAre("blind-spot")) << run;
   EXPECT_EQ(alerts[0]["evidence.problem"], "no-libcuda");
@@ -99,9 +98,8 @@ TEST(OpenCl, IsNotTakenForLibcudaAndItsCodeCountsAsUnseen) {
   const UniqueFd library(
       open((NvidiaFolder(DebianLibcudaVersion()) + "/libnvidia-opencl.so.1").c_str(), O_RDONLY));
   std::vector<std::string> functions;
-  ForEachExport(library.get(), [&](std::string_view name, uint64_t /*offset*/) {
-    functions.emplace_back(name);
-  });
+  ForEachExport(library.get(),
+                [&](std::string_view name, uint64_t /*offset*/) { functions.emplace_back(name); });
   EXPECT_THAT(functions, ::testing::Contains("cuGetExportTable"));
   EXPECT_THAT(functions, ::testing::Each(::testing::Not(StartsWith("runtimeTable"))));
 }

@@ -164,8 +164,8 @@ class MpsTest : public ScenarioTest {
                  "nvcr.io/nvidia/k8s-device-plugin:v0.20.0"});
     const std::string control = " | nvidia-cuda-mps-control >&2";
     return Cat(server, " &\n",
-               Contain({Cat(setting, "until echo get_server_list", control, "; do sleep 0.05; done\n",
-                            client, "\necho quit", control),
+               Contain({Cat(setting, "until echo get_server_list", control,
+                            "; do sleep 0.05; done\n", client, "\necho quit", control),
                         "client"}),
                "; wait $!");
   }
@@ -177,12 +177,13 @@ class MpsTest : public ScenarioTest {
 
 TEST_F(MpsTest, JudgesEachClientByItsOwnContexts) {
   EXPECT_THAT(Warnings(Cuda({"context", "alloc:8M", "module", "launch"})), IsEmpty());
-  const std::vector<Json> lines = JsonLines(
-      RunCommand(Nvtap({"read", "--ops", "--json", scratch_.Path("trace.pcapng")})).out);
+  const std::vector<Json> lines =
+      JsonLines(RunCommand(Nvtap({"read", "--ops", "--json", scratch_.Path("trace.pcapng")})).out);
   EXPECT_THAT(Column(Where(lines, "op", "object.duplicate"), "class"),
               testing::Contains("KEPLER_CHANNEL_GROUP_A"));
-  EXPECT_THAT(Column(Where(Where(lines, "op", "context.create"), "container.pod", "client"), "comm"),
-              ElementsAre("nvtap-workload"));
+  EXPECT_THAT(
+      Column(Where(Where(lines, "op", "context.create"), "container.pod", "client"), "comm"),
+      ElementsAre("nvtap-workload"));
 
   const std::string intruder = Cat("cp ", Cuda({}), " /tmp/miner; /tmp/miner context context");
   const std::vector<Json> alerts = Warnings(Beside({"context"}, intruder));

@@ -1,6 +1,3 @@
-#include <sys/ptrace.h>
-#include <sys/wait.h>
-
 #include <csignal>
 #include <filesystem>
 #include <fstream>
@@ -21,9 +18,11 @@ using testing::Ge;
 using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::Le;
+using testing::Matches;
 using testing::Not;
 using testing::SizeIs;
 using testing::StartsWith;
+using testing::Value;
 
 TEST(Explain, FindsNothingInAHealthyRun) {
   for (const std::string& version : LibcudaVersions()) {
@@ -119,6 +118,25 @@ TEST(Explain, PrefersTheDriversReasonToAVagueResult) {
               ElementsAre("cuInit failed: not supported."));
   EXPECT_THAT(message_with("UVM_MM_INITIALIZE=EMFILE"),
               ElementsAre(HasSubstr("too many open files")));
+}
+
+// It takes both kinds from the heap.
+TEST(Explain, TellsHostMemoryFromVideoMemoryWithAnOldLibcuda) {
+  const Outcome traced = RunCommand(UnderLibcuda(DebianLibcudaVersion()) +
+                                    Nvtap({"trace", "-v", "--"}) + Workload({"context"}));
+  std::vector<std::string_view> allocations = Split(traced.out, '\n');
+  std::erase_if(allocations, [](auto line) { return !Value(line, HasSubstr("VID_HEAP_CONTROL")); });
+  const auto message_with = [&](const char* location) {
+    const auto call = std::ranges::find_if(
+        allocations,
+        Matches(AllOf(HasSubstr(Cat("LOCATION:", location)), Not(HasSubstr("|VIRTUAL")))));
+    const std::string failure =
+        Cat("NV_ESC_RM_VID_HEAP_CONTROL@", call - allocations.begin() + 1, "+=NV_ERR_NO_MEMORY");
+    const Command stand_in = UnderLibcuda(DebianLibcudaVersion(), {"--fail", failure});
+    return Column(FindingsOf(RunCommand(stand_in + Explain(Workload({"context"})))), "message");
+  };
+  EXPECT_THAT(message_with("PCI"), ElementsAre(HasSubstr(": out of host memory.")));
+  EXPECT_THAT(message_with("VIDMEM"), ElementsAre(HasSubstr(": out of memory")));
 }
 
 TEST(Explain, BlamesNoProbeIfEveryGpuIsHidden) {
@@ -253,121 +271,11 @@ TEST(Explain, BlamesADeviceLinkedModuleOnlyIfLibcudaCannotLinkItAnew) {
   EXPECT_THAT(kinds_with(cubin_alone), ElementsAre("no-kernel-image", "failed"));
 }
 
-TEST(Explain, JoinsAPythonJobInAContainerThatSpinsInASynchronise) {
-  const TestNode node;
-  TestContainer container(
-      node, {.command = Job({"stall"}), .gpus = {0}, .mounts = {{JobPath(), JobPath()}}});
-  AwaitNumber(container.Start(), "waiting");
-  const std::string pid = Cat(container.init_pid());
-  const std::vector<Json> stuck =
-      Where(FindingsOf(RunCommand(node.Enter() + Nvtap({"explain", "--json", "--pid", pid}))),
-            "kind", "stuck");
-  ASSERT_THAT(stuck, SizeIs(1));
-  EXPECT_EQ(stuck[0]["pid"], pid);
-  EXPECT_EQ(stuck[0]["waits_for"], "gpu");
-  EXPECT_EQ(stuck[0]["function"], "cuCtxSynchronize");
-  EXPECT_THAT(stuck[0].Number("wait_ns"), Ge(2 * kSecondNs));
-  EXPECT_THAT(JobFrames(stuck[0]), ElementsAre(JobFrame("wait_for_gpu", "cuCtxSynchronize"),
-                                               JobFrame("work", "        wait_for_gpu()")));
-  EXPECT_THAT(Contents(Cat("/proc/", pid, "/maps")), Not(HasSubstr("[uprobes]")));
-}
-
-TEST(Explain, FindsAThreadThatSleepsInASynchroniseUnlessItGetsOn) {
-  const TestNode node;
-  const auto stuck_in = [&](const char* name) {
-    const Child job(On(node) + Job({name}));
-    const Command explain = Nvtap({"explain", "--json", "--pid", AwaitNumber(job, "waiting")});
-    return Where(FindingsOf(RunCommand(node.Enter() + explain)), "kind", "stuck");
-  };
-  const std::vector<Json> stuck = stuck_in("doze");
-  ASSERT_THAT(Column(stuck, "function"), ElementsAre("cuCtxSynchronize"));
-  EXPECT_THAT(stuck[0].Number("wait_ns"), Ge(kSecondNs));
-  EXPECT_THAT(JobFrames(stuck[0]), Contains(JobFrame("wait_for_gpu", "cuCtxSynchronize")));
-  EXPECT_THAT(stuck_in("nap"), IsEmpty());
-}
-
-TEST(Explain, FindsTheStuckWorkerOfALauncherOfWhichTraceOnlyWarns) {
-  const TestNode node;
-  const Command launcher = {"sh", "-c", "\"$@\"; true", "sh"};
-  const Child job(On(node) + launcher + launcher + Job({"doze"}));
-  const std::string worker = AwaitNumber(job, "waiting");
-  const Command selection = {"--json", "--pid", Cat(job.pid())};
-  const Outcome explained = RunCommand(node.Enter() + Nvtap(Command{"explain"} + selection));
-  EXPECT_THAT(Column(Where(FindingsOf(explained), "kind", "stuck"), "pid"), ElementsAre(worker));
-  const Outcome traced =
-      RunCommand(node.Enter() + Nvtap(Command{"trace", "--duration", "10ms"} + selection));
-  EXPECT_THAT(traced.err, HasSubstr(Cat("are not followed; add --pid ", worker, "\n")));
-  kill(std::stoi(worker), SIGKILL);
-}
-
-TEST(Explain, SaysThatAProcessIsStoppedInPlaceOfWhatItWaitedFor) {
-  const TestNode node;
-  const Child job(On(node) + Job({"doze"}));
-  const std::string pid = AwaitNumber(job, "waiting");
-  const auto explain = [&] {
-    const Command command = Nvtap({"explain", "--json", "--pid", pid});
-    return Column(FindingsOf(RunCommand(node.Enter() + command)), "message");
-  };
-  kill(job.pid(), SIGSTOP);
-  EXPECT_THAT(explain(), ElementsAre(StartsWith("The process has been stopped by a signal for")));
-  kill(job.pid(), SIGCONT);
-  ASSERT_EQ(ptrace(PTRACE_ATTACH, job.pid(), nullptr, nullptr), 0);
-  waitpid(job.pid(), nullptr, 0);
-  EXPECT_THAT(explain(), ElementsAre(StartsWith("The process has been held by a debugger for")));
-  ptrace(PTRACE_DETACH, job.pid(), nullptr, nullptr);
-  const std::string cgroup = node.Path("/sys/fs/cgroup" + node.cgroup());
-  std::filesystem::create_directory(cgroup);
-  std::ofstream(cgroup + "/cgroup.procs") << pid;
-  std::ofstream(cgroup + "/cgroup.freeze") << 1;
-  EXPECT_THAT(explain(), ElementsAre(StartsWith("The process has been frozen with its cgroup")));
-  std::ofstream(cgroup + "/cgroup.freeze") << 0;
-}
-
-TEST(Explain, FindsNothingInTheQueuesOfAHealthyJobThatItJoins) {
-  const TestNode node;
-  const Child job(On(node) + Job({"nap"}));
-  const Outcome run = RunCommand(node.Enter() + Nvtap({"explain", "--json", "--queues", "--pid",
-                                                       AwaitNumber(job, "waiting")}));
-  EXPECT_THAT(run.err, HasSubstr("it ran before the capture began"));
-  EXPECT_THAT(FindingsOf(run), IsEmpty());
-}
-
-// That driver's queues cannot be read.
-TEST(Explain, CountsUnseenQueuesOnlyAgainstAProcessThatDidNotSucceed) {
-  const Command explain =
-      UnderLibcuda(DebianLibcudaVersion()) + Nvtap({"explain", "--queues", "--"});
-  const Outcome healthy = RunCommand(explain + Workload({"context"}));
-  EXPECT_EQ(healthy.status, 0) << healthy.out;
-  EXPECT_THAT(healthy.err, HasSubstr("queues are not seen"));
-  EXPECT_THAT(RunCommand(explain + Job({"die", "SIGABRT"})).out,
-              AllOf(ContainsRegex("^1\\. .*queues are not seen"),
-                    ContainsRegex("\nNo other findings. Process [0-9]+ died of SIGABRT")));
-}
-
-TEST(Explain, AWaitInTheDriverRunsToTheEndOfTheCapture) {
-  const ScratchDir dir;
-  const std::string trace = dir.Path("run.pcapng");
-  const TestNode node(Cgroups::kV2, {"--hang", "UVM_CREATE_EXTERNAL_RANGE"});
-  const Child job(On(node) + Workload({"context"}));
-  const std::string pid = Cat(job.pid());
-  // Its number is 0x49.
-  ASSERT_TRUE(WaitUntil([&] {
-    return Contents(Cat("/proc/", pid, "/syscall")).find(" 0x49 ") != std::string::npos;
-  }));
-  const std::vector<Json> stuck =
-      Where(FindingsOf(RunCommand(node.Enter() + Nvtap({"explain", "--json", "--pid", pid,
-                                                        "--duration", "2", "-w", trace}))),
-            "kind", "stuck");
-  ASSERT_THAT(Column(stuck, "request"), ElementsAre("UVM_CREATE_EXTERNAL_RANGE"));
-  EXPECT_THAT(Frames(stuck[0], "function"),
-              AllOf(Contains(StartsWith("cuCtxCreate")), Contains("main")));
-  const std::string wait_ns = stuck[0]["wait_ns"];
-  EXPECT_THAT(stuck[0].Number("wait_ns"), Ge(2 * kSecondNs));
-  EXPECT_EQ(JsonLines(RunCommand(Nvtap({"read", "--summary", "--json", trace})).out)
-                .back()["in_flight.0.duration_ns"],
-            wait_ns);
-  EXPECT_THAT(RunCommand(Nvtap({"export", trace, "-o", "-"})).out,
-              HasSubstr("\"duration_ns\":" + wait_ns));
+TEST(Explain, NamesAGpuThatCannotBeOpened) {
+  const std::vector<Json> findings = FindingsOf(
+      RunCommand(UnderLibcuda(DebianLibcudaVersion(), {"--fail", "open@2+=EIO"}) +
+                 Explain({"sh", "-c", NvidiaFolder(DebianLibcudaVersion()) + "/nvidia-smi >&2"})));
+  EXPECT_THAT(Column(findings, "message"), ElementsAre(StartsWith("Opening /dev/nvidia0 failed")));
 }
 
 TEST(Explain, NamesTheWorkerThatKeepsItsParentsMemory) {
