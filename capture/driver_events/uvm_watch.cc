@@ -32,9 +32,10 @@ struct UvmFile {
   bool inferred = false;
   // Written one tick after it was taken, when the mmaps before its events have been seen.
   UvmNews news;
-  std::optional<uint64_t> mapped_ns;  // Of its first mapping. 0 if that was found.
+  std::optional<uint64_t> mapped_ns;  // Of its first mapping. 0 if that was found, or told of.
   std::optional<uint64_t> attached_ns;
   bool failed = false;
+  bool owner_ended = false;
   bool gone = false;      // Closed, or its owner has ended.
   bool released = false;  // It went before the capture ended, whenever its last news comes.
 };
@@ -63,6 +64,7 @@ class UvmWatch : public Extension {
         if (file.second.owner.pid != event.task.pid) continue;
         if (head.kind == kEventExit) {
           End(file);
+          file.second.owner_ended = true;
         } else {
           file.second.ranges.Unmap(event.map.address, ReplacedLength(event), head.time_ns);
         }
@@ -183,6 +185,7 @@ class UvmWatch : public Extension {
     UvmFile& file = entry.second;
     if (file.target == nullptr) return;
     WriteNews(entry.first, file);
+    if (file.owner_ended) told_.erase(file.owner.pid);  // Its number is free again.
     if (file.news.is_last) file.target = nullptr;
     file.news = file.target != nullptr ? file.target->TakeNews() : UvmNews();
   }
@@ -224,6 +227,7 @@ class UvmWatch : public Extension {
     } else if (news.is_last && file.mapped_ns && !file.attached_ns) {
       Warn(file.owner, "it was done with its UVM file before nvtap could attach");
     } else if (file.mapped_ns > 0 && file.mapped_ns < file.attached_ns) {
+      file.mapped_ns = 0;
       Warn(file.owner, "it had managed memory before nvtap could attach");
     }
   }
