@@ -106,11 +106,16 @@ int nvtap_kretprobe(struct pt_regs* returned) {
 SEC("?tp_btf/sys_exit")
 int nvtap_late_exit(__u64* arguments) {
   const struct Call call = CurrentCall((void*)arguments[0]);
-  if (call.syscall.kind != kEventIoctl || bpf_task_storage_get(&threads, call.task, 0, 0) ||
-      !ClaimCpu()) {
+  const __u8 kind = call.syscall.kind;
+  if ((kind != kEventIoctl && kind != kEventOpen) ||
+      bpf_task_storage_get(&threads, call.task, 0, 0) || !ClaimCpu()) {
     return 0;
   }
-  StartIoctl(&call, kWriterExit, arguments[1]);
+  if (kind == kEventOpen) {
+    ExitOpen(&call, arguments[1], (struct EventDevice){});
+  } else {
+    StartIoctl(&call, kWriterExit, arguments[1]);
+  }
   return ReleaseCpu();
 }
 

@@ -14,6 +14,7 @@ ON_EACH_METHOD=(
   capture_test:Calls.{Carry,Odd,AreChosenByThe,Of32Bit}\*
   capture_test:{Payloads,Files,Order,Losses,Hangs,Selection,Corpus}.\*
   capture_test:Ending.CtrlC\*
+  explain_test:\*BlockedInOpening\*
   hostile_test:Misbehaving.A{Descriptor,Thread}\*
 )
 # No method bears on these.
