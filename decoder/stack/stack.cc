@@ -10,8 +10,6 @@ namespace {
 constexpr size_t kMaxFrames = 512;
 constexpr size_t kMaxTextSize = 1024;
 
-bool IsInLibcuda(const Frame& frame) { return frame.library.starts_with("libcuda.so"); }
-
 // How many frames from the first on can share a line: those of one library, but for its entry.
 size_t RunAt(std::span<const Frame> frames) {
   constexpr size_t kLongRun = 4;
@@ -58,6 +56,8 @@ Stack ReadStack(const Fact& fact) {
   }
   return stack;
 }
+
+bool IsInLibcuda(const Frame& frame) { return frame.library.starts_with("libcuda.so"); }
 
 std::string_view CudaFunctionIn(const Stack& stack) {
   std::string_view function;

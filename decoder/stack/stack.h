@@ -33,6 +33,7 @@ inline bool IsStackFact(const Record& record) {
 FactBuilder StackFact(const Stack& stack);
 Stack ReadStack(const Fact& fact);
 
+bool IsInLibcuda(const Frame& frame);
 // The CUDA function through which the thread entered libcuda, without "_v2". Empty if unknown.
 std::string_view CudaFunctionIn(const Stack& stack);
 // Also if the function has left no frame, as in some versions of libcuda.

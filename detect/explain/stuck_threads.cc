@@ -12,8 +12,7 @@ constexpr uint64_t kStuckAfterNs = 1'000'000'000;
 
 bool AwaitsDaemon(const Stack* stack) {
   if (stack == nullptr) return false;
-  const auto in_libcuda = std::ranges::find_if(
-      *stack, [](const Frame& frame) { return frame.library.starts_with("libcuda.so"); });
+  const auto in_libcuda = std::ranges::find_if(*stack, IsInLibcuda);
   return in_libcuda != stack->end() &&
          std::any_of(stack->begin(), in_libcuda, [](const Frame& frame) {
            return frame.function.ends_with("recvmsg") || frame.function.ends_with("connect");

@@ -37,10 +37,11 @@ std::vector<BlockedSyscall> FindBlockedSyscalls(uint32_t pid) {
   for (; !error && thread != std::filesystem::directory_iterator(); thread.increment(error)) {
     const std::string text = ReadFile(thread->path() / "syscall").value_or("");
     const std::vector<std::string_view> words = Split(text);
-    if (words.size() < 4) continue;
+    const auto number = [](std::string_view word) { return ParseNumber(word).value_or(0); };
+    if (words.size() < 4 || (number(words[0]) != SYS_ioctl && number(words[0]) != SYS_openat))
+      continue;
     std::string comm = ReadFile(thread->path() / "comm").value_or("");
     if (!comm.empty()) comm.pop_back();
-    const auto number = [](std::string_view word) { return ParseNumber(word).value_or(0); };
     blocked.push_back({static_cast<uint32_t>(number(thread->path().filename().string())),
                        std::move(comm),
                        number(words[0]),

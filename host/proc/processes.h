@@ -35,7 +35,7 @@ struct BlockedSyscall {
   uint64_t number = 0;
   std::array<uint64_t, 3> arguments{};
 };
-// The threads that sleep in a syscall. The kernel does not tell of one that is running.
+// The threads that sleep in an ioctl or openat. The kernel does not tell of one that is running.
 std::vector<BlockedSyscall> FindBlockedSyscalls(uint32_t pid);
 
 // Reads a process's memory for as long as any of its threads lives.
