@@ -13,7 +13,8 @@ constexpr uint64_t kNameWaitNs = 10'000'000'000;
 
 }  // namespace
 
-void BatchWriter::Map(uint64_t time_ns, queue::Span span, bool is_video, std::string_view gpu) {
+void BatchWriter::Map(uint64_t time_ns, queue::Span span, std::optional<bool> is_video,
+                      std::string_view gpu) {
   size_t index = std::ranges::find(gpus_, gpu) - gpus_.begin();
   if (index == kMaxGpus) index = 0;
   if (index == gpus_.size()) gpus_.emplace_back(gpu);
@@ -24,10 +25,20 @@ void BatchWriter::Map(uint64_t time_ns, queue::Span span, bool is_video, std::st
 // Memory is not forgotten when it is freed, since a copy is read later than it is made.
 void BatchWriter::ApplyMappings(uint64_t until_ns) {
   for (; !mappings_.empty() && mappings_.front().first <= until_ns; mappings_.pop_front()) {
-    const Memory& memory = mappings_.front().second;
+    const uint64_t time_ns = mappings_.front().first;
+    Memory& memory = mappings_.front().second;
+    const auto replace = [&](const Memory& old) {
+      const bool switches = old.is_video != memory.is_video;
+      memory.switched_ns = std::max(memory.switched_ns, switches ? time_ns : old.switched_ns);
+    };
     auto old = memory_.upper_bound(memory.span.address);
-    while (old != memory_.end() && old->second.span.address < memory.span.end())
-      old = memory_.erase(old);
+    const auto overlaps = [&] {
+      return old != memory_.end() && old->second.span.Overlaps(memory.span);
+    };
+    const auto found = FoundAfter(memory.span.address);
+    if (!overlaps() && found != found_.end() && found->span.Overlaps(memory.span))
+      replace({found->span, found->is_video});
+    for (; overlaps(); old = memory_.erase(old)) replace(old->second);
     if (memory_.size() < kMaxMappings) memory_[memory.span.end()] = memory;
   }
 }
@@ -37,14 +48,34 @@ const BatchWriter::Memory* BatchWriter::MemoryAt(uint64_t address) const {
   return next != memory_.end() && next->second.span.address <= address ? &next->second : nullptr;
 }
 
+std::vector<QueueFollower::FoundMemory>::const_iterator BatchWriter::FoundAfter(
+    uint64_t address) const {
+  return std::ranges::upper_bound(found_, address, {},
+                                  [](const auto& each) { return each.span.end(); });
+}
+
+BatchWriter::Memory BatchWriter::SideAt(uint64_t address) const {
+  if (const Memory* memory = MemoryAt(address)) return *memory;
+  const auto found = FoundAfter(address);
+  if (found == found_.end() || address < found->span.address) return {};
+  return {found->span, found->is_video};
+}
+
 CopyDirection BatchWriter::DirectionOf(const queue::Sighting& copy) const {
   using enum CopyDirection;
-  static constexpr Memory kPush;
-  const Memory* source = copy.source == 0 ? &kPush : MemoryAt(copy.source);
-  const Memory* target = MemoryAt(copy.event.address);
-  if (source == nullptr || target == nullptr) return kUnknown;
-  if (source->is_video) return target->is_video ? kDeviceToDevice : kDeviceToHost;
-  return target->is_video ? kHostToDevice : kHostToHost;
+  const Memory source = copy.source == 0 ? Memory{.is_video = false} : SideAt(copy.source);
+  const Memory target = SideAt(copy.event.address);
+  if (!source.is_video || !target.is_video) return kUnknown;
+  // Its memory may have been freed and its addresses taken before it was read. Then the other end
+  // decides, since libcuda leaves copies within a side to kernels and the CPU.
+  const uint64_t earliest_ns = copy.event.time_offset_ns - copy.event.duration_ns;
+  const bool doubts_source = source.switched_ns > earliest_ns;
+  const bool doubts_target = target.switched_ns > earliest_ns;
+  if (doubts_source && doubts_target) return kUnknown;
+  const bool from_video = doubts_source ? !*target.is_video : *source.is_video;
+  const bool to_video = doubts_target ? !from_video : *target.is_video;
+  if (from_video) return to_video ? kDeviceToDevice : kDeviceToHost;
+  return to_video ? kHostToDevice : kHostToHost;
 }
 
 void BatchWriter::Add(QueueFollower::News& news) {
@@ -58,6 +89,7 @@ void BatchWriter::Add(QueueFollower::News& news) {
   }
   waiting_.insert(waiting_.end(), news.sightings.begin(), news.sightings.end());
   channels_ = std::move(news.channels);
+  if (!news.found_memory.empty()) found_ = std::move(news.found_memory);
 }
 
 bool BatchWriter::Write(uint64_t until_ns, bool may_wait, const EventTask& task, uint32_t flags) {
@@ -93,7 +125,7 @@ bool BatchWriter::Write(uint64_t until_ns, bool may_wait, const EventTask& task,
     }
     if (event.kind == QueueEventKind::kCopy) {
       event.detail = static_cast<uint8_t>(DirectionOf(sighting));
-      event.address = 0;
+      event.address = event.duration_ns = 0;
     }
   }
   waiting_.erase(waiting_.begin(), waiting_.begin() + static_cast<ptrdiff_t>(written));

@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,7 +23,7 @@ class BatchWriter {
       : records_(records), kernels_(std::move(kernels)) {}
 
   // From `time_ns` on, and until other memory is mapped there. `gpu` may be empty.
-  void Map(uint64_t time_ns, queue::Span span, bool is_video, std::string_view gpu);
+  void Map(uint64_t time_ns, queue::Span span, std::optional<bool> is_video, std::string_view gpu);
   void Add(QueueFollower::News& news);
   // Writes what was seen up to `until_ns`. If it may, it stops at a kernel whose module is still
   // being read. Returns whether nothing is left.
@@ -31,8 +32,9 @@ class BatchWriter {
  private:
   struct Memory {
     queue::Span span;
-    bool is_video = false;
+    std::optional<bool> is_video;
     uint8_t gpu = 0;
+    uint64_t switched_ns = 0;  // When its addresses were last taken from memory on the other side.
   };
   struct Name {
     std::vector<uint64_t> prints;  // Until it is settled.
@@ -43,6 +45,8 @@ class BatchWriter {
 
   void ApplyMappings(uint64_t until_ns);
   const Memory* MemoryAt(uint64_t address) const;
+  std::vector<QueueFollower::FoundMemory>::const_iterator FoundAfter(uint64_t address) const;
+  Memory SideAt(uint64_t address) const;
   CopyDirection DirectionOf(const queue::Sighting& copy) const;
   void Flush(const EventTask& task, uint32_t flags);
 
@@ -51,6 +55,7 @@ class BatchWriter {
   std::vector<queue::Sighting> waiting_;
   std::deque<std::pair<uint64_t, Memory>> mappings_;  // That no sighting has reached yet.
   std::map<uint64_t, Memory> memory_;                 // By end.
+  std::vector<QueueFollower::FoundMemory> found_;     // Where memory_ has nothing.
   std::vector<std::string> gpus_ = {""};
   std::vector<uint64_t> channels_;
   BoundedMap<uint32_t, Name> names_{1 << 16};

@@ -6,6 +6,8 @@
 
 #include "base/thread.h"
 #include "capture/queues/confined_reader.h"
+#include "host/proc/memory_map.h"
+#include "host/proc/proc_folder.h"
 
 namespace nvtap {
 namespace {
@@ -33,6 +35,24 @@ constexpr uint64_t kLastSearchNs = 10 * kSecond;
 constexpr uint64_t kCostOfSighting = 256;
 // While so many wait for the capture's thread, pushes are only counted.
 constexpr size_t kMaxUntaken = 1 << 19;
+constexpr size_t kMaxFoundMemory = 1 << 16;
+
+// The GPU knows host memory by the CPU's addresses, and libcuda keeps the addresses of video memory
+// free with inaccessible mappings.
+std::vector<QueueFollower::FoundMemory> FindMemory(uint32_t pid) {
+  std::vector<QueueFollower::FoundMemory> found;
+  const std::string maps = ReadMaps(pid);
+  for (const MemoryArea& area : ParseMemoryMap(maps)) {
+    const bool is_video = area.permissions.starts_with("---");
+    if (found.empty() || found.back().span.end() != area.start ||
+        found.back().is_video != is_video) {
+      if (found.size() == kMaxFoundMemory) break;
+      found.push_back({{area.start, 0}, is_video});
+    }
+    found.back().span.size += area.end - area.start;
+  }
+  return found;
+}
 
 }  // namespace
 
@@ -51,6 +71,11 @@ class QueueFollower::Loop {
       : options_(options), state_(state), reader_(options.pid, options.clock_offset_ns) {}
 
   void Run() {
+    if (options_.joined) {
+      std::vector<FoundMemory> found = FindMemory(options_.pid);
+      const std::lock_guard lock(state_.mutex);
+      state_.news.found_memory = std::move(found);
+    }
     absl::Status status = reader_.Start();
     Ending ending = Ending::kAtRest;
     uint64_t peeked_ns = 0;
@@ -102,6 +127,7 @@ class QueueFollower::Loop {
     state_.wake.wait_until(lock, turn_ + pause_, [this] { return state_.stops; });
     turn_ = steady_clock::now();
     queue::Reader::Poll poll{.now_ns = reader_.NowNs(),
+                             .looked_ns = seen_ns_,
                              .only_counts = state_.news.sightings.size() >= kMaxUntaken,
                              .is_last = state_.stops,
                              .joined = options_.joined};
@@ -221,7 +247,8 @@ QueueFollower::News QueueFollower::TakeNews() {
           news.failure,
           news.is_last,
           news.ending,
-          std::exchange(news.looked_ns, std::nullopt)};
+          std::exchange(news.looked_ns, std::nullopt),
+          std::exchange(news.found_memory, {})};
 }
 
 }  // namespace nvtap

@@ -36,6 +36,12 @@ class QueueFollower {
     kUnwatched,  // It went while the follower was held up.
   };
 
+  // The addresses of a process that was joined, as they were then.
+  struct FoundMemory {
+    queue::Span span;
+    bool is_video = false;
+  };
+
   // All that has come since the last, and how things stand.
   struct News {
     std::vector<queue::Sighting> sightings;
@@ -48,6 +54,7 @@ class QueueFollower {
     Ending ending = Ending::kAtRest;
     // Only if channels have ended: when they were last looked at.
     std::optional<uint64_t> looked_ns;
+    std::vector<FoundMemory> found_memory;  // In order, and only once.
   };
 
   explicit QueueFollower(Options options);

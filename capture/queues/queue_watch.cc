@@ -154,10 +154,15 @@ class QueueWatch final : public Extension, private Observer {
     if ((!maps && record.type() != RecordType::kMunmap) || record.Has(kInFlight | kExitLost))
       return;
     const auto body = record.body<MapBody>();
-    if (body.call.device.node != Node::kControl || body.call.ret < 0) return;
+    const Node node = body.call.device.node;
+    // The CPU can reach these, and no call in the capture maps them for the GPU.
+    const bool is_gpus = maps && (node == Node::kUvm || (node == Node::kGpu && record.Has(kFound)));
+    if ((node != Node::kControl && !is_gpus) || body.call.ret < 0) return;
     Process* process = ProcessOf(record);
     if (process == nullptr) return;
     const Span span{body.address, body.length};
+    if (is_gpus)
+      return process->writer->Map(context_->records.KernelTimeOf(record), span, true, "");
     std::erase_if(process->regions, [&](const Span& old) { return old.Overlaps(span); });
     if (maps && (body.protection & PROT_READ) != 0 && process->regions.size() < kMaxRegions) {
       process->regions.push_back(span);
@@ -172,8 +177,7 @@ class QueueWatch final : public Extension, private Observer {
   void OnOperation(const Observation& seen, const Operation& operation,
                    graph::Process& owner) override {
     using enum OperationKind;
-    const bool maps =
-        operation.kind == kMemoryMap && operation.space == "gpu" && !operation.memory_kind.empty();
+    const bool maps = operation.kind == kMemoryMap && operation.space == "gpu";
     if (operation.kind == kChannelDestroy) {
       const auto found = processes_.find(owner.pid.value_or(0));
       if (found == processes_.end() || found->second.teardown_ns != 0) return;
@@ -182,9 +186,11 @@ class QueueWatch final : public Extension, private Observer {
     Process* process = maps || operation.kind == kChannelCreate ? ProcessOf(seen.record) : nullptr;
     if (process == nullptr) return;
     if (maps) {
+      const std::string_view kind = operation.memory_kind;
       return process->writer->Map(context_->records.KernelTimeOf(seen.record),
                                   {operation.address.value_or(0), operation.size.value_or(0)},
-                                  operation.memory_kind == "video", operation.gpu.uuid);
+                                  kind.empty() ? std::nullopt : std::optional(kind == "video"),
+                                  operation.gpu.uuid);
     }
     process->used_gpu_ns = context_->tracer.NowNs();
     ++process->channels;
@@ -220,8 +226,7 @@ class QueueWatch final : public Extension, private Observer {
           process.task.pid, process.joined, context_->tracer.NowNs() - steady_ns, budget_});
       if (process.joined) {
         Tell(process, "joined",
-             "it ran before the capture began, so its older kernels have no names and its copies "
-             "may have no direction");
+             "it ran before the capture began, so its older kernels have no names");
       }
     }
     process.follower->Expect(process.regions, process.channels);

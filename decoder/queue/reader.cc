@@ -249,6 +249,7 @@ void Reader::TakePush(Channel& channel, const ParsedPush& push, std::span<const 
         (command.kind == Kind::kWrite && command.source != 0 && !push.launches)) {
       Sighting& copy = Add(channel, kCopy);
       copy.event.address = command.address;
+      copy.event.duration_ns = copy.event.time_offset_ns - poll_.looked_ns;
       copy.event.amount = command.kind == Kind::kCopy ? command.amount : command.source;
       copy.source = command.kind == Kind::kCopy ? command.source : 0;
     } else if (command.kind == Kind::kInvalidateCode && !push.launches) {

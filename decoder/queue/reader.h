@@ -16,7 +16,8 @@
 
 namespace nvtap::queue {
 
-// An event, with what its reader cannot settle alone. Its time is when it was read.
+// An event, with what its reader cannot settle alone. Its time is when it was read, and a copy's
+// duration is for how long it may have been finished by then.
 struct Sighting {
   QueueEvent event;
   // Of a copy, whose target is the event's address. 0: the push itself. For a wait, it is the other
@@ -40,6 +41,7 @@ class Reader {
 
   struct Poll {
     uint64_t now_ns = 0;
+    uint64_t looked_ns = 0;    // When the semaphores were read before.
     bool searches = false;     // For slices.
     bool probes = false;       // Also channels whose semaphores stand still.
     bool only_counts = false;  // The budget is spent.

@@ -339,9 +339,16 @@ void Interpreter::TakeFact(const Observation& seen, const Fact& fact, Process& p
     inputs_ |= *input;
     if (!seen.process.is_crowd) Post(process, {.kind = kFact, .fact = &fact});
   } else if (const uint64_t bytes = BytesReadBack(fact); bytes != 0 && !seen.process.is_crowd) {
-    if (process.shows_queues) return;  // They have the same copy.
-    Post(process, {.kind = kReadback, .amount = bytes});
+    TakeCopies(process, process.probed_readback, bytes);
   }
+}
+
+// The probes and the queues show mostly the same copies, but only the probes those of managed
+// memory, and only the queues those of graphs. So the larger total counts.
+void Interpreter::TakeCopies(Process& process, uint64_t& total, uint64_t bytes) {
+  const uint64_t counted = std::max(process.probed_readback, process.queued_readback);
+  total += bytes;
+  if (total > counted) Post(process, {.kind = kReadback, .amount = total - counted});
 }
 
 void Interpreter::TakeUvmEvents(const Observation& seen, Process& process) {
@@ -368,7 +375,6 @@ void Interpreter::TakeUvmEvents(const Observation& seen, Process& process) {
 void Interpreter::TakeQueueEvents(const Observation& seen, Process& process) {
   if (seen.process.is_crowd) return;
   inputs_ |= kNeedsQueues;
-  process.shows_queues = true;
   const QueueBatch batch(seen.record);
   uint64_t bytes = 0;
   for (size_t i = 0; i < batch.size(); ++i) {
@@ -377,7 +383,7 @@ void Interpreter::TakeQueueEvents(const Observation& seen, Process& process) {
         CopyDirection{event.detail} == CopyDirection::kDeviceToHost)
       bytes += event.amount;
   }
-  if (bytes != 0) Post(process, {.kind = kReadback, .amount = bytes});
+  TakeCopies(process, process.queued_readback, bytes);
   Post(process, {.kind = kQueued,
                  .gpu = NumberGpu(process, {batch.gpu_uuid().substr(0, kMaxUuidSize)}),
                  .batch = &batch});

@@ -50,6 +50,7 @@ class Interpreter : public Observer {
   void TakeStart(const Record& record);
   void TakeLoss(const Record& record, Process& process);
   void TakeFact(const Observation& seen, const Fact& fact, Process& process);
+  void TakeCopies(Process& process, uint64_t& total, uint64_t bytes);
   void TakeUvmEvents(const Observation& seen, Process& process);
   void TakeQueueEvents(const Observation& seen, Process& process);
   bool IsRoutine(const Call& call);

@@ -67,7 +67,9 @@ struct Process {
   // As kMigUse has them, while its container's instances are unknown.
   std::vector<std::pair<uint64_t, uint64_t>> unjudged_mig_uses;
   Window sweeps;
-  bool shows_queues = false;
+  // Its bytes copied to the host, as the probes and as the queues show them.
+  uint64_t probed_readback = 0;
+  uint64_t queued_readback = 0;
   Repetition repetition;
   std::vector<std::pair<uint64_t, uint8_t>> context_sites;  // With the GPU.
   std::vector<DirectSite> direct_sites;

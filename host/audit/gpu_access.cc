@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "host/driver/driver.h"
+#include "host/proc/memory_map.h"
 #include "host/proc/mounts.h"
 #include "host/proc/proc_folder.h"
 #include "ioctl-defs/table_set.h"
@@ -91,9 +92,9 @@ absl::StatusOr<std::vector<DriverLibrary>> FindLibraries(const Host& host, const
   for (const Mount& mount : ParseMounts(mountinfo)) add(mount.point, mount.root, Origin::kInjected);
   for (const uint32_t process : processes) {
     const std::string maps = ReadProc(host, process, "maps").value_or("");
-    for (std::string_view line : Split(maps, '\n')) {
-      line.remove_prefix(std::min(line.find('/'), line.size()));
-      add(std::string(line.substr(0, line.rfind(" (deleted)"))), line, Origin::kLoaded);
+    for (const MemoryArea& area : ParseMemoryMap(maps)) {
+      const std::string_view path = area.path.substr(0, area.path.rfind(" (deleted)"));
+      add(std::string(path), path, Origin::kLoaded);
     }
   }
   for (const std::string_view folder : kLibraryFolders) {

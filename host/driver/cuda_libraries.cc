@@ -8,6 +8,7 @@
 #include <memory>
 #include <span>
 
+#include "host/proc/memory_map.h"
 #include "host/proc/proc_folder.h"
 
 namespace nvtap {
@@ -106,17 +107,9 @@ void ForEachInRuntimeTable(int file, Segments segments, std::span<const Elf64_Re
 
 std::vector<MappedCode> ParseMappedFiles(std::string_view maps, std::string_view permission) {
   std::vector<MappedCode> found;
-  for (std::string_view line : Split(maps, '\n')) {
-    const std::optional<uint64_t> start = ParseNumber(Cat("0x", TakeUntil(line, '-')));
-    const std::optional<uint64_t> end = ParseNumber(Cat("0x", TakeUntil(line, ' ')));
-    const bool is_permitted = TakeUntil(line, ' ').find(permission) != std::string_view::npos;
-    const std::optional<uint64_t> offset = ParseNumber(Cat("0x", TakeUntil(line, ' ')));
-    TakeUntil(line, ' ');
-    const uint64_t inode = ParseNumber(TakeUntil(line, ' ')).value_or(0);
-    const size_t path = line.find('/');
-    if (start && end && offset && is_permitted && path != std::string_view::npos) {
-      found.push_back({std::string(line.substr(path)), *start, *end, *offset, inode});
-    }
+  for (const MemoryArea& area : ParseMemoryMap(maps)) {
+    if (area.path.empty() || area.permissions.find(permission) == std::string_view::npos) continue;
+    found.push_back({std::string(area.path), area.start, area.end, area.offset, area.inode});
   }
   return found;
 }

@@ -11,7 +11,7 @@ import threading
 import time
 from pathlib import Path
 
-from libcuda import await_last_argument, call, make_context
+from libcuda import await_file, await_last_argument, call, make_context
 
 ENDS = sys.argv[1] == "end"
 
@@ -21,8 +21,7 @@ def work() -> None:
         time.sleep(0.01)
     _, kernel = make_context()
     print("ready", flush=True)
-    while not Path(sys.argv[2]).exists():
-        time.sleep(0.05)
+    await_file(sys.argv[2])
     for _ in range(70):
         call("cuLaunchKernel", kernel, 1, 77, 1, 32, 1, 1, 0, None, None, None)
     await_last_argument()

@@ -3,11 +3,13 @@
 import ctypes
 import sys
 import time
-from ctypes import byref, c_void_p
+from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 
 cuda = ctypes.CDLL("libcuda.so.1")
 PTX = b".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry node() { ret; }\n"
+ON_DEVICE, ON_HOST_NODE = 1, 3  # CUmemLocationType.
+PINNED, READ_WRITE = 1, 3
 
 
 def call(name: str, *arguments: object) -> None:
@@ -28,6 +30,17 @@ def make_context() -> tuple[c_void_p, c_void_p]:
     return context, make("cuModuleGetFunction", make("cuModuleLoadData", PTX), b"node")
 
 
-def await_last_argument() -> None:
-    while not Path(sys.argv[-1]).exists():
+def map_memory(place: c_void_p, size: c_size_t, location: int) -> None:
+    """Puts new memory at a reserved place, for the first GPU."""
+    memory = make("cuMemCreate", size, (c_int * 8)(PINNED, 0, location), c_uint64())
+    call("cuMemMap", place, size, c_size_t(), memory, c_uint64())
+    call("cuMemSetAccess", place, size, (c_int * 3)(ON_DEVICE, 0, READ_WRITE), c_size_t(1))
+
+
+def await_file(path: str) -> None:
+    while not Path(path).exists():
         time.sleep(0.05)
+
+
+def await_last_argument() -> None:
+    await_file(sys.argv[-1])

@@ -41,6 +41,12 @@ uint64_t AccountedIn(const std::vector<Json>& lines) {
   return pushes;
 }
 
+uint64_t BytesCopied(const std::vector<Json>& lines, const char* direction) {
+  uint64_t bytes = 0;
+  for (const Json& copy : Where(lines, "direction", direction)) bytes += copy.Number("bytes");
+  return bytes;
+}
+
 Command Python(const std::string& job) {
   return {"/usr/bin/python3", "-B", SourcePath("tests/capture/queues/" + job)};
 }
@@ -68,6 +74,25 @@ class QueuesTest : public testing::Test {
       const std::string out = run.out();
       return AccountedIn(JsonLines(out.substr(0, out.rfind('\n') + 1))) >= launches;
     });
+  }
+  // The job prints "ready" and waits for its last file but one. It ends with a grid of height 77.
+  std::vector<Json> Join(const Command& stand_in, const Command& job) {
+    const char* script = R"(log=$1 words=$2; shift 2
+        "${@:1:words}" >"$log" &
+        until grep -qs ready "$log"; do sleep 0.02; done
+        exec "${@:words+1}" --pid $!)";
+    const ScratchDir dir;
+    const Command waiting = job + Command{dir.Path("join"), dir.Path("go")};
+    Child run(stand_in +
+              Command{"bash", "-c", script, "bash", dir.Path("log"), Cat(waiting.size())} +
+              waiting + Tracer());
+    EXPECT_TRUE(WaitUntil([&] { return Says(run.err(), "ran before the capture"); })) << run.err();
+    // The first search is not reported.
+    std::this_thread::sleep_for(std::chrono::seconds(1));
+    dir.Write("join", "");
+    EXPECT_TRUE(WaitUntil([&] { return Says(run.out(), ",77,"); })) << run.err();
+    dir.Write("go", "");
+    return LinesOf(run.Wait());
   }
   std::vector<Json> RunUntil(const Command& command,
                              const std::function<bool(const Child&)>& is_done) {
@@ -217,10 +242,15 @@ TEST_P(GpuModelTest, CountsEachWayToCopyFromTheGpu) {
   const std::vector<Json> lines =
       RunJob(UnderLibcuda(LibcudaVersions().front(), {"--gpu-model", GetParam()}), {},
              Python("readback_kinds.py") + Command{go_}, ",77,");
-  uint64_t bytes = 0;
-  for (const Json& copy : Where(lines, "direction", "device-to-host"))
-    bytes += copy.Number("bytes");
-  EXPECT_EQ(bytes, 11'111'111);
+  EXPECT_EQ(BytesCopied(lines, "device-to-host"), 11'111'111);
+}
+
+TEST_P(GpuModelTest, GivesCopiesTheirDirectionAfterJoining) {
+  const std::vector<Json> lines =
+      Join(UnderLibcuda(LibcudaVersions().front(), {"--gpu-model", GetParam()}),
+           Python("older_memory.py"));
+  EXPECT_EQ(BytesCopied(lines, "device-to-host"), 111'111);
+  EXPECT_EQ(BytesCopied(lines, "host-to-device"), 220'000);
 }
 
 INSTANTIATE_TEST_SUITE_P(All, GpuModelTest,
@@ -566,21 +596,10 @@ TEST_F(QueuesTest, FollowsAProcessWhoseFirstThreadHasEnded) {
 }
 
 TEST_F(QueuesTest, JoinsAProcessWhoseFirstThreadHasEndedLikeAnyOther) {
-  const char* script = R"(dir=$1 job=$2 mode=$3; shift 3
-      /usr/bin/python3 -B "$job" "$mode" "$dir/join" "$dir/go" >"$dir/log" &
-      until grep -q ready "$dir/log"; do sleep 0.02; done
-      exec "$@" --pid $!)";
   const auto found_by_joining = [&](const char* mode) {
-    const ScratchDir dir;
-    const Command job = {dir.Path(), Python("first_thread_ends.py").back(), mode};
-    Child run(UnderLibcuda() + Shell(script, job + Tracer()));
-    EXPECT_TRUE(WaitUntil([&] { return Says(run.err(), "ran before the capture"); })) << run.err();
-    std::this_thread::sleep_for(std::chrono::seconds(1));
-    dir.Write("join", "");
-    EXPECT_TRUE(WaitUntil([&] { return Says(run.out(), "kernel.launch"); }));
-    dir.Write("go", "");
-    EXPECT_THAT(Where(Where(LinesOf(run.Wait()), "op", "kernel.launch"), "grid.1", "77"),
-                SizeIs(70));
+    const std::vector<Json> lines =
+        Join(UnderLibcuda(), Python("first_thread_ends.py") + Command{mode});
+    EXPECT_THAT(Where(Where(lines, "op", "kernel.launch"), "grid.1", "77"), SizeIs(70));
     Counts found;
     for (const Json& line : Where(JsonLines(Read({"--json"})), "marks.0", "found")) {
       ++found[Cat(line["type"], " ", line["dev"])];

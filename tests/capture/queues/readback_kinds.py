@@ -6,12 +6,18 @@ Each way has a digit of that sum. The last grid has height 77. Then the program 
 import ctypes
 from ctypes import addressof, byref, c_int, c_size_t, c_uint64, c_void_p
 
-from libcuda import await_last_argument, call, make, make_context
+from libcuda import (
+    ON_DEVICE,
+    ON_HOST_NODE,
+    await_last_argument,
+    call,
+    make,
+    make_context,
+    map_memory,
+)
 
 HOST, DEVICE, ARRAY = 1, 2, 3  # CUmemorytype.
-ON_DEVICE, ON_HOST_NODE = 1, 3  # CUmemLocationType.
-PINNED = BYTES = IN_STREAM_ORDER = 1
-READ_WRITE = 3
+BYTES = IN_STREAM_ORDER = 1
 ROOM = c_size_t(16 << 20)
 
 
@@ -35,10 +41,7 @@ def map_in_parts(location: int) -> c_void_p:
     start = make("cuMemAddressReserve", ROOM, c_size_t(), None, c_uint64())
     part = c_size_t(2 << 20)
     for offset in range(0, ROOM.value, part.value):
-        memory = make("cuMemCreate", part, (c_int * 8)(PINNED, 0, location), c_uint64())
-        place = c_void_p((start.value or 0) + offset)
-        call("cuMemMap", place, part, c_size_t(), memory, c_uint64())
-    call("cuMemSetAccess", start, ROOM, (c_int * 3)(ON_DEVICE, 0, READ_WRITE), c_size_t(1))
+        map_memory(c_void_p((start.value or 0) + offset), part, location)
     return start
 
 
