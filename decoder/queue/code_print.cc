@@ -17,21 +17,23 @@ constexpr uint64_t kPredicateBits = 0xf000;
 constexpr uint64_t kSchedulingBits = ~uint64_t{0} << 41;
 constexpr uint64_t kSystemScopeBits = 0x3000;
 enum Opcode : uint64_t {
+  kSetExitHandler = 0x357,
   kMove = 0x802,
   kUniformMove = 0x882,
   kNothing = 0x918,
   kCallAbsolute = 0x943,
   kBranch = 0x947,
+  kJump = 0x94a,
   kExit = 0x94d,
   kMemoryBarrier = 0x992,
-  kSetExitHandler = 0xd57,
+  kUniformSetExitHandler = 0xd57,
 };
 
 // The loader works around hardware faults. Up to Ada it replaces a system-wide barrier with a
-// branch to code of its own, and on Hopper it reschedules the barriers of older cubins.
+// branch or jump to code of its own, and on Hopper it reschedules the barriers of older cubins.
 Instruction WithoutWorkarounds(Instruction code) {
   const uint64_t opcode = code.low & kOpcodeBits;
-  if (opcode == kBranch ||
+  if (opcode == kBranch || opcode == kJump ||
       (opcode == kMemoryBarrier && (code.high & kSystemScopeBits) == kSystemScopeBits))
     return {(code.low & kPredicateBits) | kBranch, 0};
   return {code.low, code.high & ~kSchedulingBits};
@@ -69,7 +71,7 @@ size_t SizeOfPrologue(Bytes code) {
     const uint64_t opcode = Load<Instruction>(&code[at]).low & kOpcodeBits;
     if (is_padding && opcode != kNothing) return at;
     if (!is_padding && (opcode == kNothing || opcode == kExit)) break;
-    is_padding |= opcode == kSetExitHandler;
+    is_padding |= opcode == kSetExitHandler || opcode == kUniformSetExitHandler;
   }
   return 0;
 }

@@ -53,6 +53,11 @@ Child::~Child() {
 std::string Child::out() const { return ContentsOf(out_); }
 std::string Child::err() const { return ContentsOf(err_); }
 
+bool Child::HasEnded() const {
+  siginfo_t end{};
+  return waitid(P_PID, pid_, &end, WEXITED | WNOHANG | WNOWAIT) != 0 || end.si_pid != 0;
+}
+
 Outcome Child::Wait() {
   siginfo_t ending{};
   // WNOWAIT keeps the pid ours until the destructor has killed the group.

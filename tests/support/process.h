@@ -33,6 +33,7 @@ class Child {
   // What it has written so far.
   std::string out() const;
   std::string err() const;
+  bool HasEnded() const;
   // Fails the test and kills the child if it outlasts kTimeoutSeconds.
   Outcome Wait();
 

@@ -1,5 +1,6 @@
 #include "tests/support/standin.h"
 
+#include <cstdlib>
 #include <filesystem>
 
 #include "tests/support/files.h"
@@ -14,6 +15,7 @@ bool IsUnpacked(const std::string& version) {
 }  // namespace
 
 std::vector<std::string> LibcudaVersions() {
+  if (const char* only = std::getenv("NVTAP_LIBCUDA")) return {only};
   std::vector<std::string> versions = {"595.45.04", "590.48.01"};
   std::erase_if(versions, [](const std::string& version) { return !IsUnpacked(version); });
   versions.push_back(DebianLibcudaVersion());

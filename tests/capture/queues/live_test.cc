@@ -47,6 +47,10 @@ uint64_t BytesCopied(const std::vector<Json>& lines, const char* direction) {
   return bytes;
 }
 
+void Await(const Child& run, const std::function<bool()>& is_done) {
+  EXPECT_TRUE(WaitUntil([&] { return run.HasEnded() || is_done(); }) && is_done()) << run.err();
+}
+
 Command Python(const std::string& job) {
   return {"/usr/bin/python3", "-B", SourcePath("tests/capture/queues/" + job)};
 }
@@ -86,18 +90,18 @@ class QueuesTest : public testing::Test {
     Child run(stand_in +
               Command{"bash", "-c", script, "bash", dir.Path("log"), Cat(waiting.size())} +
               waiting + Tracer());
-    EXPECT_TRUE(WaitUntil([&] { return Says(run.err(), "ran before the capture"); })) << run.err();
+    Await(run, [&] { return Says(run.err(), "ran before the capture"); });
     // The first search is not reported.
     std::this_thread::sleep_for(std::chrono::seconds(1));
     dir.Write("join", "");
-    EXPECT_TRUE(WaitUntil([&] { return Says(run.out(), ",77,"); })) << run.err();
+    Await(run, [&] { return Says(run.out(), ",77,"); });
     dir.Write("go", "");
     return LinesOf(run.Wait());
   }
   std::vector<Json> RunUntil(const Command& command,
                              const std::function<bool(const Child&)>& is_done) {
     Child run(command);
-    EXPECT_TRUE(WaitUntil([&] { return is_done(run); })) << run.err();
+    Await(run, [&] { return is_done(run); });
     scratch_.Write("go", "");
     outcome_ = run.Wait();
     EXPECT_EQ(outcome_.status, 0) << outcome_;

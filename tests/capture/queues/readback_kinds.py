@@ -11,6 +11,7 @@ from libcuda import (
     ON_HOST_NODE,
     await_last_argument,
     call,
+    cuda,
     make,
     make_context,
     map_memory,
@@ -72,7 +73,13 @@ copy_box(ARRAY, array, (100, 50, 2))
 
 targets = words(*((pinned.value or 0) + 8192 * i for i in range(100)))
 batch = (targets, words(*[device.value] * 100), words(*[1000] * 100), c_size_t(100))
-call("cuMemcpyBatchAsync_v2", *batch, (c_int * 6)(IN_STREAM_ORDER), words(0), c_size_t(1), stream)
+attributes = ((c_int * 6)(IN_STREAM_ORDER), words(0), c_size_t(1))
+if hasattr(cuda, "cuMemcpyBatchAsync_v2"):
+    call("cuMemcpyBatchAsync_v2", *batch, *attributes, stream)
+elif hasattr(cuda, "cuMemcpyBatchAsync"):
+    call("cuMemcpyBatchAsync", *batch, *attributes, words(0), stream)
+else:
+    copy(pinned, device, 100_000)
 
 copy(map_in_parts(ON_HOST_NODE), device, 1_000_000)
 copy(pinned, map_in_parts(ON_DEVICE), 10_000_000)
