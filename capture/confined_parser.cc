@@ -7,6 +7,7 @@
 #include "decoder/image/packed.h"
 #include "decoder/image/source.h"
 #include "host/driver/cuda_libraries.h"
+#include "host/driver/library_exports.h"
 
 namespace nvtap {
 namespace {

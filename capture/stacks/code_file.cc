@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "decoder/print/demangle.h"
+#include "host/driver/library_exports.h"
 
 namespace nvtap {
 namespace {
@@ -81,6 +82,7 @@ CodeFile::CodeFile(int file, bool reads_lines) : tables_(std::make_unique<Tables
   }
   tables_->cfi = dwarf_getcfi_elf(elf);
   ReadSections(reads_lines);
+  if (FindSymbol("cuInit")) NameExportBodies(file);
   elf_cntl(elf, ELF_C_FDDONE);
 }
 
@@ -114,14 +116,30 @@ void CodeFile::ReadSections(bool reads_lines) {
       symbols_.push_back({symbol.st_value, symbol.st_size, name});
     }
   }
+  SortSymbols();
+  if (reads_lines && debug_bytes != 0 && debug_bytes < kMaxDebugBytes) {
+    tables_->debug = dwarf_begin_elf(elf, DWARF_C_READ, nullptr);
+  }
+}
+
+void CodeFile::NameExportBodies(int file) {
+  std::vector<Symbol> bodies;
+  for (const ExportBody& body : FindExportBodies(file)) {
+    for (const Symbol& symbol :
+         std::ranges::equal_range(symbols_, body.export_address, {}, &Symbol::address)) {
+      bodies.push_back({body.address, body.size, symbol.name});
+    }
+  }
+  symbols_.insert(symbols_.end(), bodies.begin(), bodies.end());
+  SortSymbols();
+}
+
+void CodeFile::SortSymbols() {
   // Of a function's aliases, the plainest comes last.
   std::ranges::sort(symbols_, [](const Symbol& a, const Symbol& b) {
     return a.address != b.address ? a.address < b.address
                                   : std::strlen(a.name) > std::strlen(b.name);
   });
-  if (reads_lines && debug_bytes != 0 && debug_bytes < kMaxDebugBytes) {
-    tables_->debug = dwarf_begin_elf(elf, DWARF_C_READ, nullptr);
-  }
 }
 
 std::optional<uint64_t> CodeFile::AddressOf(uint64_t offset) const {

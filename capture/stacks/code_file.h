@@ -54,6 +54,8 @@ class CodeFile {
   };
 
   void ReadSections(bool reads_lines);
+  void NameExportBodies(int file);
+  void SortSymbols();
   void FindLine(uint64_t address, Frame& frame) const;
 
   const std::unique_ptr<Tables> tables_;

@@ -1,14 +1,13 @@
 #ifndef NVTAP_HOST_DRIVER_CUDA_LIBRARIES_H_
 #define NVTAP_HOST_DRIVER_CUDA_LIBRARIES_H_
 
-// Finds the copies of libcuda, NVRTC and nvJitLink, and the functions in them. All of it may block.
+// Finds the copies of libcuda, NVRTC and nvJitLink. All of it may block.
 
 #include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "host/proc/root_folder.h"
 
 namespace nvtap {
@@ -41,10 +40,6 @@ std::optional<MappedCode> FindMapping(std::string_view maps, uint64_t address);
 UniqueFd OpenMappedFile(uint32_t pid, uint64_t start, uint64_t end);
 // The same, or else by its path and inode, which is all that is left without CAP_SYS_ADMIN.
 UniqueFd OpenFileOf(uint32_t pid, const MappedCode& mapping);
-
-// Calls `take` with each function that a library for this machine exports, and its offset in the
-// file. Those in libcuda's private table for the CUDA runtime are named "runtimeTable1" and so on.
-void ForEachExport(int file, absl::FunctionRef<void(std::string_view, uint64_t)> take);
 
 }  // namespace nvtap
 

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "capture/modules/cuda_functions.h"
-#include "host/driver/cuda_libraries.h"
+#include "host/driver/library_exports.h"
 #include "tests/capture/modules/traced.h"
 #include "tests/decoder/tile_ir_sample.h"
 

@@ -61,14 +61,14 @@ TEST(Explain, FindsAThreadThatSleepsInASynchroniseUnlessItGetsOn) {
   EXPECT_THAT(stuck_in("nap"), IsEmpty());
 }
 
-// Its exports jump to their code, and so leave no frame.
+// Its exports jump to code that has no symbol.
 TEST(Explain, FindsAThreadThatSleepsInAnOldLibcudaAndNoneOfLibcudasOwn) {
   const TestNode node(Cgroups::kV2, {}, DebianLibcudaVersion());
   const Child job(On(node) + Job({"doze"}));
   const Command explain = Nvtap({"explain", "--json", "--pid", AwaitNumber(job, "waiting")});
   const std::vector<Json> stuck =
       Where(FindingsOf(RunCommand(node.Enter() + explain)), "kind", "stuck");
-  ASSERT_THAT(stuck, SizeIs(1));
+  ASSERT_THAT(Column(stuck, "function"), ElementsAre("cuCtxSynchronize"));
   EXPECT_THAT(JobFrames(stuck[0]), Contains(JobFrame("wait_for_gpu", "cuCtxSynchronize")));
 }
 
