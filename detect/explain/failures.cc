@@ -6,8 +6,10 @@
 #include "decoder/call/cuda_results.h"
 #include "decoder/call/syscall_names.h"
 #include "decoder/graph/object_graph.h"
+#include "detect/explain/kernel_images.h"
 #include "detect/explain/meanings.h"
 #include "detect/rules/describe.h"
+#include "ioctl-defs/version.h"
 #include "trace/import/gvisor/importer.h"
 
 namespace nvtap::explain {
@@ -249,6 +251,10 @@ void Failures::TakeCudaCall(const Observation& seen, const Fact& fact) {
   failure.library = Printable(detect::BoundedText(fact, "library"));
   failure.is_of_host_memory |=
       failure.function == "cuMemAllocHost" || failure.function.starts_with("cuMemHost");
+  // These load the module first. libcuda 550 drops the reason if that fails, and 575 passes it on.
+  failure.may_hide_failed_load =
+      name == "CUDA_ERROR_NOT_FOUND" && VersionLess(seen.record.driver(), "575") &&
+      (failure.function == "cuLibraryGetKernel" || failure.function == "cuLibraryGetManaged");
   // A pool of workers catches the error, and they end well.
   if (name == "CUDA_ERROR_NOT_INITIALIZED") failure.weight = Weight::kRefusal;
   if (MeaningOf(name).is_grave || failure.function == "cuInit") failure.weight = Weight::kGrave;
@@ -284,7 +290,7 @@ void Failures::Conclude(Ending ending, bool skips_images, std::vector<Finding>& 
   // What fails in the same way later is mostly a consequence.
   std::vector<std::pair<const Failure*, uint64_t>> firsts;
   for (const Failure* failure : ThoseThatMatter(ending)) {
-    if (skips_images && failure->result_name == "CUDA_ERROR_NO_BINARY_FOR_GPU") continue;
+    if (skips_images && MayLackCode(failure->result_name)) continue;
     const auto alike = std::ranges::find_if(firsts, [&](const auto& entry) {
       const Failure& first = *entry.first;
       if (first.result && failure->result) return first.result == failure->result;
@@ -319,6 +325,11 @@ Finding Failures::Describe(const Failure& failure, uint64_t count) {
     meaning = {"out of memory, although the driver refused nothing",
                "Check the size, and `ulimit -v -d`: libcuda needs address space for all GPU "
                "memory. A memory pool or MPS may also set a limit."};
+  }
+  if (failure.may_hide_failed_load) {
+    meaning = {meaning.words + ", or libcuda could not load the module",
+               "Run `nvtap modules -v` to check the name, and that the module is built for this "
+               "GPU. The driver must be as new as the compiler."};
   }
   if (failure.held_bytes && function.starts_with("cuLaunch")) {
     meaning.advice =

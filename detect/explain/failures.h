@@ -58,6 +58,7 @@ class Failures {
     std::optional<uint64_t> free_bytes;
     bool is_of_host_memory = false;
     bool may_be_retried = false;
+    bool may_hide_failed_load = false;
     bool crashed = false;
     std::shared_ptr<const Stack> stack;
   };

@@ -38,6 +38,10 @@ bool CanRun(uint32_t capability, std::string_view arch, bool is_ptx) {
   return *target <= capability && (*target / 10 == capability / 10 || (is_ptx && suffix == '\0'));
 }
 
+bool MayLackCode(std::string_view result) {
+  return result == "CUDA_ERROR_NO_BINARY_FOR_GPU" || result == "CUDA_ERROR_INVALID_SOURCE";
+}
+
 void KernelImages::TakeCall(const Call& call, uint64_t time_ns) {
   if (call.object_class == nullptr || call.failed()) return;
   went_on_ns_ = std::max(went_on_ns_, time_ns);
@@ -48,9 +52,9 @@ void KernelImages::TakeCall(const Call& call, uint64_t time_ns) {
 
 void KernelImages::TakeRefusal(const Observation& seen, const Fact& fact) {
   if (refusal_ && refusal_->is_of_launch) return;
-  Refusal& refusal = refusal_.emplace(Refusal{seen.record.header(),
-                                              Printable(detect::BoundedText(fact, "function")),
-                                              RecentStacks::Of(seen.record, seen.process)});
+  Refusal& refusal = refusal_.emplace(
+      Refusal{seen.record.header(), Printable(detect::BoundedText(fact, "function")),
+              CudaResultName(fact), RecentStacks::Of(seen.record, seen.process)});
   const auto launches = [](const Frame& frame) { return frame.function.starts_with("cudaLaunch"); };
   refusal.is_of_launch =
       refusal.function.starts_with("cuLaunch") ||
@@ -66,9 +70,8 @@ void KernelImages::TakeFact(const Observation& seen, const Fact& fact) {
   const bool is_load = fact.kind() == "module.load";
   if (!is_load && fact.kind() != "cuda.call") return;
   const std::string_view result = CudaResultName(fact);
-  const bool was_refused = result == "CUDA_ERROR_NO_BINARY_FOR_GPU";
   if (!is_load) {
-    if (was_refused && !LoadsModule(fact.Text("function"))) TakeRefusal(seen, fact);
+    if (MayLackCode(result) && !LoadsModule(fact.Text("function"))) TakeRefusal(seen, fact);
     missed_symbol_ |= result == "CUDA_ERROR_NOT_FOUND";
     return;
   }
@@ -83,6 +86,7 @@ void KernelImages::TakeFact(const Observation& seen, const Fact& fact) {
   std::string_view kernels = fact.Find("kernels").value_or(FactField()).text;
   Source source{detect::BoundedText(fact, "file"), ArchsIn(archs), ArchsIn(ptx_archs),
                 fact.Number("device_linked") == 1};
+  const bool was_refused = result == "CUDA_ERROR_NO_BINARY_FOR_GPU";
   Load load{header, Printable(detect::BoundedText(fact, "function")),
             Printable(Demangle(TakeUntil(kernels, '\0'))), was_refused, HasFailed(fact) == true};
   Load& first = sources_.try_emplace(std::move(source), std::move(load)).first->second;
@@ -142,7 +146,7 @@ Finding KernelImages::Describe(const Source& source, const Load& load) const {
                             load.kernel.empty() ? "" : ", with the kernel ", load.kernel))};
   if (refusal_) {
     finding.evidence.push_back(
-        Cite(refusal_->header, Cat(refusal_->function, " = CUDA_ERROR_NO_BINARY_FOR_GPU")));
+        Cite(refusal_->header, Cat(refusal_->function, " = ", refusal_->result)));
   }
   finding.advice = Cat("Install a build that supports this GPU, or build with nvcc -arch=",
                        gpus.size() == 1 ? gpus[0] : "native", ".");

@@ -14,6 +14,9 @@ namespace nvtap::explain {
 // Whether a GPU of this compute capability, as in 89, can run code for `arch`, as in "sm_80".
 bool CanRun(uint32_t capability, std::string_view arch, bool is_ptx);
 
+// Whether libcuda answers so to code for another GPU. Older ones call such a cubin invalid source.
+bool MayLackCode(std::string_view result);
+
 // Finds the GPU code of one process that has nothing for its GPUs. libcuda loads such code without
 // complaint, and only refuses to launch it.
 class KernelImages {
@@ -46,6 +49,7 @@ class KernelImages {
   struct Refusal {
     RecordHeader header;
     std::string function;
+    std::string_view result;
     std::shared_ptr<const Stack> stack;
     bool is_of_launch = false;
   };

@@ -1,3 +1,5 @@
+#include <elf.h>
+
 #include <csignal>
 #include <filesystem>
 #include <fstream>
@@ -203,6 +205,14 @@ TEST(Explain, NamesFailuresOfWhichTheDriverKnowsNothing) {
               ElementsAre("cuMemFree failed: that is not a live allocation."));
 }
 
+// It answers as if the name were wrong.
+TEST(Explain, SaysThatAnOldLibcudaMayNotHaveLoadedAModule) {
+  const Command job = Job({"ask_new_ptx_for_managed_variable"});
+  EXPECT_THAT(Column(FindingsOf(RunCommand(UnderLibcuda(DebianLibcudaVersion()) + Explain(job))),
+                     "message"),
+              ElementsAre(HasSubstr("of that name, or libcuda could not load the module")));
+}
+
 TEST(Explain, NamesMistakesInSettingUpALaunch) {
   const std::pair<const char*, const char*> kCases[] = {
       {"pick_absent_gpu", "cuDeviceGet failed: no such GPU is visible to the process."},
@@ -231,6 +241,21 @@ TEST(Explain, FindsAModuleForAnotherGpu) {
   EXPECT_THAT(
       findings[0]["message"],
       HasSubstr("sm100.cubin has no code for this GPU, which is sm_89: it was built for sm_100."));
+}
+
+TEST(Explain, FindsACubinForAnotherGpuWhateverLibcudaCallsIt) {
+  const ScratchDir dir;
+  std::string cubin = Fixture("cuda12.cubin");
+  cubin[offsetof(Elf64_Ehdr, e_flags)] = 90;
+  const std::string path = dir.Write("sm90.cubin", cubin);
+  for (const std::string& version : LibcudaVersions()) {
+    for (const Command& job :
+         {Workload({"context", "load-path:" + path}), Job({"ask_for_code", path, "0"})}) {
+      EXPECT_THAT(Column(FindingsOf(RunCommand(UnderLibcuda(version) + Explain(job))), "message"),
+                  ElementsAre(HasSubstr("which is sm_89: it was built for sm_90.")))
+          << version << " " << job[0];
+    }
+  }
 }
 
 TEST(Explain, BlamesOnlyTheMissingCodeThatAJobCouldNotDoWithout) {
