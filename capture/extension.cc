@@ -16,7 +16,8 @@ namespace nvtap {
 absl::StatusOr<Extensions> MakeExtensions(const CaptureOptions& options) {
   Extensions extensions;
   const auto host_hooks = std::make_shared<HostHooks>(kMaxHookRuns);
-  ASSIGN_OR_RETURN(extensions.emplace_back(), MakeAttributor(options, host_hooks));
+  const auto gpus = std::make_shared<std::vector<Gpu>>();
+  ASSIGN_OR_RETURN(extensions.emplace_back(), MakeAttributor(options, host_hooks, gpus));
   extensions.push_back(MakeHookWatch(options, host_hooks));
   extensions.push_back(MakeHolderWatch());
   if (options.xids != "off") extensions.push_back(MakeXidWatch(options));
@@ -24,7 +25,7 @@ absl::StatusOr<Extensions> MakeExtensions(const CaptureOptions& options) {
   if (options.modules) {
     ASSIGN_OR_RETURN(extensions.emplace_back(), MakeModuleWatch(options, kernel_names));
   }
-  if (options.queues) extensions.push_back(MakeQueueWatch(options, kernel_names));
+  if (options.queues) extensions.push_back(MakeQueueWatch(options, kernel_names, gpus));
   if (options.clock_facts) extensions.push_back(MakeClockFacts());
   if (options.uvm_events) {
     ASSIGN_OR_RETURN(extensions.emplace_back(), MakeUvmWatch(options));

@@ -67,9 +67,10 @@ void ForgetUuidsUnlessWhole(const GpuListing& listing, GivenGpus& given) {
 class Attributor : public Extension {
  public:
   Attributor(Host host, std::shared_ptr<const HostHooks> host_hooks,
-             std::function<void(const std::string&)> warn)
+             std::shared_ptr<std::vector<Gpu>> gpus, std::function<void(const std::string&)> warn)
       : host_(std::make_shared<const Host>(std::move(host))),
         host_hooks_(std::move(host_hooks)),
+        gpus_(std::move(gpus)),
         warn_(std::move(warn)) {}
 
   absl::Status Start(const ExtensionContext& context) override {
@@ -145,9 +146,9 @@ class Attributor : public Extension {
   void WriteGpus(uint64_t now_ns) {
     GpuListing listing = gpu_reading_.get();
     for (const Gpu& gpu : listing.gpus) {
-      if (std::ranges::count(gpus_, gpu) == 0) records_->WriteFact(GpuFact(gpu), now_ns);
+      if (std::ranges::count(*gpus_, gpu) == 0) records_->WriteFact(GpuFact(gpu), now_ns);
     }
-    gpus_ = std::move(listing.gpus);
+    *gpus_ = std::move(listing.gpus);
     const bool is_silent = !listing.silent.empty();
     gpus_may_have_changed_ |= is_silent;
     if (std::exchange(driver_is_silent_, is_silent) || !is_silent) return;
@@ -235,7 +236,7 @@ class Attributor : public Extension {
     if (std::ranges::count(opened, device) != 0) return;
     opened.push_back(device);
     if ((open.head.flags & kEventFound) != 0) return;
-    const Gpu* gpu = device.node == Node::kGpu ? FindGpuByMinor(gpus_, device.minor) : nullptr;
+    const Gpu* gpu = device.node == Node::kGpu ? FindGpuByMinor(*gpus_, device.minor) : nullptr;
     records_->WriteFact(DeviceOpenFact(DevicePath(device), gpu, 0), open.head.time_ns, open.task,
                         open.head.tid, open.head.flags & kEventStandIn);
   }
@@ -352,11 +353,11 @@ class Attributor : public Extension {
 
   const std::shared_ptr<const Host> host_;
   const std::shared_ptr<const HostHooks> host_hooks_;
+  const std::shared_ptr<std::vector<Gpu>> gpus_;
   const std::function<void(const std::string&)> warn_;
   EventRecords* records_ = nullptr;
   CgroupPaths observer_;
 
-  std::vector<Gpu> gpus_;
   std::set<uint32_t> opened_;  // The minors of the GPUs that have been opened.
   std::future<GpuListing> gpu_reading_;
   uint64_t gpus_read_ns_ = 0;
@@ -379,9 +380,11 @@ class Attributor : public Extension {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Extension>> MakeAttributor(
-    const CaptureOptions& options, std::shared_ptr<const HostHooks> host_hooks) {
+    const CaptureOptions& options, std::shared_ptr<const HostHooks> host_hooks,
+    std::shared_ptr<std::vector<Gpu>> gpus) {
   ASSIGN_OR_RETURN(Host host, Host::Open(options.host_root));
-  return std::make_unique<Attributor>(std::move(host), std::move(host_hooks), options.warn);
+  return std::make_unique<Attributor>(std::move(host), std::move(host_hooks), std::move(gpus),
+                                      options.warn);
 }
 
 }  // namespace nvtap

@@ -28,11 +28,19 @@ constexpr uint64_t kFirstReadableDriver = 545;
 constexpr uint64_t kSearchNs = 5'000'000'000;
 constexpr uint64_t kEndNs = 10'000'000'000;
 
+// A mapping from before the capture, and the N of its GPU's /dev/nvidiaN.
+struct FoundOnGpu {
+  Span span;
+  uint32_t minor = 0;
+};
+
 struct Process {
   EventTask task{};
   uint32_t flags = 0;
   std::vector<Span> regions;
-  size_t channels = 0;       // Those that have ended too.
+  FoundOnGpu latest_found;
+  std::vector<FoundOnGpu> found_pools;  // Until the GPUs have been listed.
+  size_t channels = 0;                  // Those that have ended too.
   uint64_t used_gpu_ns = 0;  // When it made its latest channel, or was found with a pool.
   uint64_t teardown_ns = 0;  // When it began to destroy channels that are still being followed.
   uint64_t ended_ns = 0;
@@ -63,8 +71,9 @@ std::string WhyNotFound(const QueueFollower::News& news) {
 
 class QueueWatch final : public Extension, private Observer {
  public:
-  QueueWatch(const CaptureOptions& options, std::shared_ptr<KernelNames> names)
-      : options_(options), names_(std::move(names)) {
+  QueueWatch(const CaptureOptions& options, std::shared_ptr<KernelNames> names,
+             std::shared_ptr<const std::vector<Gpu>> gpus)
+      : options_(options), names_(std::move(names)), gpus_(std::move(gpus)) {
     budget_->bytes_per_second = options.queue_budget;
   }
 
@@ -161,13 +170,18 @@ class QueueWatch final : public Extension, private Observer {
     Process* process = ProcessOf(record);
     if (process == nullptr) return;
     const Span span{body.address, body.length};
+    if (is_gpus && node == Node::kGpu) process->latest_found = {span, body.call.device.minor};
     if (is_gpus)
       return process->writer->Map(context_->records.KernelTimeOf(record), span, true, "");
     std::erase_if(process->regions, [&](const Span& old) { return old.Overlaps(span); });
+    std::erase_if(process->found_pools, [&](const auto& old) { return old.span.Overlaps(span); });
     if (maps && (body.protection & PROT_READ) != 0 && process->regions.size() < kMaxRegions) {
       process->regions.push_back(span);
     }
     if (maps && record.Has(kFound) && MayBePool(span)) {
+      // libcuda puts a context's pool right after its rings, which are in video memory.
+      if (process->latest_found.span.end() == span.address)
+        process->found_pools.push_back({span, process->latest_found.minor});
       process->joined = true;
       process->used_gpu_ns = context_->tracer.NowNs();
     }
@@ -214,7 +228,16 @@ class QueueWatch final : public Extension, private Observer {
     return taken < kMaxFollowed ? "" : "too many processes are being followed";
   }
 
+  void NameFoundPools(Process& process) const {
+    std::erase_if(process.found_pools, [&](const FoundOnGpu& pool) {
+      const Gpu* gpu = FindGpuByMinor(*gpus_, pool.minor);
+      if (gpu != nullptr) process.writer->Map(0, pool.span, false, gpu->uuid);
+      return gpu != nullptr;
+    });
+  }
+
   void Follow(Process& process) {
+    NameFoundPools(process);
     if (process.used_gpu_ns == 0 || process.is_refused || !std::exchange(process.is_stale, false))
       return;
     if (process.follower == nullptr) {
@@ -289,6 +312,7 @@ class QueueWatch final : public Extension, private Observer {
 
   const CaptureOptions& options_;
   const std::shared_ptr<KernelNames> names_;
+  const std::shared_ptr<const std::vector<Gpu>> gpus_;
   const std::shared_ptr<QueueBudget> budget_ = std::make_shared<QueueBudget>();
   std::optional<ExtensionContext> context_;
   std::map<uint32_t, Process> processes_;
@@ -301,8 +325,9 @@ class QueueWatch final : public Extension, private Observer {
 }  // namespace
 
 std::unique_ptr<Extension> MakeQueueWatch(const CaptureOptions& options,
-                                          std::shared_ptr<KernelNames> names) {
-  return std::make_unique<QueueWatch>(options, std::move(names));
+                                          std::shared_ptr<KernelNames> names,
+                                          std::shared_ptr<const std::vector<Gpu>> gpus) {
+  return std::make_unique<QueueWatch>(options, std::move(names), std::move(gpus));
 }
 
 }  // namespace nvtap

@@ -5,12 +5,14 @@
 
 #include "capture/extension.h"
 #include "capture/queues/kernel_names.h"
+#include "host/driver/gpus.h"
 
 namespace nvtap {
 
 // Reads launches, copies and waits from the command queues of the traced processes.
 std::unique_ptr<Extension> MakeQueueWatch(const CaptureOptions& options,
-                                          std::shared_ptr<KernelNames> names);
+                                          std::shared_ptr<KernelNames> names,
+                                          std::shared_ptr<const std::vector<Gpu>> gpus);
 
 }  // namespace nvtap
 

@@ -19,7 +19,7 @@ namespace nvtap::queue {
 // An event, with what its reader cannot settle alone. Its time is when it was read, and a copy's
 // duration is for how long it may have been finished by then.
 struct Sighting {
-  QueueEvent event;
+  QueueEvent event;  // A copy's duration is how long it may have lain unread.
   // Of a copy, whose target is the event's address. 0: the push itself. For a wait, it is the other
   // channel's push, or 0.
   uint64_t source = 0;

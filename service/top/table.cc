@@ -61,7 +61,8 @@ std::string GpuText(const Totals& tally, size_t width) {
   const std::vector<uint64_t> minors = GpusOf(tally);
   std::string text;
   for (const uint64_t minor : minors) text += Cat(text.empty() ? "" : ",", minor);
-  return text.empty() ? "-" : text.size() <= width ? text : Cat(minors[0], "+", minors.size() - 1);
+  if (text.empty()) return tally.partial && !tally.knows_video ? "?" : "-";
+  return text.size() <= width ? text : Cat(minors[0], "+", minors.size() - 1);
 }
 
 struct Column {

@@ -135,7 +135,7 @@ TEST(Top, JoinsLateWithDoubtAndBorrowsAnothersState) {
     words.resize(4);
     return absl::StrJoin(Command(words.begin(), words.end()), " ");
   };
-  EXPECT_EQ(row_with({}), "ml/train-0/main - 0? 0?");
+  EXPECT_EQ(row_with({}), "ml/train-0/main ? 0? 0?");
   EXPECT_THAT(row_with({"--state", dir.Path("state")}),
               testing::MatchesRegex(R"(ml/train-0/main 0 1\? 4\.[0-9]G\?)"));
   EXPECT_EQ(Contents(dir.Path("state/state.pcapng.zst")), saved);
@@ -214,7 +214,7 @@ TEST(TopTable, RatesAreOfTheIntervalAndTheLargestValuesKeepTheirColumns) {
       ElementsAre(
           "CONTAINER, PID COMMAND    GPU  CTX  VIDEO  OTHER CALL/s ERR/s SLOWEST STUCK LOST",
           "a-long-names~d-name/main  0+7 999?   16E?  1.0G?    12k   1.5  120min     0 1.0M",
-          " 4194304 fifteen-letters    -1.5k?     0?     0?      0     0       -     0    0"));
+          " 4194304 fifteen-letters    ?1.5k?     0?     0?      0     0       -     0    0"));
 }
 
 }  // namespace

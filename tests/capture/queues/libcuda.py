@@ -23,18 +23,22 @@ def make(name: str, *arguments: object) -> c_void_p:
     return handle
 
 
-def make_context() -> tuple[c_void_p, c_void_p]:
+def make_context(gpu: int = 0) -> tuple[c_void_p, c_void_p]:
     """Returns it with an empty kernel."""
     call("cuInit", 0)
-    context = make("cuCtxCreate_v2", 0, 0)
+    context = make("cuCtxCreate_v2", 0, gpu)
     return context, make("cuModuleGetFunction", make("cuModuleLoadData", PTX), b"node")
 
 
-def map_memory(place: c_void_p, size: c_size_t, location: int) -> None:
-    """Puts new memory at a reserved place, for the first GPU."""
-    memory = make("cuMemCreate", size, (c_int * 8)(PINNED, 0, location), c_uint64())
+def map_handle(place: c_void_p, size: c_size_t, memory: c_void_p) -> None:
+    """Puts memory at a reserved place, for the first GPU."""
     call("cuMemMap", place, size, c_size_t(), memory, c_uint64())
     call("cuMemSetAccess", place, size, (c_int * 3)(ON_DEVICE, 0, READ_WRITE), c_size_t(1))
+
+
+def map_memory(place: c_void_p, size: c_size_t, location: int) -> None:
+    properties = (c_int * 8)(PINNED, 0, location)
+    map_handle(place, size, make("cuMemCreate", size, properties, c_uint64()))
 
 
 def await_file(path: str) -> None:

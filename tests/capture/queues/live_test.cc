@@ -138,6 +138,8 @@ TEST_P(GpuModelTest, CountsEachWayToCopyFromTheGpu) {
       RunJob(UnderLibcuda(LibcudaVersions().front(), {"--gpu-model", GetParam()}), {},
              Python("readback_kinds.py") + Command{go_}, ",77,");
   EXPECT_EQ(BytesCopied(lines, "device-to-host"), 11'111'111);
+  EXPECT_THAT(Column(Where(lines, "op", "memory.copy"), "direction"),
+              testing::Each(HasSubstr("-to-")));
 }
 
 INSTANTIATE_TEST_SUITE_P(All, GpuModelTest,
