@@ -15,4 +15,5 @@ await_file(sys.argv[1])
 for gpu, (context, kernel) in contexts.items():
     call("cuCtxSetCurrent", context)
     call("cuLaunchKernel", kernel, gpu + 1, 77, 1, 32, 1, 1, 0, None, None, None)
+    call("cuCtxSynchronize")
 await_last_argument()
