@@ -50,12 +50,10 @@ std::string KernelText(std::string_view name, int first_value, int stores = 1) {
 
 class Work {
  public:
-  // Code of more than 64 KiB goes to the GPU through a staging buffer.
+  explicit Work(Handle module = nullptr) : module_(module) {}
+
   absl::Status Prepare(int large_stores = 1) {
-    ASSIGN_OR_RETURN(
-        module_, Link(Cat(".version 7.0\n.target sm_75\n.address_size 64\n", KernelText("alpha", 1),
-                          KernelText("beta", 2), KernelText("node", 3), KernelText("twin_a", 4),
-                          KernelText("twin_b", 4), KernelText("large", 5, large_stores))));
+    ASSIGN_OR_RETURN(module_, LoadKnownKernels(large_stores));
     RETURN_IF_ERROR(kStreamCreate(&first, kNonBlocking));
     RETURN_IF_ERROR(kStreamCreate(&second_, kNonBlocking));
     return kEventCreate(&event_, kWithoutTiming);
@@ -135,7 +133,7 @@ class Work {
     return executable;
   }
 
-  Handle module_ = nullptr;
+  Handle module_;
   Handle second_ = nullptr;
   Handle event_ = nullptr;
   void* arguments_[1] = {const_cast<char*>(kSecret.data())};
@@ -171,8 +169,15 @@ int64_t Now(clockid_t clock) {
 
 }  // namespace
 
+absl::StatusOr<Handle> LoadKnownKernels(int large_stores) {
+  return Link(Cat(".version 7.0\n.target sm_75\n.address_size 64\n", KernelText("alpha", 1),
+                  KernelText("beta", 2), KernelText("node", 3), KernelText("twin_a", 4),
+                  KernelText("twin_b", 4), KernelText("large", 5, large_stores)));
+}
+
 absl::Status DoKnownWork(int64_t count) {
   Work work;
+  // Code of more than 64 KiB goes to the GPU through a staging buffer.
   RETURN_IF_ERROR(work.Prepare(2500));
   RETURN_IF_ERROR(work.LaunchAlpha(count));
   for (const char* twin : {"twin_a", "twin_b"}) RETURN_IF_ERROR(work.Launch(twin, 1));
@@ -204,9 +209,8 @@ absl::Status BlockAStream(const std::function<void()>& pause) {
   return cuda::kCtxSynchronize();
 }
 
-absl::StatusOr<LoopCost> LaunchInALoop(int64_t count) {
-  Work work;
-  RETURN_IF_ERROR(work.Prepare());
+absl::StatusOr<LoopCost> LaunchInALoop(Handle known_kernels, int64_t count) {
+  Work work(known_kernels);
   const LoopCost before{Now(CLOCK_MONOTONIC), Now(CLOCK_THREAD_CPUTIME_ID)};
   RETURN_IF_ERROR(work.LaunchAlpha(count));
   RETURN_IF_ERROR(cuda::kCtxSynchronize());
@@ -214,10 +218,9 @@ absl::StatusOr<LoopCost> LaunchInALoop(int64_t count) {
                   Now(CLOCK_THREAD_CPUTIME_ID) - before.cpu_ns};
 }
 
-absl::StatusOr<LoopCost> LaunchInBursts(int64_t count) {
+absl::StatusOr<LoopCost> LaunchInBursts(Handle known_kernels, int64_t count) {
   constexpr int64_t kBurst = 800;  // A queue holds 1,024.
-  Work work;
-  RETURN_IF_ERROR(work.Prepare());
+  Work work(known_kernels);
   LoopCost cost;
   for (; count > 0; count -= kBurst) {
     const LoopCost before{Now(CLOCK_MONOTONIC), Now(CLOCK_THREAD_CPUTIME_ID)};

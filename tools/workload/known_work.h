@@ -5,12 +5,16 @@
 #include <functional>
 
 #include "base/status.h"
+#include "tools/workload/cuda.h"
 
 namespace nvtap {
 
 // Work whose every launch and copy is known, for checking what is read from the command queues.
 // Its kernels are compiled to a cubin first, so that they have names on any GPU. All that it hands
 // to the GPU, as arguments and as data, is the text "SeCrEt!!".
+
+// Into the current context. The kernel named large has that many stores.
+absl::StatusOr<cuda::Handle> LoadKnownKernels(int large_stores = 1);
 
 // - `count` of alpha, with a grid of 2x3x4, a block of 32x2x1 and 512 bytes of shared memory
 // - one each of twin_a and twin_b, which have the same code
@@ -31,10 +35,10 @@ struct LoopCost {
   int64_t wall_ns = 0;
   int64_t cpu_ns = 0;  // Of the launching thread.
 };
-// Launches alpha `count` times, as fast as it can.
-absl::StatusOr<LoopCost> LaunchInALoop(int64_t count);
+// Launches alpha `count` times, as fast as it can. Only a module's first launch adds other pushes.
+absl::StatusOr<LoopCost> LaunchInALoop(cuda::Handle known_kernels, int64_t count);
 // The same, but it lets the queue drain after every few hundred, and times only the launches.
-absl::StatusOr<LoopCost> LaunchInBursts(int64_t count);
+absl::StatusOr<LoopCost> LaunchInBursts(cuda::Handle known_kernels, int64_t count);
 
 // How many bytes a second process_vm_readv gets from this process's pushbuffers, which a real
 // driver maps uncached.

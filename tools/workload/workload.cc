@@ -131,6 +131,7 @@ class Workload {
     int gpu = 0;
     bool primary = false;
     cuda::Handle module = nullptr;
+    cuda::Handle known_kernels = nullptr;
   };
   struct Allocation {
     Action action{};
@@ -232,8 +233,11 @@ absl::Status Workload::RunInContext(const Step& step, Context& context) {
       return line.Print();
     case Action::kLoop:
     case Action::kBursts: {
-      ASSIGN_OR_RETURN(const LoopCost cost, step.action == Action::kLoop ? LaunchInALoop(number)
-                                                                         : LaunchInBursts(number));
+      if (context.known_kernels == nullptr) {
+        ASSIGN_OR_RETURN(context.known_kernels, LoadKnownKernels());
+      }
+      const auto launch = step.action == Action::kLoop ? LaunchInALoop : LaunchInBursts;
+      ASSIGN_OR_RETURN(const LoopCost cost, launch(context.known_kernels, number));
       return line.Number("wall_ns", cost.wall_ns).Number("cpu_ns", cost.cpu_ns).Print();
     }
     case Action::kReadSpeed: {

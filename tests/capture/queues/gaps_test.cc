@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <csignal>
 #include <filesystem>
 
 #include "tests/capture/queues/queues_fixture.h"
@@ -34,6 +35,37 @@ TEST_P(GpuModelTest, ReadsOrCountsEveryPushAtLibcudasOwnPace) {
   // Making the context takes about two hundred more.
   EXPECT_GE(AccountedIn(lines), 10'000);
   EXPECT_LE(AccountedIn(lines), 10'500);
+}
+
+TEST_P(GpuModelTest, CountsExactlyWhatWasOverwrittenWhileNvtapCouldNotLook) {
+  constexpr uint64_t kUnwatched = 12'000;  // More than a slice holds.
+  constexpr uint64_t kWatched = 300;
+  const auto wait = [&](const char* name) { return "wait:" + scratch_.Path(name); };
+  Child run(UnderLibcuda(LibcudaVersions().front(),
+                         {"--gpu-model", GetParam(), "--pushes-per-ms", "1024"}) +
+            Tracer() + Command{"--", "sh", "-c", R"(echo $PPID >"$0"; exec "$@")", go_ + ".pid"} +
+            Workload({"context", "loop:1", wait("stopped"), Cat("loop:", kUnwatched),
+                      wait("resumed"), Cat("loop:", kWatched), wait("go")}));
+  // Losses from the making of the context come before the first launch, or on other channels.
+  const auto since_first_launch = [&] {
+    const std::string out = run.out();
+    std::vector<Json> lines = JsonLines(out.substr(0, out.rfind('\n') + 1));
+    const auto is_launch = [](const Json& line) { return line["op"] == "kernel.launch"; };
+    lines.erase(lines.begin(), std::ranges::find_if(lines, is_launch));
+    return lines.empty() ? lines : Where(lines, "channel", lines.front()["channel"]);
+  };
+  Await(run, [&] { return !since_first_launch().empty(); });
+  const pid_t nvtap = std::stoi(ReadFile(go_ + ".pid").value());
+  StopProcess(nvtap);
+  scratch_.Write("stopped", "");
+  Await(run, [&] { return Says(run.out() + run.err(), "/resumed"); });
+  kill(nvtap, SIGCONT);
+  scratch_.Write("resumed", "");
+  Await(run, [&] { return AccountedIn(since_first_launch()) > kUnwatched + kWatched; });
+  scratch_.Write("go", "");
+  EXPECT_EQ(run.Wait().status, 0);
+  EXPECT_THAT(Where(since_first_launch(), "op", "channel.loss"), Not(IsEmpty()));
+  EXPECT_EQ(AccountedIn(since_first_launch()), 1 + kUnwatched + kWatched);
 }
 
 TEST_F(QueuesTest, SaysSoIfAProcessEndsWhileItIsBusy) {
