@@ -1,5 +1,7 @@
 #include "capture/stacks/process_stacks.h"
 
+#include <algorithm>
+
 #include "host/driver/cuda_libraries.h"
 #include "host/proc/proc_folder.h"
 #include "host/proc/processes.h"
@@ -44,6 +46,15 @@ void ProcessStacks::ReadRanges() {
   }
 }
 
+void ProcessStacks::RefreshRanges() {
+  if (std::chrono::steady_clock::now() >= read_at_ + kRangesLast) ReadRanges();
+}
+
+const CodeRange* ProcessStacks::RangeAt(uint64_t address) const {
+  const auto range = std::ranges::upper_bound(ranges_, address, {}, &CodeRange::end);
+  return range != ranges_.end() && range->start <= address ? &*range : nullptr;
+}
+
 UniqueFd ProcessStacks::Open(size_t index) const {
   const auto& [inode, path] = files_[index];
   return OpenFileOf(pid_, {path, ranges_[index].start, ranges_[index].end, 0, inode});
@@ -69,6 +80,13 @@ std::optional<PythonLayout> ProcessStacks::Prepare(Unwinder& unwinder) {
   return python_ ? std::optional(python_->layout()) : std::nullopt;
 }
 
+bool ProcessStacks::RunsCompiler(const ThreadState& thread) {
+  const uint64_t address = ProgramCounterOf(thread);
+  if (RangeAt(address) == nullptr) RefreshRanges();
+  const CodeRange* range = RangeAt(address);
+  return range != nullptr && range->library.starts_with("libnvidia-ptxjitcompiler.so");
+}
+
 StackSample ProcessStacks::Sample(const ThreadState& thread) const {
   StackSample sample{thread};
   sample.start = sample.stack_pointer() / kStackPageSize * kStackPageSize;
@@ -87,7 +105,7 @@ std::vector<Frame> ProcessStacks::NamePython(const std::vector<PythonFrame>& fra
 
 Stack ProcessStacks::Describe(const StackSample& sample, const std::vector<Frame>& python,
                               Unwinder& unwinder) {
-  if (std::chrono::steady_clock::now() >= read_at_ + kRangesLast) ReadRanges();
+  RefreshRanges();
   const Stack native =
       unwinder.Unwind(sample, ranges_, [&](size_t index) { LoadRange(index, unwinder); });
   return python_ ? python_->Merge(native, sample.python, python) : native;

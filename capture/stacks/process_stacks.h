@@ -20,7 +20,9 @@ class ProcessStacks {
   // Learns what the process has mapped, since it may be gone by its first sample. Returns the
   // layout of its Python, if it has one.
   std::optional<PythonLayout> Prepare(Unwinder& unwinder);
-  // For a thread that sleeps.
+  // Whether the thread was in libcuda's compiler of PTX when the kernel last interrupted it.
+  bool RunsCompiler(const ThreadState& thread);
+  // Unless the thread sleeps, the native frames soon go astray.
   StackSample Sample(const ThreadState& thread) const;
   // Any thread may call this one. The names go when the process ends, so they cannot wait for the
   // unwinding of earlier samples.
@@ -32,6 +34,8 @@ class ProcessStacks {
   using FileName = std::pair<uint64_t, std::string>;  // Its inode and path.
 
   void ReadRanges();
+  void RefreshRanges();
+  const CodeRange* RangeAt(uint64_t address) const;
   void LoadRange(size_t index, Unwinder& unwinder);
   UniqueFd Open(size_t index) const;
 

@@ -59,6 +59,19 @@ std::shared_future<Stack> StackWorkers::Sample(const EventTask& task, uint64_t n
   });
 }
 
+std::future<std::vector<FoundThread>> StackWorkers::FindCompiling(
+    std::vector<FoundThread> threads) {
+  const Process* process = processes_.Peek(threads.front().task.pid);
+  if (process == nullptr) return {};
+  return pool_.Submit(process->cgroup_id,
+                      [stacks = process->stacks, threads = std::move(threads)]() mutable {
+                        std::erase_if(threads, [&](const FoundThread& thread) {
+                          return !stacks->RunsCompiler(thread.state);
+                        });
+                        return std::move(threads);
+                      });
+}
+
 // A framework's symbols take a moment to read, so its sandbox is kept for a while.
 void StackWorkers::EndIdleSandboxes(uint64_t now_ns) {
   constexpr uint64_t kKeepNs = 30'000'000'000;

@@ -29,9 +29,11 @@ class StackWorkers {
   bool IsBehind(const EventTask& task);
 
   std::shared_future<Stack> Describe(const EventTask& task, uint64_t now_ns, StackSample sample);
-  // For a thread that sleeps.
+  // For a thread whose call does not return.
   std::shared_future<Stack> Sample(const EventTask& task, uint64_t now_ns,
                                    const ThreadState& state);
+  // Those of one process's threads that compile PTX. It needs no sandbox, and so keeps none alive.
+  std::future<std::vector<FoundThread>> FindCompiling(std::vector<FoundThread> threads);
 
   void EndIdleSandboxes(uint64_t now_ns);
 

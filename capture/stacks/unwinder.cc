@@ -98,7 +98,7 @@ std::string LookUpSymbols(const Sandbox::Input& input) {
 std::string UnwindStack(const Sandbox::Input& input) {
   const auto request = RequestIn<UnwindRequest>(input);
   const auto thread = Load<ThreadState>(AsBytes(request.thread).data());
-  FrameState state{.pc = thread.registers[kPcWord],
+  FrameState state{.pc = ProgramCounterOf(thread),
                    .stack_start = request.start,
                    .stack = AsBytes(request.bytes)};
   for (size_t i = 0; i < kRegisterCount; ++i) state.registers[i] = thread.registers[WordOf(i)];
@@ -140,6 +140,8 @@ void Fields(Wire& wire, Frame& frame) {
 }
 
 uint64_t StackSample::stack_pointer() const { return thread.registers[WordOf(kStackRegister)]; }
+
+uint64_t ProgramCounterOf(const ThreadState& thread) { return thread.registers[kPcWord]; }
 
 Unwinder::Unwinder() { sandbox_.SetTimeout(kTimeoutSeconds); }
 

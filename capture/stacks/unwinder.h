@@ -33,6 +33,8 @@ struct StackSample {
   uint64_t stack_pointer() const;
 };
 
+uint64_t ProgramCounterOf(const ThreadState& thread);
+
 // Unwinds the native stacks of one tenant in a sandbox, which keeps the tables of the files that it
 // has met. For one thread.
 class Unwinder {

@@ -1,6 +1,7 @@
 #include "capture/stacks/waiting_threads.h"
 
 #include <array>
+#include <map>
 
 namespace nvtap {
 namespace {
@@ -22,6 +23,7 @@ void WaitingThreads::Tick(uint64_t now_ns) {
     if (is_long) due_.push_back(entry.second);
     return is_long;
   });
+  SampleCompiling(now_ns);
   std::erase_if(sampling_, [&](const auto& entry) {
     const auto& [thread, stack] = entry;
     if (!IsReady(stack)) return !stack.valid();
@@ -44,16 +46,21 @@ void WaitingThreads::Search(uint64_t now_ns) {
   });
 }
 
-// A thread that sleeps in libcuda, as in a blocking synchronisation, makes no call at all.
+// A thread that sleeps in libcuda, as in a blocking synchronisation, makes no call at all. Nor does
+// one that compiles.
 void WaitingThreads::TakeThreads(const std::vector<FoundThread>& threads, uint64_t now_ns) {
   absl::flat_hash_map<uint32_t, Rest> earlier = std::exchange(rests_, {});
   absl::flat_hash_set<uint32_t> stopped;
+  std::map<uint32_t, std::vector<FoundThread>> running;  // By pid.
   for (const FoundThread& found : threads) {
     Thread thread{found.task, static_cast<uint32_t>(found.state.tid), searched_ns_};
     const auto sample = [&] { return workers_.Sample(found.task, now_ns, found.state); };
     if (searched_for_.contains(thread.tid)) sampling_.emplace_back(thread, sample());
     Rest& rest = rests_[thread.tid] = std::move(earlier[thread.tid]);
-    if (rest.since_ns == 0 || rest.ran_ns != found.ran_ns) rest = {found.ran_ns, searched_ns_};
+    if (rest.since_ns == 0 || rest.ran_ns != found.ran_ns) {
+      rest = {found.ran_ns, searched_ns_};
+      if (found.stopped == kNotStopped) running[found.task.pid].push_back(found);
+    }
     thread.slept_ns = searched_ns_ - rest.since_ns;
     if (thread.slept_ns < kSearchPeriodNs) continue;
     if (found.stopped != kNotStopped && stopped.insert(found.task.pid).second) {
@@ -64,16 +71,33 @@ void WaitingThreads::TakeThreads(const std::vector<FoundThread>& threads, uint64
     if (!rest.stack.valid() && !workers_.IsBehind(found.task)) rest.stack = sample();
     sampling_.emplace_back(thread, rest.stack);
   }
+  for (auto& [pid, of_process] : running)
+    compiling_.emplace_back(searched_ns_, workers_.FindCompiling(std::move(of_process)));
+}
+
+void WaitingThreads::SampleCompiling(uint64_t now_ns) {
+  std::erase_if(compiling_, [&](auto& entry) {
+    auto& [time_ns, threads] = entry;
+    if (!IsReady(threads)) return !threads.valid();
+    for (const FoundThread& found : threads.get()) {
+      if (!workers_.Knows(found.task.pid) || workers_.IsBehind(found.task)) break;
+      sampling_.emplace_back(
+          Thread{found.task, static_cast<uint32_t>(found.state.tid), time_ns, 0, true},
+          workers_.Sample(found.task, now_ns, found.state));
+    }
+    return true;
+  });
 }
 
 void WaitingThreads::Write(const Stack& stack, const Thread& thread) {
   const auto write = [&](const FactBuilder& fact) {
     context_.records.WriteFact(fact, thread.time_ns, thread.task, thread.tid);
   };
-  const bool is_in_cuda = IsInCudaCall(stack, UpToNul(AsText(BytesOf(thread.task.comm)))) &&
-                          workers_.Knows(thread.task.pid);
-  if (stack.empty() || (thread.slept_ns != 0 && !is_in_cuda)) return;
+  const bool is_in_cuda = IsInCudaCall(stack, UpToNul(AsText(BytesOf(thread.task.comm))));
+  const bool lives = workers_.Knows(thread.task.pid);
+  if (stack.empty() || (thread.slept_ns != 0 && !(is_in_cuda && lives))) return;
   write(StackFact(stack));
+  if (thread.compiles && lives) write(FactBuilder(RecordType::kFact, "compiling"));
   if (thread.slept_ns == 0) return;
   FactBuilder sleep(RecordType::kFact, "sleep");
   write(sleep.Text("function", CudaFunctionIn(stack)).Number("duration_ns", thread.slept_ns));

@@ -11,8 +11,8 @@
 
 namespace nvtap {
 
-// Writes the stacks of threads that wait, since a call that does not return has no hook that could
-// take one.
+// Writes the stacks of threads that wait or compile, since a call that does not return has no hook
+// that could take one.
 class WaitingThreads {
  public:
   WaitingThreads(const ExtensionContext& context, StackWorkers& workers)
@@ -23,7 +23,9 @@ class WaitingThreads {
   void NoteCudaReturn(uint32_t tid) { cuda_calls_.erase(tid); }
 
   void Tick(uint64_t now_ns);
-  bool is_done() const { return !search_.valid() && sampling_.empty() && due_.empty(); }
+  bool is_done() const {
+    return !search_.valid() && compiling_.empty() && sampling_.empty() && due_.empty();
+  }
 
  private:
   struct Thread {
@@ -31,6 +33,7 @@ class WaitingThreads {
     uint32_t tid = 0;
     uint64_t time_ns = 0;
     uint64_t slept_ns = 0;
+    bool compiles = false;
   };
   struct Rest {
     uint64_t ran_ns = 0;
@@ -40,6 +43,7 @@ class WaitingThreads {
 
   void Search(uint64_t now_ns);
   void TakeThreads(const std::vector<FoundThread>& threads, uint64_t now_ns);
+  void SampleCompiling(uint64_t now_ns);
   void Write(const Stack& stack, const Thread& thread);
 
   const ExtensionContext& context_;
@@ -49,7 +53,8 @@ class WaitingThreads {
   absl::flat_hash_set<uint32_t> searched_for_;
   uint64_t searched_ns_ = 0;
   std::future<std::vector<FoundThread>> search_;
-  absl::flat_hash_map<uint32_t, Rest> rests_;  // By tid.
+  absl::flat_hash_map<uint32_t, Rest> rests_;                                        // By tid.
+  std::list<std::pair<uint64_t, std::future<std::vector<FoundThread>>>> compiling_;  // And when.
   std::list<std::pair<Thread, std::shared_future<Stack>>> sampling_;
   WorkerPool searching_{1, 1};
 };

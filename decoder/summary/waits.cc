@@ -11,6 +11,8 @@ namespace {
 constexpr uint64_t kPollPeriodNs = 1'000'000'000;
 // Polls that are further apart belong to different waits.
 constexpr uint64_t kLongestPollGapNs = 1'500'000'000;
+// One look in a hundred finds the compiler in libc.
+constexpr uint64_t kLongestCompileGapNs = kLongestPollGapNs + kPollPeriodNs;
 constexpr size_t kMaxFunctionSize = 64;
 
 uint64_t Since(uint64_t then_ns, uint64_t now_ns) { return now_ns - std::min(now_ns, then_ns); }
@@ -71,7 +73,8 @@ bool Waits::Follow(const Record& record, const Call* call, bool selected) {
                           ? !record.Has(kInferred | kReplaced | kFound)
                           : record.type() == RecordType::kOperation && record.text() == "cuda.call";
   const bool is_sleep = record.type() == RecordType::kFact && record.text() == "sleep";
-  if (!is_own && !is_sleep) return false;
+  const bool is_compile = record.type() == RecordType::kFact && record.text() == "compiling";
+  if (!is_own && !is_sleep && !is_compile) return false;
 
   const ThreadKey key(header.trace_id, header.pid, header.tid);
   const auto known = threads_.find(key);
@@ -79,15 +82,19 @@ bool Waits::Follow(const Record& record, const Call* call, bool selected) {
   Thread& thread = known != threads_.end() ? known->second : unknown;
   bool was_taken = false;
   thread.sleep.reset();
+  if (Since(thread.last_compile_ns, header.time_ns) > kLongestCompileGapNs)
+    thread.first_compile.reset();
   if (record.is_call()) {
     was_taken = FollowCall(thread, record, call, selected);
   } else if (is_sleep) {
     FollowSleep(thread, record, selected);
+  } else if (is_compile) {
+    FollowCompile(thread, header, selected);
   } else {
     FollowCudaCall(thread, record, selected);
   }
   const bool waits = thread.in_flight || thread.interrupted || thread.first_poll ||
-                     thread.cuda_call || thread.sleep;
+                     thread.cuda_call || thread.sleep || thread.first_compile;
   if (known != threads_.end()) {
     if (!waits) threads_.erase(known);
   } else if (waits && threads_.size() < max_threads_) {
@@ -131,6 +138,12 @@ void Waits::FollowSleep(Thread& thread, const Record& record, bool selected) {
   if (!thread.cuda_call) thread.function = fact->Text("function").substr(0, kMaxFunctionSize);
 }
 
+void Waits::FollowCompile(Thread& thread, const RecordHeader& header, bool selected) {
+  if (!selected) return;
+  if (!thread.first_compile) thread.first_compile = header;
+  thread.last_compile_ns = header.time_ns;
+}
+
 void Waits::FollowCudaCall(Thread& thread, const Record& record, bool selected) {
   const std::optional<Fact> fact = Fact::Of(record);
   const bool is_open = fact && fact->Number("returned") == 0;
@@ -151,6 +164,8 @@ std::optional<Wait> Waits::WaitOf(const Thread& thread, uint64_t now_ns, bool at
       ((ended->header.flags & kExitLost) != 0 ||
        Since(ended->header.time_ns + ended->body.duration_ns, now_ns) < kPollPeriodNs);
   const bool sleeps = thread.sleep && Since(thread.sleep->time_ns, now_ns) <= kLongestPollGapNs;
+  const bool compiles =
+      thread.first_compile && Since(thread.last_compile_ns, now_ns) <= kLongestCompileGapNs;
   Wait wait;
   if (thread.in_flight || died_in_call) {
     wait = {Wait::Place::kDriver, died_in_call ? *ended : *thread.in_flight};
@@ -163,9 +178,15 @@ std::optional<Wait> Waits::WaitOf(const Thread& thread, uint64_t now_ns, bool at
   } else if (thread.cuda_call) {
     wait = {Wait::Place::kCuda, {*thread.cuda_call}};
     wait.since_ns = thread.cuda_call->time_ns;
+    wait.compiles = compiles && !sleeps && thread.last_compile_ns >= *wait.since_ns;
   } else if (sleeps) {
     wait = {Wait::Place::kCuda, {*thread.sleep}, thread.function};
     wait.since_ns = Since(thread.slept_ns, thread.sleep->time_ns);
+  } else if (compiles && !at_death) {
+    // It may have finished since, so only the time up to the last look counts.
+    wait = {.place = Wait::Place::kCuda, .call = {*thread.first_compile}, .compiles = true};
+    wait.since_ns = thread.first_compile->time_ns;
+    now_ns = thread.last_compile_ns;
   } else {
     return std::nullopt;
   }

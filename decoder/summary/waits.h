@@ -41,7 +41,8 @@ struct Wait {
   std::optional<uint64_t> since_ns;
   uint64_t ns = 0;      // How long it has lasted, at least.
   uint64_t polls = 0;   // For kGpu.
-  bool sleeps = false;  // For kCuda.
+  bool sleeps = false;  // These two are for kCuda.
+  bool compiles = false;
 
   std::string_view name() const;
   // `call`, with the whole wait as its duration.
@@ -81,6 +82,10 @@ class Waits {
     std::optional<RecordHeader> cuda_call;
     std::optional<RecordHeader> sleep;  // The latest of the facts that come each second.
     uint64_t slept_ns = 0;
+    // Of the facts that it compiles. They outlast its calls, since it may have many modules to
+    // load.
+    std::optional<RecordHeader> first_compile;
+    uint64_t last_compile_ns = 0;
     std::string function;
   };
 
@@ -94,6 +99,7 @@ class Waits {
   bool Follow(const Record& record, const Call* call, bool selected);
   static bool FollowCall(Thread& thread, const Record& record, const Call* call, bool selected);
   static void FollowSleep(Thread& thread, const Record& record, bool selected);
+  static void FollowCompile(Thread& thread, const RecordHeader& header, bool selected);
   static void FollowCudaCall(Thread& thread, const Record& record, bool selected);
 
   size_t max_threads_;

@@ -228,6 +228,10 @@ class Explainer::Examiner final : public Observer {
       if (const std::optional<Stop> stop = Stop::Of(record, *fact)) evidence.stop = stop;
       evidence.failures.TakeFact(seen, *fact);
       evidence.images.TakeFact(seen, *fact);
+      if (fact->kind() == "module.load") {
+        KeepLast(explainer_.report_.compile_caveat,
+                 evidence.images.CaveatOnCompiling(record.pid()));
+      }
     }
     evidence.waits.Add(record, seen.call);
   }
@@ -278,6 +282,10 @@ class Explainer::Examiner final : public Observer {
     });
   }
 
+  void KeepLast(std::string& caveat, const std::string& words) {
+    if (!words.empty()) output_.InOrder([&caveat, words] { caveat = words; });
+  }
+
   void TakeCall(const Observation& seen, Evidence& evidence) {
     const Record& record = seen.record;
     if (record.type() == RecordType::kClose) return;
@@ -306,7 +314,7 @@ class Explainer::Examiner final : public Observer {
 };
 
 std::string Explainer::Report::Verdict() const {
-  const std::string caveats = start_caveat + profiler_caveat + end_caveat;
+  const std::string caveats = start_caveat + compile_caveat + profiler_caveat + end_caveat;
   if (!findings.empty()) {
     // The blind spots must not crowd out the only sign of what happened.
     const bool is_unexplained = findings.front().kind == Kind::kBlindSpot;

@@ -25,6 +25,7 @@ class Explainer {
     bool lacks_code = false;
     bool is_capture_without_gpu = false;
     std::string start_caveat;
+    std::string compile_caveat;
     std::string profiler_caveat;
     std::string end_caveat;  // That a process failed or was killed, and what may hide why.
 

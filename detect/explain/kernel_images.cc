@@ -13,6 +13,7 @@ namespace {
 constexpr size_t kMaxSources = 1024;
 constexpr size_t kMaxArchs = 64;
 constexpr size_t kMaxArchSize = 16;
+constexpr uint64_t kLongCompileNs = 5'000'000'000;
 
 // The class of a context's compute object shows even in a log without parameters.
 constexpr std::pair<uint32_t, uint32_t> kCapabilityOfClass[] = {
@@ -86,6 +87,7 @@ void KernelImages::TakeFact(const Observation& seen, const Fact& fact) {
   std::string_view kernels = fact.Find("kernels").value_or(FactField()).text;
   Source source{detect::BoundedText(fact, "file"), ArchsIn(archs), ArchsIn(ptx_archs),
                 fact.Number("device_linked") == 1};
+  if (HasFailed(fact) == false) NoteCompiling(source, fact.Number("duration_ns").value_or(0));
   const bool was_refused = result == "CUDA_ERROR_NO_BINARY_FOR_GPU";
   Load load{header, Printable(detect::BoundedText(fact, "function")),
             Printable(Demangle(TakeUntil(kernels, '\0'))), was_refused, HasFailed(fact) == true};
@@ -100,6 +102,20 @@ bool KernelImages::Fits(const Source& source) const {
       return CanRun(capability, arch, std::ranges::count(source.ptx_archs, arch) != 0);
     });
   });
+}
+
+// An architecture that has PTX may have machine code too, so only one that is too old is certain.
+void KernelImages::NoteCompiling(const Source& source, uint64_t duration_ns) {
+  if (!Fits(source) || Fits({.archs = source.archs})) return;
+  compiled_ns_ += duration_ns;
+  if (duration_ns > slowest_compile_.first) slowest_compile_ = {duration_ns, source.file};
+}
+
+std::string KernelImages::CaveatOnCompiling(uint32_t pid) const {
+  if (compiled_ns_ < kLongCompileNs) return "";
+  const std::string& file = slowest_compile_.second;
+  return Cat(" Process ", pid, " spent ", TimeWords(compiled_ns_), " compiling PTX, since ",
+             file.empty() ? "a module" : Printable(file), " has no machine code for this GPU.");
 }
 
 // libcuda links such a module anew if its parts have PTX, which the trace does not show. If none

@@ -26,6 +26,8 @@ class KernelImages {
 
   // Returns whether it has judged the calls that failed for lack of code.
   bool Conclude(std::vector<Finding>& findings) const;
+  // Empty unless loads took so long, for lack of machine code, that the job seemed to hang.
+  std::string CaveatOnCompiling(uint32_t pid) const;
 
  private:
   // The loads from one file that have code for the same architectures.
@@ -57,6 +59,7 @@ class KernelImages {
   void TakeRefusal(const Observation& seen, const Fact& fact);
   bool NeededCode() const;
   bool Fits(const Source& source) const;
+  void NoteCompiling(const Source& source, uint64_t duration_ns);
   bool MayBeRelinked(const Source& source, const Load& load) const;
   Finding Describe(const Source& source, const Load& load) const;
 
@@ -66,6 +69,8 @@ class KernelImages {
   bool missed_symbol_ = false;
   // When it last made an object or loaded code. A load's record comes late, so order shows nothing.
   uint64_t went_on_ns_ = 0;
+  uint64_t compiled_ns_ = 0;
+  std::pair<uint64_t, std::string> slowest_compile_;  // Its time and file.
 };
 
 }  // namespace nvtap::explain

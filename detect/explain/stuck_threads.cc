@@ -21,6 +21,11 @@ bool AwaitsDaemon(const Stack* stack) {
 
 std::string_view AdviceFor(const Wait& wait, const Stack* stack) {
   const Wait::Place place = wait.place;
+  if (wait.compiles) {
+    return "Code that was not built for this GPU can take minutes to compile. Install a build for "
+           "this GPU, or let later runs reuse the result: put CUDA_CACHE_PATH in a lasting folder, "
+           "and raise CUDA_CACHE_MAXSIZE.";
+  }
   if (place == kCuda && AwaitsDaemon(stack)) {
     return "It waits for a daemon, usually that of MPS, which serves one user at a time. Read its "
            "control.log and server.log, and check CUDA_MPS_PIPE_DIRECTORY.";
@@ -63,8 +68,12 @@ Finding Describe(const Wait& wait, const graph::Process& process, int signal) {
     finding.message += Cat("blocked in the driver, in ", name == "unknown" ? "an ioctl" : name,
                            function.empty() ? "" : " from ", function, ",");
     finding.evidence = {Cite(header, Cat(CallWords(wait.call), " did not return"))};
+  } else if (wait.compiles && wait.function.empty()) {
+    finding.message += "compiling PTX";
+    finding.evidence = {Cite(header, "it was first seen in libcuda's compiler")};
   } else {
-    finding.message += Cat("in ", function.empty() ? "libcuda" : function);
+    finding.message +=
+        Cat(wait.compiles ? "compiling PTX in " : "in ", function.empty() ? "libcuda" : function);
     finding.evidence = {
         Cite(header, Cat(function.empty() ? "the call" : function, " did not return"))};
   }

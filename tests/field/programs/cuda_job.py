@@ -81,6 +81,25 @@ def nap() -> None:
         cuda.cuCtxSynchronize()
 
 
+def compile_ptx() -> None:
+    """Loads one module after another, as a framework does that is too old for the GPU."""
+    start()
+    stores = "".join(f"st.volatile.u32 [%at+{4 * i}], {i};" for i in range(5000))
+    kernel = ".entry k(.param .u64 at) { .reg .u64 %at; ld.param.u64 %at, [at]; " + stores + "}"
+    ptx = f".version 7.0\n.target sm_75\n.address_size 64\n{kernel}\n".encode()
+    print("waiting", os.getpid(), flush=True)
+    while cuda.cuModuleLoadData(ctypes.byref(ctypes.c_void_p()), ptx) == 0:  # compiles
+        pass
+
+
+def compute() -> None:
+    """Is as busy, with the compiler loaded."""
+    load_kernel()
+    print("waiting", os.getpid(), flush=True)
+    while True:
+        pass
+
+
 def leak() -> None:
     start_slowly()
     allocate(1024 * MIB)

@@ -61,6 +61,20 @@ TEST(Explain, FindsAThreadThatSleepsInASynchroniseUnlessItGetsOn) {
   EXPECT_THAT(stuck_in("nap"), IsEmpty());
 }
 
+TEST(Explain, JoinsAJobThatCompilesPtxAndSparesOneThatComputes) {
+  const TestNode node;
+  const auto findings_in = [&](const char* name) {
+    const Child job(On(node) + Command{"CUDA_CACHE_DISABLE=1"} + Job({name}));
+    const Command explain =
+        Nvtap({"explain", "--json", "--duration", "5", "--pid", AwaitNumber(job, "waiting")});
+    return FindingsOf(RunCommand(node.Enter() + explain));
+  };
+  const std::vector<Json> stuck = findings_in("compile_ptx");
+  ASSERT_THAT(Column(stuck, "message"), ElementsAre(HasSubstr("has been compiling PTX")));
+  EXPECT_THAT(JobFrames(stuck[0]), Contains(JobFrame("compile_ptx", "# compiles")));
+  EXPECT_THAT(findings_in("compute"), IsEmpty());
+}
+
 // Its exports jump to code that has no symbol.
 TEST(Explain, FindsAThreadThatSleepsInAnOldLibcudaAndNoneOfLibcudasOwn) {
   const TestNode node(Cgroups::kV2, {}, DebianLibcudaVersion());
