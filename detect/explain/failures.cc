@@ -54,7 +54,7 @@ bool IsOfModules(std::string_view function) {
 bool SaysMore(std::string_view error, std::string_view result) {
   if (result.empty() || MeaningOf(error).is_grave) return true;
   if (error.empty()) return false;
-  if (result == "CUDA_ERROR_NOT_INITIALIZED") return true;
+  if (result == "CUDA_ERROR_NOT_INITIALIZED" || error == "NV_ERR_INVALID_ADDRESS") return true;
   if (error == "NV_ERR_NOT_SUPPORTED") return false;
   // libcuda drops a GPU at its first error, and then finds none.
   return result == "CUDA_ERROR_NO_DEVICE" || result == "CUDA_ERROR_INVALID_DEVICE" ||

@@ -28,6 +28,8 @@ constexpr std::string_view kMatchVersions =
 constexpr std::string_view kCheckDevices =
     "Run `nvtap inspect` to see which devices the process may use, and check "
     "CUDA_VISIBLE_DEVICES.";
+constexpr std::string_view kStartFabric =
+    "Start nvidia-fabricmanager, of the same version as the driver.";
 constexpr std::string_view kCompare =
     "Record a run that works, and let `nvtap diff` show where the two part.";
 
@@ -51,6 +53,11 @@ constexpr Entry kEntries[] = {
     {"GF100_PROFILER:INSUFFICIENT_PERMISSIONS MAXWELL_PROFILER_DEVICE:INSUFFICIENT_PERMISSIONS "
      "MAXWELL_PROFILER_CONTEXT:INSUFFICIENT_PERMISSIONS",
      "the process may not use the GPU's performance counters", kPermitProfiling, false},
+    // The driver's one answer to all that pin_user_pages refuses (os-mlock.c).
+    {"NV01_MEMORY_SYSTEM_OS_DESCRIPTOR:INVALID_ADDRESS", "Linux refused to pin the memory",
+     "All of it must be mapped, and writable unless it is registered as read-only. Copy a shared "
+     "mapping of a file on disk into other memory first. The host may also be short of memory.",
+     false},
     {"NO_MEMORY OUT_OF_MEMORY ENOMEM", "out of memory",
      "Ask for less, as with a smaller batch, or free memory first. `nvtap top` shows who holds "
      "it."},
@@ -66,8 +73,8 @@ constexpr Entry kEntries[] = {
     {"ENODEV ENXIO", "the driver has no such GPU, or could not start it", kLookInLog, false},
     {"LIB_RM_VERSION_MISMATCH SYSTEM_DRIVER_MISMATCH COMPAT_NOT_SUPPORTED_ON_DEVICE",
      "the library does not match the kernel module", kMatchVersions},
-    {"SYSTEM_NOT_READY", "the NVLink fabric is not ready",
-     "Start nvidia-fabricmanager, of the same version as the driver."},
+    {"SYSTEM_NOT_READY", "the NVLink fabric is not ready", kStartFabric},
+    {"NVLINK_FABRIC_NOT_READY", "the NVLink fabric is not ready", kStartFabric, false},
     {"NO_DEVICE INVALID_DEVICE", "no such GPU is visible to the process", kCheckDevices, false},
     {"EPERM EACCES", "the process is not permitted to use the device", kCheckDevices, false},
     {"ENOENT", "the device file does not exist", kCheckDevices, false},

@@ -120,6 +120,10 @@ TEST(Explain, PrefersTheDriversReasonToAVagueResult) {
               ElementsAre("cuInit failed: not supported."));
   EXPECT_THAT(message_with("UVM_MM_INITIALIZE=EMFILE"),
               ElementsAre(HasSubstr("too many open files")));
+  EXPECT_THAT(message_with("UVM_REGISTER_GPU=NV_ERR_NVLINK_FABRIC_NOT_READY"),
+              ElementsAre("cuInit failed: the NVLink fabric is not ready."));
+  EXPECT_THAT(message_with("NV01_MEMORY_SYSTEM_OS_DESCRIPTOR=NV_ERR_INVALID_ADDRESS"),
+              ElementsAre(HasSubstr(": Linux refused to pin the memory.")));
 }
 
 // It takes both kinds from the heap.
