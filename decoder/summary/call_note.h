@@ -16,10 +16,7 @@ struct CommandName {
   std::optional<uint32_t> request_number;  // Each number is here only if it has no name.
   std::optional<uint32_t> id;
 
-  bool operator<(const CommandName& other) const {
-    return std::tie(request, name, request_number, id) <
-           std::tie(other.request, other.name, other.request_number, other.id);
-  }
+  auto operator<=>(const CommandName&) const = default;
 };
 
 // One call, without its payloads.

@@ -13,6 +13,8 @@ constexpr uint64_t kPollPeriodNs = 1'000'000'000;
 constexpr uint64_t kLongestPollGapNs = 1'500'000'000;
 // One look in a hundred finds the compiler in libc.
 constexpr uint64_t kLongestCompileGapNs = kLongestPollGapNs + kPollPeriodNs;
+// After a minute, NVIDIA's libraries retry only every ten seconds.
+constexpr uint64_t kLongestRetryGapNs = 11 * kPollPeriodNs;
 constexpr size_t kMaxFunctionSize = 64;
 
 uint64_t Since(uint64_t then_ns, uint64_t now_ns) { return now_ns - std::min(now_ns, then_ns); }
@@ -81,6 +83,7 @@ bool Waits::Follow(const Record& record, const Call* call, bool selected) {
   Thread unknown;
   Thread& thread = known != threads_.end() ? known->second : unknown;
   bool was_taken = false;
+  if (record.is_call() && !record.Has(kInFlight)) FollowRetry(thread, record, call, selected);
   thread.sleep.reset();
   if (Since(thread.last_compile_ns, header.time_ns) > kLongestCompileGapNs)
     thread.first_compile.reset();
@@ -94,7 +97,7 @@ bool Waits::Follow(const Record& record, const Call* call, bool selected) {
     FollowCudaCall(thread, record, selected);
   }
   const bool waits = thread.in_flight || thread.interrupted || thread.first_poll ||
-                     thread.cuda_call || thread.sleep || thread.first_compile;
+                     thread.first_try || thread.cuda_call || thread.sleep || thread.first_compile;
   if (known != threads_.end()) {
     if (!waits) threads_.erase(known);
   } else if (waits && threads_.size() < max_threads_) {
@@ -130,6 +133,20 @@ bool Waits::FollowCall(Thread& thread, const Record& record, const Call* call, b
   return was_taken;
 }
 
+void Waits::FollowRetry(Thread& thread, const Record& record, const Call* call, bool selected) {
+  const uint64_t time_ns = record.header().time_ns;
+  if (!IsToBeRetried(call) || !selected || record.Has(kNoTime)) return thread.first_try.reset();
+  if (!thread.first_try || thread.first_try->command != CommandOf(*call) ||
+      Since(thread.last_try_ns, time_ns) > kLongestRetryGapNs) {
+    thread.first_try = NoteOf(record, call);
+    thread.tries = 0;
+    const bool paused = thread.sleep && Since(thread.sleep->time_ns, time_ns) <= kLongestPollGapNs;
+    thread.tries_since_ns = paused ? Since(thread.slept_ns, thread.sleep->time_ns) : time_ns;
+  }
+  ++thread.tries;
+  thread.last_try_ns = time_ns;
+}
+
 void Waits::FollowSleep(Thread& thread, const Record& record, bool selected) {
   const std::optional<Fact> fact = Fact::Of(record);
   if (!fact || !selected) return;
@@ -149,7 +166,7 @@ void Waits::FollowCudaCall(Thread& thread, const Record& record, bool selected) 
   const bool is_open = fact && fact->Number("returned") == 0;
   // Of calls within each other, the outermost is the one that the program made.
   const bool is_inner = thread.cuda_call && thread.cuda_call->time_ns < record.header().time_ns;
-  if (!is_open) thread.first_poll.reset();
+  if (!is_open) thread.first_poll = thread.first_try = std::nullopt;
   if (is_inner) return;
   thread.cuda_call.reset();
   if (!is_open || !selected) return;
@@ -166,8 +183,15 @@ std::optional<Wait> Waits::WaitOf(const Thread& thread, uint64_t now_ns, bool at
   const bool sleeps = thread.sleep && Since(thread.sleep->time_ns, now_ns) <= kLongestPollGapNs;
   const bool compiles =
       thread.first_compile && Since(thread.last_compile_ns, now_ns) <= kLongestCompileGapNs;
+  const bool retries = thread.first_try &&
+                       Since(thread.last_try_ns, now_ns) <= kLongestRetryGapNs &&
+                       ((sleeps && !thread.in_flight) ||
+                        Since(thread.tries_since_ns, thread.last_try_ns) >= kPollPeriodNs);
   Wait wait;
-  if (thread.in_flight || died_in_call) {
+  if (retries) {
+    wait = {.place = Wait::Place::kDriver, .call = *thread.first_try, .tries = thread.tries};
+    wait.since_ns = thread.tries_since_ns;
+  } else if (thread.in_flight || died_in_call) {
     wait = {Wait::Place::kDriver, died_in_call ? *ended : *thread.in_flight};
     wait.ns = wait.call.body.duration_ns;
     if ((wait.call.header.flags & kNoTime) == 0) wait.since_ns = wait.call.header.time_ns;
@@ -182,7 +206,7 @@ std::optional<Wait> Waits::WaitOf(const Thread& thread, uint64_t now_ns, bool at
   } else if (sleeps) {
     wait = {Wait::Place::kCuda, {*thread.sleep}, thread.function};
     wait.since_ns = Since(thread.slept_ns, thread.sleep->time_ns);
-  } else if (compiles && !at_death) {
+  } else if (compiles && !at_death && thread.last_compile_ns > thread.first_compile->time_ns) {
     // It may have finished since, so only the time up to the last look counts.
     wait = {.place = Wait::Place::kCuda, .call = {*thread.first_compile}, .compiles = true};
     wait.since_ns = thread.first_compile->time_ns;

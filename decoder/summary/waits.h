@@ -1,6 +1,7 @@
 #ifndef NVTAP_DECODER_SUMMARY_WAITS_H_
 #define NVTAP_DECODER_SUMMARY_WAITS_H_
 
+#include <cerrno>
 #include <map>
 #include <optional>
 #include <string>
@@ -29,18 +30,19 @@ class TraceClocks {
 // What one thread is waiting for.
 struct Wait {
   enum class Place : uint8_t {
-    kDriver,  // A syscall has not returned.
+    kDriver,  // A syscall has not returned, or is retried again and again.
     kGpu,     // libcuda spins or sleeps until the GPU has done its work.
     kCuda,    // A CUDA call has not returned, and the thread shows neither of the above.
   };
 
   Place place{};
-  // The syscall, or the first poll. For kCuda only its header holds anything.
+  // The syscall, the first poll or the first try. For kCuda only its header holds anything.
   CallNote call;
   std::string function;  // The CUDA function that the thread is in, if that is known.
   std::optional<uint64_t> since_ns;
   uint64_t ns = 0;      // How long it has lasted, at least.
   uint64_t polls = 0;   // For kGpu.
+  uint64_t tries = 0;   // For kDriver, if it is retried.
   bool sleeps = false;  // These two are for kCuda.
   bool compiles = false;
 
@@ -60,7 +62,8 @@ class Waits {
   // Takes any record; `call` is null unless it is an ioctl. One that is not `selected` can only end
   // a wait. Returns whether the record is of a call that was taken while in flight.
   bool Add(const Record& record, const Call* call, bool selected = true) {
-    const bool may_begin = !record.is_call() || record.Has(kInFlight) || IsPoll(call);
+    const bool may_begin =
+        !record.is_call() || record.Has(kInFlight) || IsPoll(call) || IsToBeRetried(call);
     return (may_begin || !threads_.empty()) && Follow(record, call, selected);
   }
 
@@ -79,6 +82,10 @@ class Waits {
     std::optional<CallNote> first_poll;
     uint64_t polls = 0;
     uint64_t last_poll_ns = 0;
+    std::optional<CallNote> first_try;
+    uint64_t tries = 0;
+    uint64_t tries_since_ns = 0;  // With the pause before the first that was seen.
+    uint64_t last_try_ns = 0;
     std::optional<RecordHeader> cuda_call;
     std::optional<RecordHeader> sleep;  // The latest of the facts that come each second.
     uint64_t slept_ns = 0;
@@ -93,11 +100,16 @@ class Waits {
     constexpr uint32_t kServiceInterrupts = 0x20801702;
     return call != nullptr && call->control != nullptr && call->id == kServiceInterrupts;
   }
+  static bool IsToBeRetried(const Call* call) {
+    constexpr uint32_t kBusyRetry = 3;
+    return call != nullptr && (call->status == kBusyRetry || call->body.call.ret == -EAGAIN);
+  }
   static std::optional<Wait> WaitOf(const Thread& thread, uint64_t now_ns, bool at_death);
   template <typename Clock>
   std::vector<Wait> List(const Clock& now_of_trace, bool at_death) const;
   bool Follow(const Record& record, const Call* call, bool selected);
   static bool FollowCall(Thread& thread, const Record& record, const Call* call, bool selected);
+  static void FollowRetry(Thread& thread, const Record& record, const Call* call, bool selected);
   static void FollowSleep(Thread& thread, const Record& record, bool selected);
   static void FollowCompile(Thread& thread, const RecordHeader& header, bool selected);
   static void FollowCudaCall(Thread& thread, const Record& record, bool selected);

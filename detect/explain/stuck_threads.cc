@@ -10,25 +10,32 @@ using enum Wait::Place;
 
 constexpr uint64_t kStuckAfterNs = 1'000'000'000;
 
-bool AwaitsDaemon(const Stack* stack) {
+bool LibcudaCalls(std::string_view function, const Stack* stack) {
   if (stack == nullptr) return false;
   const auto in_libcuda = std::ranges::find_if(*stack, IsInLibcuda);
   return in_libcuda != stack->end() &&
-         std::any_of(stack->begin(), in_libcuda, [](const Frame& frame) {
-           return frame.function.ends_with("recvmsg") || frame.function.ends_with("connect");
-         });
+         std::any_of(stack->begin(), in_libcuda,
+                     [&](const Frame& frame) { return frame.function.ends_with(function); });
 }
 
 std::string_view AdviceFor(const Wait& wait, const Stack* stack) {
   const Wait::Place place = wait.place;
+  if (wait.tries != 0) {
+    return "The driver answers so while a debugger has halted the GPU, and from a suspend until "
+           "its resume. Look for cuda-gdb on this GPU, and run `dmesg | nvtap explain -`.";
+  }
   if (wait.compiles) {
     return "Code that was not built for this GPU can take minutes to compile. Install a build for "
            "this GPU, or let later runs reuse the result: put CUDA_CACHE_PATH in a lasting folder, "
            "and raise CUDA_CACHE_MAXSIZE.";
   }
-  if (place == kCuda && AwaitsDaemon(stack)) {
+  if (place == kCuda && (LibcudaCalls("recvmsg", stack) || LibcudaCalls("connect", stack))) {
     return "It waits for a daemon, usually that of MPS, which serves one user at a time. Read its "
            "control.log and server.log, and check CUDA_MPS_PIPE_DIRECTORY.";
+  }
+  if (place == kCuda && LibcudaCalls("nanosleep", stack)) {
+    return "It pauses, perhaps between tries of a call that the driver refuses. --duration 15 "
+           "shows that call.";
   }
   if (place == kCuda && wait.sleeps) {
     return "It sleeps until the GPU has done its work, or another thread lets go of a lock. "
@@ -39,10 +46,12 @@ std::string_view AdviceFor(const Wait& wait, const Stack* stack) {
            "processes too, since a collective waits for all. CUDA_LAUNCH_BLOCKING=1 makes the "
            "stack show the launch.";
   }
-  return place == kDriver ? "Run `dmesg | nvtap explain -` for errors of the GPU, and `nvtap "
-                            "explain` alone to see whether other processes are stuck too."
-                          : "If no other thread is stuck, libcuda may be compiling PTX; building "
-                            "for this GPU avoids that.";
+  if (place == kDriver) {
+    return "Run `dmesg | nvtap explain -` for errors of the GPU, and `nvtap explain` alone to see "
+           "whether other processes are stuck too.";
+  }
+  return "It may wait for another thread or for room to launch, which --queues shows, or libcuda "
+         "may be compiling PTX, which --stacks shows.";
 }
 
 Finding Describe(const Wait& wait, const graph::Process& process, int signal) {
@@ -63,6 +72,12 @@ Finding Describe(const Wait& wait, const graph::Process& process, int signal) {
     finding.evidence = {
         Cite(header, Cat("the first of ", wait.polls, " polls, one each second, with ",
                          wait.call.command.name))};
+  } else if (wait.tries != 0) {
+    finding.message += Cat("told by the driver to retry ", wait.name(),
+                           function.empty() ? "" : " from ", function, ",");
+    finding.evidence = {
+        Cite(header, Cat(CallWords(wait.call), " = ", ResultText(wait.call),
+                         wait.tries == 1 ? "" : Cat(", the first of ", wait.tries, " tries")))};
   } else if (wait.place == kDriver) {
     const std::string_view name = wait.name();
     finding.message += Cat("blocked in the driver, in ", name == "unknown" ? "an ioctl" : name,

@@ -55,6 +55,17 @@ class CudaJob : public Scene {
     }
   }
 
+  void RetryAt(uint64_t second) {
+    header.time_ns = start_ns_ + second * kSecondNs;
+    next.status = abi().FindConstant("NV_ERR_BUSY_RETRY").value();
+    AllocVideo(NewHandle(), 4096);
+  }
+
+  void SleptUntil(uint64_t second) {
+    header.time_ns = start_ns_ + second * kSecondNs;
+    Tell(FactBuilder(RecordType::kFact, "sleep").Number("duration_ns", kSecondNs));
+  }
+
   void Exit(uint32_t wait_status) {
     Script::Write(RecordType::kExit, BytesOf(ExitBody{.wait_status = wait_status}));
   }
@@ -121,6 +132,17 @@ TEST(Explainer, DoesNotBlameCompilingForACrashThatFollowsIt) {
   job.CompileAt({1, 2, 3});
   job.Exit(SIGSEGV);
   EXPECT_THAT(job.Messages(), IsEmpty());
+}
+
+// A short watch sees only one try, once libcuda pauses for ten seconds between them.
+TEST(Explainer, TakesOneTryForARetryIfTheThreadSleptBeforeOrAfterIt) {
+  CudaJob before, after, neither;
+  before.SleptUntil(2);
+  for (CudaJob* job : {&before, &after, &neither}) job->RetryAt(3);
+  after.SleptUntil(5);
+  EXPECT_THAT(before.Messages(), ElementsAre(HasSubstr("told by the driver to retry")));
+  EXPECT_THAT(after.Messages(), ElementsAre(HasSubstr("told by the driver to retry")));
+  EXPECT_THAT(neither.Messages(), IsEmpty());
 }
 
 TEST(Explainer, SaysWhichFileKeptAJobCompiling) {

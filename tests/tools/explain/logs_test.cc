@@ -34,6 +34,7 @@ constexpr uint32_t kServiceInterrupts = 0x20801702;
 constexpr uint32_t kQueryEccStatus = 0x2080012f;
 constexpr uint32_t kDevice = 0x80;
 constexpr uint32_t kProfiler = 0x90cc;
+constexpr uint32_t kBusyRetry = 0x3;
 constexpr uint32_t kGpuIsLost = 0xf;
 constexpr uint32_t kInsufficientPermissions = 0x1b;
 constexpr uint32_t kInvalidArgument = 0x1f;
@@ -61,6 +62,27 @@ TEST(Waits, EndWithAPauseOrAnotherCall) {
               IsEmpty());
   EXPECT_THAT(ExplainLog(Polls({1000, 2000, 3000}) + Ioctl(6000, true, kQueryEccStatus, 0, 8)),
               IsEmpty());
+}
+
+TEST(Waits, RetriesOfOneCallAreOneWaitUntilItEnds) {
+  const auto tries = [](std::initializer_list<uint64_t> times_ms) {
+    std::string log;
+    for (const uint64_t time_ms : times_ms) log += Ioctl(time_ms, false, kDevice, kBusyRetry);
+    return log;
+  };
+  const auto stuck_in = [](const std::string& log) {
+    return Column(Where(ExplainLog(log), "kind", "stuck"), "message");
+  };
+  const auto other_thread_at = [](uint64_t time_ms) {
+    return Ioctl(time_ms, false, kDevice, 0, 8);
+  };
+  EXPECT_THAT(stuck_in(tries({0, 1000, 11'000}) + other_thread_at(20'000)),
+              ElementsAre("Thread 7 has been told by the driver to retry NV01_DEVICE_0, for at "
+                          "least 20.0 s."));
+  EXPECT_THAT(stuck_in(tries({0, 100, 200}) + other_thread_at(5000)), IsEmpty());
+  EXPECT_THAT(stuck_in(tries({0, 1000, 2000}) + other_thread_at(20'000)), IsEmpty());
+  EXPECT_THAT(stuck_in(tries({0, 1000, 2000}) + Ioctl(3000, false, kDevice, 0)), IsEmpty());
+  EXPECT_THAT(stuck_in(tries({0}) + Ioctl(2000, true, kQueryEccStatus, kBusyRetry)), IsEmpty());
 }
 
 TEST(Failures, AProbeMattersOnlyIfNothingIsMadeAfterIt) {

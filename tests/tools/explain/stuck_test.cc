@@ -86,6 +86,25 @@ TEST(Explain, FindsAThreadThatSleepsInAnOldLibcudaAndNoneOfLibcudasOwn) {
   EXPECT_THAT(JobFrames(stuck[0]), Contains(JobFrame("wait_for_gpu", "cuCtxSynchronize")));
 }
 
+// libcuda pauses after the first answer, and spins on the second.
+TEST(Explain, JoinsAJobThatTheDriverKeepsTellingToRetry) {
+  for (const auto& [name, answer] :
+       {std::pair("NV01_DEVICE_0", "NV_ERR_BUSY_RETRY"), std::pair("UVM_REGISTER_GPU", "EAGAIN")}) {
+    const TestNode node(Cgroups::kV2, {"--fail", Cat(name, "=", answer)});
+    const Child job(On(node) + Workload({"context"}));
+    const std::string pid = Cat(job.pid());
+    ASSERT_TRUE(WaitUntil([&] {
+      return Value(RunCommand({"ls", "-l", Cat("/proc/", pid, "/fd")}).out, HasSubstr("nvidiactl"));
+    }));
+    const std::vector<Json> stuck =
+        Where(FindingsOf(RunCommand(node.Enter() + Nvtap({"explain", "--json", "--pid", pid}))),
+              "kind", "stuck");
+    ASSERT_THAT(Column(stuck, "message"), ElementsAre(HasSubstr(Cat("to retry ", name))));
+    EXPECT_THAT(stuck[0]["evidence.0"], HasSubstr(answer));
+    EXPECT_EQ(stuck[0]["waits_for"], "driver");
+  }
+}
+
 TEST(Explain, JoinsAClientThatMpsDoesNotAnswer) {
   const ScratchDir dir;
   const TestNode node(Cgroups::kV2, {}, DebianLibcudaVersion());
