@@ -102,6 +102,13 @@ TEST(Explain, JoinsAJobThatTheDriverKeepsTellingToRetry) {
     ASSERT_THAT(Column(stuck, "message"), ElementsAre(HasSubstr(Cat("to retry ", name))));
     EXPECT_THAT(stuck[0]["evidence.0"], HasSubstr(answer));
     EXPECT_EQ(stuck[0]["waits_for"], "driver");
+    const auto shown_by = [&](const Command& command) {
+      return RunCommand(node.Enter() + Nvtap(command + Command{"--duration", "3", "--pid", pid}))
+          .out;
+    };
+    EXPECT_THAT(shown_by({"trace", "--summary"}),
+                ContainsRegex(Cat("Still in the driver\n[^\n]*", name)));
+    EXPECT_THAT(shown_by({"top", "--batch"}), ContainsRegex(Cat(" 1 +0  ", name)));
   }
 }
 
