@@ -50,11 +50,6 @@ void ProcessStacks::RefreshRanges() {
   if (std::chrono::steady_clock::now() >= read_at_ + kRangesLast) ReadRanges();
 }
 
-const CodeRange* ProcessStacks::RangeAt(uint64_t address) const {
-  const auto range = std::ranges::upper_bound(ranges_, address, {}, &CodeRange::end);
-  return range != ranges_.end() && range->start <= address ? &*range : nullptr;
-}
-
 UniqueFd ProcessStacks::Open(size_t index) const {
   const auto& [inode, path] = files_[index];
   return OpenFileOf(pid_, {path, ranges_[index].start, ranges_[index].end, 0, inode});
@@ -82,8 +77,8 @@ std::optional<PythonLayout> ProcessStacks::Prepare(Unwinder& unwinder) {
 
 bool ProcessStacks::RunsCompiler(const ThreadState& thread) {
   const uint64_t address = ProgramCounterOf(thread);
-  if (RangeAt(address) == nullptr) RefreshRanges();
-  const CodeRange* range = RangeAt(address);
+  if (RangeAt(ranges_, address) == nullptr) RefreshRanges();
+  const CodeRange* range = RangeAt(ranges_, address);
   return range != nullptr && range->library.starts_with("libnvidia-ptxjitcompiler.so");
 }
 

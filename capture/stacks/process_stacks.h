@@ -35,7 +35,6 @@ class ProcessStacks {
 
   void ReadRanges();
   void RefreshRanges();
-  const CodeRange* RangeAt(uint64_t address) const;
   void LoadRange(size_t index, Unwinder& unwinder);
   UniqueFd Open(size_t index) const;
 

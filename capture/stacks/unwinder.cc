@@ -106,11 +106,11 @@ std::string UnwindStack(const Sandbox::Input& input) {
   Unwound unwound;
   while (unwound.stack.size() < kMaxFrames) {
     const uint64_t call = state.pc - 1;  // It may be the last instruction of its function.
-    const auto range = std::ranges::upper_bound(request.ranges, call, {}, &CodeRange::end);
-    if (range == request.ranges.end() || call < range->start) break;
+    const CodeRange* range = RangeAt(request.ranges, call);
+    if (range == nullptr) break;
     const auto file = LoadedFiles().find(range->file);
     if (file == LoadedFiles().end() && range->file != CodeRange::kUnreadable) {
-      unwound.needs_range = range - request.ranges.begin();
+      unwound.needs_range = range - request.ranges.data();
       break;
     }
     const std::optional<uint64_t> address =
@@ -137,6 +137,11 @@ void Fields(Wire& wire, CodeRange& range) {
 template <typename Wire>
 void Fields(Wire& wire, Frame& frame) {
   wire(frame.function, frame.file, frame.line, frame.library);
+}
+
+const CodeRange* RangeAt(const std::vector<CodeRange>& ranges, uint64_t address) {
+  const auto range = std::ranges::upper_bound(ranges, address, {}, &CodeRange::end);
+  return range != ranges.end() && range->start <= address ? &*range : nullptr;
 }
 
 uint64_t StackSample::stack_pointer() const { return thread.registers[WordOf(kStackRegister)]; }

@@ -23,6 +23,9 @@ struct CodeRange {
   std::string library;
 };
 
+// Null if there is none. `ranges` are in order.
+const CodeRange* RangeAt(const std::vector<CodeRange>& ranges, uint64_t address);
+
 // A thread at one moment.
 struct StackSample {
   ThreadState thread{};

@@ -1,9 +1,9 @@
 #ifndef NVTAP_DECODER_SUMMARY_CALL_NOTE_H_
 #define NVTAP_DECODER_SUMMARY_CALL_NOTE_H_
 
+#include <compare>
 #include <optional>
 #include <string>
-#include <tuple>
 
 #include "decoder/call/call.h"
 

@@ -128,8 +128,7 @@ TEST(CallSites, ALibraryReplacedByAFifoIsReadThroughItsMapping) {
                     Command{"--", Built("site-client"), "replaced", path});
   std::vector<Json> sites;
   ASSERT_TRUE(WaitUntil([&] {
-    const std::string out = nvtap.out();
-    sites = FinalSites(JsonLines(out.substr(0, out.rfind('\n') + 1)));
+    sites = FinalSites(WholeJsonLines(nvtap.out()));
     return !sites.empty();
   }));
   EXPECT_EQ(Verdict(sites[0]), "nvidia deleted libc");

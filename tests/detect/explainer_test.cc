@@ -66,10 +66,6 @@ class CudaJob : public Scene {
     Tell(FactBuilder(RecordType::kFact, "sleep").Number("duration_ns", kSecondNs));
   }
 
-  void Exit(uint32_t wait_status) {
-    Script::Write(RecordType::kExit, BytesOf(ExitBody{.wait_status = wait_status}));
-  }
-
   explain::Explainer::Report Explain() const {
     Pipeline pipeline(typed::BuiltInCatalog());
     explain::Explainer explainer(pipeline);

@@ -41,7 +41,9 @@ class Scene : public script::Script, private RecordSink {
   // A new process makes the following records. It has opened both GPUs.
   void Start(const Program& program = {});
   void Resume(uint32_t pid);
-  void Exit() { Script::Write(RecordType::kExit, BytesOf(ExitBody())); }
+  void Exit(uint32_t wait_status = 0) {
+    Script::Write(RecordType::kExit, BytesOf(ExitBody{.wait_status = wait_status}));
+  }
   void Wait(uint64_t seconds) { header.time_ns += seconds * kSecondNs; }
   // Returns its handle.
   uint32_t Context(uint32_t gpu = 0);

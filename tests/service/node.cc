@@ -18,10 +18,8 @@ Job::Job(const TestNode& node, const std::string& name, const Command& steps)
 }
 
 bool Job::Reaches(std::string_view type, size_t count) const {
-  return WaitUntil([&] {
-    const std::string out = child_->out();
-    return Where(JsonLines(out.substr(0, out.rfind('\n') + 1)), "type", type).size() >= count;
-  });
+  return WaitUntil(
+      [&] { return Where(WholeJsonLines(child_->out()), "type", type).size() >= count; });
 }
 
 Command ContainersOf(const TestNode& node) {

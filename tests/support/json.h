@@ -32,6 +32,10 @@ class Json {
 };
 
 std::vector<Json> JsonLines(std::string_view text);
+// For output that is still being written.
+inline std::vector<Json> WholeJsonLines(std::string_view text) {
+  return JsonLines(text.substr(0, text.rfind('\n') + 1));
+}
 std::vector<Json> Where(const std::vector<Json>& lines, const std::string& path,
                         std::string_view value);
 std::vector<std::string> Column(const std::vector<Json>& lines, const std::string& path);

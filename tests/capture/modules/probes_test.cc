@@ -212,8 +212,7 @@ TEST(CudaCalls, ShowLaunchesCopiesAndAWaitThatDoesNotReturn) {
     return Where(Where(records, "op", "cuda.call"), "function", "cuCtxSynchronize");
   };
   ASSERT_TRUE(WaitUntil([&] {
-    const std::string out = run.out();
-    const std::vector<Json> seen = waits(JsonLines(out.substr(0, out.rfind('\n') + 1)));
+    const std::vector<Json> seen = waits(WholeJsonLines(run.out()));
     return !ReturnedCalls(seen).empty() && seen.back()["returned"] == "false";
   })) << run.err();
   scratch.Write("go", "");

@@ -48,14 +48,13 @@ TEST_P(GpuModelTest, CountsExactlyWhatWasOverwrittenWhileNvtapCouldNotLook) {
                       wait("resumed"), Cat("loop:", kWatched), wait("go")}));
   // Losses from the making of the context come before the first launch, or on other channels.
   const auto since_first_launch = [&] {
-    const std::string out = run.out();
-    std::vector<Json> lines = JsonLines(out.substr(0, out.rfind('\n') + 1));
+    std::vector<Json> lines = WholeJsonLines(run.out());
     const auto is_launch = [](const Json& line) { return line["op"] == "kernel.launch"; };
     lines.erase(lines.begin(), std::ranges::find_if(lines, is_launch));
     return lines.empty() ? lines : Where(lines, "channel", lines.front()["channel"]);
   };
   Await(run, [&] { return !since_first_launch().empty(); });
-  const pid_t nvtap = std::stoi(ReadFile(go_ + ".pid").value());
+  const pid_t nvtap = std::stoi(Contents(go_ + ".pid"));
   StopProcess(nvtap);
   scratch_.Write("stopped", "");
   Await(run, [&] { return Says(run.out() + run.err(), "/resumed"); });

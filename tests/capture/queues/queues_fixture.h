@@ -58,8 +58,7 @@ class QueuesTest : public testing::Test {
   std::vector<Json> RunLoop(const Command& stand_in, const Command& options, uint64_t launches) {
     const Command job = Workload({"context", Cat("loop:", launches), "wait:" + go_});
     return RunUntil(stand_in + Tracer(options) + Command{"--"} + job, [&](const Child& run) {
-      const std::string out = run.out();
-      return AccountedIn(JsonLines(out.substr(0, out.rfind('\n') + 1))) >= launches;
+      return AccountedIn(WholeJsonLines(run.out())) >= launches;
     });
   }
   // The job prints "ready" and waits for its last file but one. It ends with a grid of height 77.

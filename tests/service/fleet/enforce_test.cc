@@ -43,8 +43,7 @@ class TwoContainers {
   Json AwaitAlert() const {
     std::vector<Json> alerts;
     EXPECT_TRUE(WaitUntil([&] {
-      const std::string out = nvtap.out();
-      alerts = Where(JsonLines(out.substr(0, out.rfind('\n') + 1)), "rule", "denied-module");
+      alerts = Where(WholeJsonLines(nvtap.out()), "rule", "denied-module");
       return !alerts.empty() || nvtap.err().find("nvtap: --") != std::string::npos;
     })) << nvtap.err();
     return alerts.at(0);

@@ -28,6 +28,11 @@ bool IsInSyscall(const Child& child, int number) {
   return Contents(Cat("/proc/", child.pid(), "/syscall")).starts_with(Cat(number, " "));
 }
 
+bool HasControlDeviceOpen(const Child& child) {
+  return Value(RunCommand({"ls", "-l", Cat("/proc/", child.pid(), "/fd")}).out,
+               HasSubstr("nvidiactl"));
+}
+
 TEST(Explain, JoinsAPythonJobInAContainerThatSpinsInASynchronise) {
   const TestNode node;
   TestContainer container(
@@ -93,9 +98,7 @@ TEST(Explain, JoinsAJobThatTheDriverKeepsTellingToRetry) {
     const TestNode node(Cgroups::kV2, {"--fail", Cat(name, "=", answer)});
     const Child job(On(node) + Workload({"context"}));
     const std::string pid = Cat(job.pid());
-    ASSERT_TRUE(WaitUntil([&] {
-      return Value(RunCommand({"ls", "-l", Cat("/proc/", pid, "/fd")}).out, HasSubstr("nvidiactl"));
-    }));
+    ASSERT_TRUE(WaitUntil([&] { return HasControlDeviceOpen(job); }));
     const std::vector<Json> stuck =
         Where(FindingsOf(RunCommand(node.Enter() + Nvtap({"explain", "--json", "--pid", pid}))),
               "kind", "stuck");
@@ -134,10 +137,7 @@ TEST(Explain, JoinsAProcessThatIsBlockedInOpeningAGpuAndSeesItGoOn) {
   const TestNode node(Cgroups::kV2, {"--hang", "open@2"}, DebianLibcudaVersion());
   const Child job(On(node) + Command{NvidiaFolder(node.driver()) + "/nvidia-smi", "-L"});
   const std::string pid = Cat(job.pid());
-  ASSERT_TRUE(WaitUntil([&] {
-    const Outcome files = RunCommand({"ls", "-l", Cat("/proc/", pid, "/fd")});
-    return files.out.find("nvidiactl") != std::string::npos && IsInSyscall(job, SYS_openat);
-  }));
+  ASSERT_TRUE(WaitUntil([&] { return HasControlDeviceOpen(job) && IsInSyscall(job, SYS_openat); }));
   const std::vector<Json> findings =
       FindingsOf(RunCommand(node.Enter() + Nvtap({"explain", "--json", "--pid", pid})));
   ASSERT_THAT(Column(findings, "waits_for"), ElementsAre("driver"));
