@@ -127,13 +127,16 @@ PushOrder::Wait PushOrder::WaitOf(std::span<const Command> commands) const {
                                                                          : Wait::kNone;
 }
 
-void PushOrder::Note(uint8_t channel, const Command& command) {
+void PushOrder::Note(uint8_t channel, uint32_t push, const Command& command) {
   if (Scheduler::ArmsSemaphore(command)) {
-    semaphores_.FindCheaplyOrAdd(command.address) = {
-        .releaser = channel, .value = *command.data + 1, .uploads = graphs_.uploads()};
+    semaphores_.FindCheaplyOrAdd(command.address) = {.releaser = channel,
+                                                     .value = *command.data + 1,
+                                                     .push = push,
+                                                     .uploads = graphs_.uploads()};
   } else if (command.kind == Kind::kRelease) {
     Semaphore& known = semaphores_.FindCheaplyOrAdd(command.address);
     known.releaser = channel;
+    known.push = push;
     known.is_sum = command.op == Command::Op::kAdd;
     if (!known.is_sum) known.value = command.amount;
   } else if (command.kind == Kind::kAcquire) {
@@ -150,6 +153,11 @@ void PushOrder::Forget(uint8_t channel) {
 uint8_t PushOrder::ReleaserOf(uint64_t semaphore) const {
   const Semaphore* known = semaphores_.Peek(semaphore);
   return known != nullptr ? known->releaser : 0;
+}
+
+uint32_t PushOrder::ReleasingPushOf(uint64_t semaphore) const {
+  const Semaphore* known = semaphores_.Peek(semaphore);
+  return known != nullptr ? known->push : 0;
 }
 
 uint8_t PushOrder::WhoWillMeet(const Command& wait) const {

@@ -44,11 +44,13 @@ class PushOrder {
   bool is_full() const;
 
   // For each command that is taken, including a QMD's release.
-  void Note(uint8_t channel, const Command& command);
+  void Note(uint8_t channel, uint32_t push, const Command& command);
   // The semaphores that it released last, once it has ended.
   void Forget(uint8_t channel);
   // The channel that released it last, or 0.
   uint8_t ReleaserOf(uint64_t semaphore) const;
+  // The number of that channel's push.
+  uint32_t ReleasingPushOf(uint64_t semaphore) const;
   // The channel whose pushes, as far as they have been taken, will meet the wait, or 0.
   uint8_t WhoWillMeet(const Command& wait) const;
 
@@ -57,6 +59,7 @@ class PushOrder {
     uint8_t releaser = 0;  // 0: no push releases it.
     bool is_sum = false;   // Its value is not known.
     uint32_t value = 0;    // Once the pushes that have been taken are finished.
+    uint32_t push = 0;     // The releaser's.
     uint64_t uploads = 0;  // Of all graphs, when it was armed.
   };
 

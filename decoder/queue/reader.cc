@@ -183,7 +183,7 @@ void Reader::Advance(Channel& channel, Words watched) {
 
 // No channel waits for the pushes that another has lost.
 void Reader::NoteProgress(const Channel& channel) {
-  order_.Note(channel.number,
+  order_.Note(channel.number, channel.accounted,
               {Kind::kRelease, Command::Op::kSet, channel.slice.semaphore, channel.accounted});
 }
 
@@ -244,7 +244,7 @@ void Reader::TakePush(Channel& channel, const ParsedPush& push, std::span<const 
     if (command.kind == Kind::kAcquire ? order_.WhoWillMeet(command) == channel.number
                                        : push.launches && Scheduler::WritesArguments(command))
       continue;
-    if (command.address != channel.slice.semaphore) order_.Note(channel.number, command);
+    if (command.address != channel.slice.semaphore) order_.Note(channel.number, push_, command);
     if (command.kind == Kind::kCopy ||
         (command.kind == Kind::kWrite && command.source != 0 && !push.launches)) {
       Sighting& copy = Add(channel, kCopy);
@@ -282,7 +282,8 @@ void Reader::TakePush(Channel& channel, const ParsedPush& push, std::span<const 
 }
 
 void Reader::TakeQmd(Channel& channel, const Qmd& qmd) {
-  if (const std::optional<Command> release = qmd.release(0)) order_.Note(channel.number, *release);
+  if (const std::optional<Command> release = qmd.release(0))
+    order_.Note(channel.number, push_, *release);
   if (!qmd.is_kernel()) return;
   Sighting& launch = Add(channel, kLaunch);
   for (size_t axis = 0; axis < launch.event.grid.size(); ++axis) {
@@ -340,11 +341,17 @@ void Reader::NoteStall(Channel& channel) {
   stall.event.amount = channel.unfinished.size();
   stall.event.duration_ns = poll_.now_ns - channel.moved_ns;
   if (cause == nullptr) return;
-  // A channel that has done its part is not to blame: the value has changed since.
   const auto other = std::ranges::find(channels_, ChannelBehind(*cause), &Channel::number);
-  const bool is_busy = other != channels_.end() && &*other != &channel &&
-                       (!other->unfinished.empty() || &*other == OwnerOf(cause->address));
-  DescribeWait(cause->address, is_busy ? other->number : 0, stall.event);
+  const bool is_to_blame =
+      other != channels_.end() && &*other != &channel && HasYetToRelease(*other, cause->address);
+  DescribeWait(cause->address, is_to_blame ? other->number : 0, stall.event);
+}
+
+// A program's own value can change again after a channel has written it. libcuda's only rise.
+bool Reader::HasYetToRelease(const Channel& channel, uint64_t semaphore) const {
+  if (!CanRead({semaphore, sizeof(uint32_t)}))
+    return Slice::IsAfter(order_.ReleasingPushOf(semaphore), channel.completed);
+  return !channel.unfinished.empty() || semaphore == channel.slice.semaphore;
 }
 
 void Reader::EndStall(Channel& channel) {

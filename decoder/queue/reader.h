@@ -122,6 +122,7 @@ class Reader {
   void Account(Channel& channel, uint32_t number, QueueLoss cause);
   void Count(Channel& channel, bool is_last);
   void NoteStall(Channel& channel);
+  bool HasYetToRelease(const Channel& channel, uint64_t semaphore) const;
   void EndStall(Channel& channel);
   // Null unless it is a channel's own semaphore.
   const Channel* OwnerOf(uint64_t semaphore) const;

@@ -211,14 +211,17 @@ TEST_F(QueuesTest, SaysAfterWhichKernelAStreamIsStuckAndOnWhat) {
 TEST_F(QueuesTest, BlamesAnotherChannelOnlyIfThatIsStuckToo) {
   Child run(UnderLibcuda() + Tracer({"--filter", "op == channel.stall"}) + Command{"--"} +
             Python("stuck_streams.py") + Command{go_});
-  EXPECT_TRUE(WaitUntil([&] { return std::ranges::count(run.out(), '\n') >= 4; })) << run.out();
+  EXPECT_TRUE(WaitUntil([&] { return std::ranges::count(run.out(), '\n') >= 5; })) << run.out();
   scratch_.Write("go", "");
   const std::vector<Json> stalls = Where(JsonLines(run.Wait().out), "op", "channel.stall");
+  ASSERT_THAT(Column(stalls, "kernel"),
+              testing::UnorderedElementsAre("k1", "k2", "k3", "k4", "k5"));
   const auto after = [&](const char* kernel) { return Where(stalls, "kernel", kernel).at(0); };
   EXPECT_EQ(after("k1")["on"], "host");
   EXPECT_EQ(after("k2")["on"], "memory");
   EXPECT_EQ(after("k3")["on"], "memory");
   EXPECT_EQ(after("k4")["other_channel"], after("k2")["channel"]);
+  EXPECT_EQ(after("k5")["other_channel"], after("k2")["channel"]);
   EXPECT_THAT(Read({"--summary", "--filter", "op == channel.stall"}),
               HasSubstr("is stuck waiting for a host function, after kernel k1"));
 }

@@ -26,7 +26,7 @@ class PushOrderTest : public testing::Test {
     std::vector<uint32_t> numbers;
     order_.HandOn(are_overdue ? UINT64_MAX : 0, [&](const PushOrder::Held& held) {
       numbers.push_back(held.push.number);
-      order_.Note(held.channel, held.commands[0]);
+      order_.Note(held.channel, held.push.number, held.commands[0]);
     });
     return numbers;
   }
@@ -80,7 +80,7 @@ TEST_F(PushOrderTest, HoldsAReplayWhoseSemaphoreMayBeANewGraphs) {
   const uint32_t last = 13;
   const uint32_t next = 17;
   const Command replay[] = {Arm(next), {Kind::kSubmit}};
-  order_.Note(1, Arm(last));
+  order_.Note(1, 1, Arm(last));
   EXPECT_TRUE(order_.MayTake(1, replay));
   UploadGraphThatReleases(kSemaphore + 96);
   EXPECT_FALSE(order_.MayTake(1, replay));
@@ -109,7 +109,7 @@ TEST_F(PushOrderTest, GivesUpLastOnAReplayWhoseUploadIsHeldToo) {
 }
 
 TEST_F(PushOrderTest, ForgetsWhatAnEndedChannelReleased) {
-  order_.Note(2, Release(100));
+  order_.Note(2, 1, Release(100));
   order_.Forget(2);
   Hold(1, 11, Acquire(1));
   EXPECT_THAT(HandOn(), IsEmpty());
