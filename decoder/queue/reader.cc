@@ -49,6 +49,7 @@ const Reader::News& Reader::Take(const Poll& poll, Words watched) {
   std::vector<Channel*> sorted;
   for (Channel& channel : channels_) sorted.push_back(&channel);
   std::ranges::stable_partition(sorted, &Channel::on_copy_engine);
+  if (poll_.probes) SharePadding();
   if (poll_.probes && (poll.is_last || !order_.empty())) {
     for (Channel& channel : channels_) channel.slice.GuessAgain();
   }
@@ -150,6 +151,14 @@ void Reader::ListChannels() {
     if (!mark || poll_.only_counts) continue;
     channel.lap_mark_word = word;
     word += news_.watched.emplace_back(*mark).size / sizeof(uint32_t);
+  }
+}
+
+// A channel that is stuck at its first work cannot tell by itself.
+void Reader::SharePadding() {
+  for (const Channel& teacher : channels_) {
+    if (!teacher.slice.pads) continue;
+    for (Channel& channel : channels_) channel.slice.pads |= channel.pool == teacher.pool;
   }
 }
 

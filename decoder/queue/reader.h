@@ -106,6 +106,7 @@ class Reader {
   void Search();
   void AddChannel(Span pool, uint64_t start, uint64_t semaphore);
   void ListChannels();
+  void SharePadding();
   void Advance(Channel& channel, Words watched);
   void NoteProgress(const Channel& channel);
   void TakeHeldPushes(bool takes_all);

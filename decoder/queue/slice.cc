@@ -248,18 +248,18 @@ bool Slice::Parse(Words window) {
     const size_t kept = commands_.size();
     const uint32_t wanted = last_ + found_.size() + 1;
     size_t start = 0;
-    const auto parse = [&](bool pads) {
+    const auto parse = [&](bool is_padded) {
       commands_.resize(kept);
-      start = std::min(window.size(), pads ? RoundUp(base + at, kPadWords) - base : at);
+      start = std::min(window.size(), is_padded ? RoundUp(base + at, kPadWords) - base : at);
       return ParsePush(window.subspan(start), semaphore, commands_);
     };
     const auto is_wanted = [wanted](const ParsedPush& push) {
       return push.end == ParsedPush::End::kReleased && push.number == wanted;
     };
-    ParsedPush push = parse(pads_);
-    if (push.end == ParsedPush::End::kInvalid && !pads_ && !IsAfter(wanted, written_)) {
+    ParsedPush push = parse(pads);
+    if (push.end == ParsedPush::End::kInvalid && !pads && !IsAfter(wanted, written_)) {
       push = parse(true);
-      pads_ = is_wanted(push);
+      pads = is_wanted(push);
     }
     if (!is_wanted(push)) return push.end == ParsedPush::End::kOutOfWords;
     at = start + push.words;

@@ -53,6 +53,8 @@ class Slice {
 
   Span span;
   const uint64_t semaphore;
+  // Its pushes are aligned, as on Blackwell. Only a push that is known to be whole can show that.
+  bool pads = false;
 
  private:
   using Tail = std::array<uint32_t, 6>;  // Of a push. It holds the number.
@@ -83,7 +85,6 @@ class Slice {
   bool follows_full_lap_ = false;
   uint32_t written_ = 0;  // The highest that was whole before the next read.
   bool is_new_ = true;
-  bool pads_ = false;
   bool has_more_ = false;
   bool was_overtaken_ = false;
   uint64_t followed_ns_ = 0;

@@ -5,13 +5,13 @@
 #include <cstring>
 
 #include "decoder/graph/object_graph.h"
-#include "decoder/print/queue_lines.h"
 #include "decoder/summary/queue_totals.h"
 #include "detect/explain/failures.h"
 #include "detect/explain/kernel_images.h"
 #include "detect/explain/meanings.h"
 #include "detect/explain/memory_findings.h"
 #include "detect/explain/old_libcuda.h"
+#include "detect/explain/stuck_channels.h"
 #include "detect/explain/stuck_threads.h"
 #include "detect/rules/describe.h"
 #include "trace/driver_error.h"
@@ -106,39 +106,6 @@ std::string CaveatOnLateProbes(const Observation& seen, const Fact& fact) {
 bool IsRefusedProfiler(const Call& call) {
   return call.object_class != nullptr && call.object_class->resource.starts_with("Profiler") &&
          call.status_name() == "NV_ERR_INSUFFICIENT_PERMISSIONS";
-}
-
-std::string_view AdviceOn(WaitTarget target) {
-  if (target == WaitTarget::kChannel) return "Look at that channel, since this one only waits.";
-  if (target == WaitTarget::kMemory) return "Look for the code that should write the value.";
-  if (target == WaitTarget::kHost) {
-    return "A function given to cudaLaunchHostFunc or cudaStreamAddCallback has not returned. It "
-           "must not call CUDA, or need a lock that a waiting thread holds, such as Python's.";
-  }
-  return "A kernel or a copy runs long, or never ends. Look for a loop, or a wait for another GPU.";
-}
-
-// A stall that has ended is no finding.
-void FindStuckChannels(const graph::Process& process, uint64_t end_ns,
-                       std::vector<Finding>& findings) {
-  const QueueTotals* queues = process.attachments.Find<QueueTotals>();
-  if (queues == nullptr) return;
-  for (const auto& [channel, stall] : queues->stalls) {
-    Finding& finding = findings.emplace_back(Finding{.kind = Kind::kStuck});
-    const uint64_t wait_ns =
-        std::max(stall.event.duration_ns, end_ns - std::min(end_ns, stall.since_ns));
-    finding.message = Cat("On the GPU, ", stall.Text(), ".");
-    finding.evidence = {Cat(stall.event.amount,
-                            stall.event.amount == 1 ? " push is" : " pushes are",
-                            " left, and none has finished for at least ", TimeWords(wait_ns))};
-    finding.advice = AdviceOn(WaitTarget{stall.event.detail});
-    finding.time_ns = stall.since_ns;
-    JsonMembers members = finding.Members();
-    members.Number("wait_ns", wait_ns);
-    members.Name("waits_for", "gpu");
-    members.Number("channel", channel);
-    members.Name("on", NameOf(WaitTarget{stall.event.detail}));
-  }
 }
 
 Finding FindingOf(const BlindSpot& spot) {

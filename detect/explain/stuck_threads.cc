@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "detect/explain/stuck_channels.h"
+
 namespace nvtap::explain {
 namespace {
 
@@ -18,7 +20,7 @@ bool LibcudaCalls(std::string_view function, const Stack* stack) {
                      [&](const Frame& frame) { return frame.function.ends_with(function); });
 }
 
-std::string_view AdviceFor(const Wait& wait, const Stack* stack) {
+std::string_view AdviceFor(const Wait& wait, const Stack* stack, const graph::Process& process) {
   const Wait::Place place = wait.place;
   if (wait.tries != 0) {
     return "The driver answers so while a debugger has halted the GPU, and from a suspend until "
@@ -37,14 +39,16 @@ std::string_view AdviceFor(const Wait& wait, const Stack* stack) {
     return "It pauses, perhaps between tries of a call that the driver refuses. --duration 15 "
            "shows that call.";
   }
+  if (place != kDriver && HasStuckChannels(process))
+    return "Work on the GPU is stuck, so start with the first finding about a channel.";
   if (place == kCuda && wait.sleeps) {
     return "It sleeps until the GPU has done its work, or another thread lets go of a lock. "
            "--queues shows whether the GPU is stuck, and after which kernel.";
   }
   if (place == kGpu) {
-    return "A kernel or a copy has not finished. In a job on several GPUs, explain the other "
-           "processes too, since a collective waits for all. CUDA_LAUNCH_BLOCKING=1 makes the "
-           "stack show the launch.";
+    return "Its work has not finished: --queues shows where that stands, and "
+           "CUDA_LAUNCH_BLOCKING=1 makes the stack show the launch. In a job on several GPUs, "
+           "explain the other processes too, since a collective waits for all.";
   }
   if (place == kDriver) {
     return "Run `dmesg | nvtap explain -` for errors of the GPU, and `nvtap explain` alone to see "
@@ -60,7 +64,7 @@ Finding Describe(const Wait& wait, const graph::Process& process, int signal) {
   finding.Place(header);
   finding.time_ns = wait.since_ns;
   finding.stack = RecentStacks::Between(wait.since_ns.value_or(0), UINT64_MAX, header.tid, process);
-  finding.advice = AdviceFor(wait, finding.stack.get());
+  finding.advice = AdviceFor(wait, finding.stack.get(), process);
   const std::string function =
       Printable(wait.function.empty() && finding.stack != nullptr ? CudaFunctionIn(*finding.stack)
                                                                   : wait.function);

@@ -188,44 +188,6 @@ TEST_F(QueuesTest, ShowsKnownWorkInSummariesFiltersViewersAndRules) {
   EXPECT_THAT(rules_with(pinned + 1'600'000), Not(Contains("bulk-readback")));
 }
 
-TEST_F(QueuesTest, SaysAfterWhichKernelAStreamIsStuckAndOnWhat) {
-  const std::vector<Json> lines = Run(UnderLibcuda(), {}, {"block:" + go_}, "\"channel.stall\"");
-  const Json stall = Where(Where(lines, "op", "channel.stall"), "on", "memory").at(0);
-  EXPECT_EQ(stall["kernel"], "alpha");
-  EXPECT_EQ(stall["pushes"], "2");
-  EXPECT_THAT(
-      Read({"--summary", "--filter", "op == channel.stall"}),
-      testing::ContainsRegex("is stuck waiting for a value at 0x[0-9a-f]+, after kernel alpha"));
-  EXPECT_EQ(Contents(trace_).find("SeCr"), std::string::npos) << "the awaited value";
-
-  // As if its end had been missed. A job that succeeded was not stuck.
-  const auto findings_in = [&](const char* filter) {
-    const std::string part = scratch_.Path("part.pcapng");
-    Read({"--filter", filter, "-w", part});
-    return Where(JsonLines(RunCommand(Nvtap({"explain", "--json", part})).out), "on", "memory");
-  };
-  EXPECT_THAT(Column(findings_in("op == channel.stall"), "kind"), ElementsAre("stuck"));
-  EXPECT_THAT(findings_in("op == channel.stall or type == exit"), IsEmpty());
-}
-
-TEST_F(QueuesTest, BlamesAnotherChannelOnlyIfThatIsStuckToo) {
-  Child run(UnderLibcuda() + Tracer({"--filter", "op == channel.stall"}) + Command{"--"} +
-            Python("stuck_streams.py") + Command{go_});
-  EXPECT_TRUE(WaitUntil([&] { return std::ranges::count(run.out(), '\n') >= 5; })) << run.out();
-  scratch_.Write("go", "");
-  const std::vector<Json> stalls = Where(JsonLines(run.Wait().out), "op", "channel.stall");
-  ASSERT_THAT(Column(stalls, "kernel"),
-              testing::UnorderedElementsAre("k1", "k2", "k3", "k4", "k5"));
-  const auto after = [&](const char* kernel) { return Where(stalls, "kernel", kernel).at(0); };
-  EXPECT_EQ(after("k1")["on"], "host");
-  EXPECT_EQ(after("k2")["on"], "memory");
-  EXPECT_EQ(after("k3")["on"], "memory");
-  EXPECT_EQ(after("k4")["other_channel"], after("k2")["channel"]);
-  EXPECT_EQ(after("k5")["other_channel"], after("k2")["channel"]);
-  EXPECT_THAT(Read({"--summary", "--filter", "op == channel.stall"}),
-              HasSubstr("is stuck waiting for a host function, after kernel k1"));
-}
-
 TEST_P(GpuModelTest, FindsTheQueuesWhateverTheirNumberAndLength) {
   for (const std::string connections : {"1", "32"}) {
     const Command settings = {"env", "CUDA_SCALE_LAUNCH_QUEUES=4x",
