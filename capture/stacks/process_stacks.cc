@@ -84,7 +84,7 @@ bool ProcessStacks::RunsCompiler(const ThreadState& thread) {
 
 StackSample ProcessStacks::Sample(const ThreadState& thread) const {
   StackSample sample{thread};
-  sample.start = sample.stack_pointer() / kStackPageSize * kStackPageSize;
+  sample.start = StackPointerOf(sample.thread) / kStackPageSize * kStackPageSize;
   // Never beyond the stack's own mapping: the next may be a GPU's.
   const uint64_t end = std::max(sample.start, EndOfMappingAt(pid_, sample.start));
   sample.bytes = ReadProcessMemory(

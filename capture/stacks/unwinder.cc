@@ -144,7 +144,9 @@ const CodeRange* RangeAt(const std::vector<CodeRange>& ranges, uint64_t address)
   return range != ranges.end() && range->start <= address ? &*range : nullptr;
 }
 
-uint64_t StackSample::stack_pointer() const { return thread.registers[WordOf(kStackRegister)]; }
+uint64_t StackPointerOf(const ThreadState& thread) {
+  return thread.registers[WordOf(kStackRegister)];
+}
 
 uint64_t ProgramCounterOf(const ThreadState& thread) { return thread.registers[kPcWord]; }
 

@@ -32,10 +32,9 @@ struct StackSample {
   uint64_t start = 0;  // The address of `bytes`.
   std::string bytes;
   std::vector<PythonFrame> python;
-
-  uint64_t stack_pointer() const;
 };
 
+uint64_t StackPointerOf(const ThreadState& thread);
 uint64_t ProgramCounterOf(const ThreadState& thread);
 
 // Unwinds the native stacks of one tenant in a sandbox, which keeps the tables of the files that it

@@ -11,6 +11,8 @@ constexpr uint64_t kLongCudaCallNs = 900'000'000;
 constexpr uint64_t kSearchPeriodNs = 1'000'000'000;
 constexpr std::array<std::string_view, 5> kStoppers = {"", "signal", "debugger", "freezer", "exit"};
 
+std::string_view NameOf(const EventTask& task) { return UpToNul(AsText(BytesOf(task.comm))); }
+
 }  // namespace
 
 void WaitingThreads::NoteCudaEntry(const EventTask& task, uint32_t tid, uint64_t time_ns) {
@@ -58,7 +60,9 @@ void WaitingThreads::TakeThreads(const std::vector<FoundThread>& threads, uint64
     if (searched_for_.contains(thread.tid)) sampling_.emplace_back(thread, sample());
     Rest& rest = rests_[thread.tid] = std::move(earlier[thread.tid]);
     if (rest.since_ns == 0 || rest.ran_ns != found.ran_ns) {
-      rest = {found.ran_ns, searched_ns_};
+      if (rest.since_ns != 0 && TakesGlanceAt(found, rest.role))
+        sampling_.emplace_back(thread, sample()).first.is_glance = true;
+      rest = {found.ran_ns, searched_ns_, {}, rest.role};
       if (found.stopped == kNotStopped) running[found.task.pid].push_back(found);
     }
     thread.slept_ns = searched_ns_ - rest.since_ns;
@@ -73,6 +77,20 @@ void WaitingThreads::TakeThreads(const std::vector<FoundThread>& threads, uint64
   }
   for (auto& [pid, of_process] : running)
     compiling_.emplace_back(searched_ns_, workers_.FindCompiling(std::move(of_process)));
+}
+
+// A host function that is stuck need not sleep: one that waits for Python's lock wakes every 5 ms.
+// libcuda's idle threads wake too, but are always found at the same depth.
+bool WaitingThreads::TakesGlanceAt(const FoundThread& found, Role& role) {
+  const uint64_t depth = StackPointerOf(found.state);
+  const bool has_news = role.is_libcudas ? role.is_in_host_function || depth != role.glanced_at
+                                         : role.glances_left != 0;
+  if (!has_news || found.state.tid == found.task.pid || IsNamedByLibcuda(NameOf(found.task)) ||
+      !workers_.Knows(found.task.pid) || workers_.IsBehind(found.task))
+    return false;
+  if (!role.is_libcudas) --role.glances_left;
+  role.glanced_at = depth;
+  return true;
 }
 
 void WaitingThreads::SampleCompiling(uint64_t now_ns) {
@@ -93,9 +111,18 @@ void WaitingThreads::Write(const Stack& stack, const Thread& thread) {
   const auto write = [&](const FactBuilder& fact) {
     context_.records.WriteFact(fact, thread.time_ns, thread.task, thread.tid);
   };
-  const bool is_in_cuda = IsInCudaCall(stack, UpToNul(AsText(BytesOf(thread.task.comm))));
+  const bool is_in_cuda = IsInCudaCall(stack, NameOf(thread.task));
   const bool lives = workers_.Knows(thread.task.pid);
-  if (stack.empty() || (thread.slept_ns != 0 && !(is_in_cuda && lives))) return;
+  if (const auto rest = rests_.find(thread.tid);
+      rest != rests_.end() && WasStartedByLibcuda(stack)) {
+    rest->second.role.is_libcudas = true;
+    rest->second.role.is_in_host_function = IsInHostFunction(stack);
+  }
+  if (lives && !is_in_cuda && IsInHostFunction(stack)) {
+    write(StackFact(stack));
+    return write(FactBuilder(RecordType::kFact, "host_function"));
+  }
+  if (stack.empty() || thread.is_glance || (thread.slept_ns != 0 && !(is_in_cuda && lives))) return;
   write(StackFact(stack));
   if (thread.compiles && lives) write(FactBuilder(RecordType::kFact, "compiling"));
   if (thread.slept_ns == 0) return;

@@ -11,8 +11,8 @@
 
 namespace nvtap {
 
-// Writes the stacks of threads that wait or compile, since a call that does not return has no hook
-// that could take one.
+// Writes the stacks of threads that wait, compile or run a host function, since a call that does
+// not return has no hook that could take one.
 class WaitingThreads {
  public:
   WaitingThreads(const ExtensionContext& context, StackWorkers& workers)
@@ -34,15 +34,25 @@ class WaitingThreads {
     uint64_t time_ns = 0;
     uint64_t slept_ns = 0;
     bool compiles = false;
+    bool is_glance = false;  // Only a host function is worth writing.
+  };
+  // What a thread's stacks have shown.
+  struct Role {
+    uint32_t glances_left = 2;  // The stack of a thread that runs can be torn.
+    uint64_t glanced_at = 0;    // Its stack pointer.
+    bool is_libcudas = false;
+    bool is_in_host_function = false;
   };
   struct Rest {
     uint64_t ran_ns = 0;
     uint64_t since_ns = 0;
     std::shared_future<Stack> stack;
+    Role role;
   };
 
   void Search(uint64_t now_ns);
   void TakeThreads(const std::vector<FoundThread>& threads, uint64_t now_ns);
+  bool TakesGlanceAt(const FoundThread& found, Role& role);
   void SampleCompiling(uint64_t now_ns);
   void Write(const Stack& stack, const Thread& thread);
 

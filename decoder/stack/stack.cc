@@ -22,6 +22,11 @@ size_t RunAt(std::span<const Frame> frames) {
   return run.size() > kLongRun && unnamed + 1 < run.size() ? run.size() - 1 : unnamed;
 }
 
+bool IsInLibc(const Frame& frame) {
+  return frame.library.starts_with("libc.") || frame.library.starts_with("libc-") ||
+         frame.library.starts_with("libpthread");
+}
+
 }  // namespace
 
 FactBuilder StackFact(const Stack& stack) {
@@ -73,10 +78,23 @@ bool IsInCudaCall(const Stack& stack, std::string_view thread_name) {
   if (!CudaFunctionIn(stack).empty()) return true;
   const auto outermost = std::find_if(stack.rbegin(), stack.rend(), IsInLibcuda);
   if (outermost == stack.rend() || outermost == stack.rbegin()) return false;
-  const std::string_view caller = std::prev(outermost)->library;
-  return !caller.starts_with("libc.") && !caller.starts_with("libc-") &&
-         !caller.starts_with("libpthread") && !thread_name.starts_with("cuda0") &&
-         thread_name != "cuda-EvtHandlr";
+  return !IsInLibc(*std::prev(outermost)) && !IsNamedByLibcuda(thread_name);
+}
+
+bool IsNamedByLibcuda(std::string_view thread_name) {
+  return thread_name.starts_with("cuda0") || thread_name == "cuda-EvtHandlr";
+}
+
+bool WasStartedByLibcuda(const Stack& stack) {
+  const auto first = std::find_if_not(stack.rbegin(), stack.rend(), IsInLibc);
+  return first != stack.rbegin() && first != stack.rend() && IsInLibcuda(*first);
+}
+
+bool IsInHostFunction(const Stack& stack) {
+  return WasStartedByLibcuda(stack) && std::ranges::any_of(stack, [](const Frame& frame) {
+           return !IsInLibcuda(frame) && !IsInLibc(frame) &&
+                  !frame.library.starts_with("libnvidia-");
+         });
 }
 
 std::string ShortName(const Frame& frame) {

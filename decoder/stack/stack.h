@@ -38,6 +38,11 @@ bool IsInLibcuda(const Frame& frame);
 std::string_view CudaFunctionIn(const Stack& stack);
 // Also if the function has left no frame, as in some versions of libcuda.
 bool IsInCudaCall(const Stack& stack, std::string_view thread_name);
+// libcuda names only some of its own threads, and none that runs host functions.
+bool IsNamedByLibcuda(std::string_view thread_name);
+bool WasStartedByLibcuda(const Stack& stack);
+// Whether a thread of libcuda's runs the program's code.
+bool IsInHostFunction(const Stack& stack);
 // Printable, and without the templates' and the function's arguments.
 std::string ShortName(const Frame& frame);
 

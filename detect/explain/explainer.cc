@@ -7,6 +7,7 @@
 #include "decoder/graph/object_graph.h"
 #include "decoder/summary/queue_totals.h"
 #include "detect/explain/failures.h"
+#include "detect/explain/host_function.h"
 #include "detect/explain/kernel_images.h"
 #include "detect/explain/meanings.h"
 #include "detect/explain/memory_findings.h"
@@ -35,6 +36,7 @@ struct Evidence {
   OldLibcuda old_libcuda;
   Waits waits{kMaxWaitingThreads};
   std::optional<Stop> stop;  // The latest.
+  HostFunction host_function;
   MemoryFindings memory;
   std::vector<Finding> at_death;
 };
@@ -59,7 +61,8 @@ void TakeExit(const Observation& seen, Evidence& evidence) {
   evidence.memory.NoteExit(header);
   if (signal == 0) return;
   const std::vector<Wait> waits = evidence.waits.AtDeath(header.time_ns);
-  FindStuckThreads(waits, seen.process, signal, evidence.at_death);
+  FindStuckThreads(waits, evidence.host_function.At(header.time_ns, seen.process), seen.process,
+                   signal, evidence.at_death);
   for (const Wait& wait : waits) {
     if (IsMemoryFault(signal) && wait.place == Wait::Place::kCuda && !HasLasted(wait))
       evidence.failures.TakeCrash(wait.call.header, wait.function);
@@ -139,7 +142,7 @@ std::vector<Finding> Conclude(const graph::Process& process, uint64_t end_ns,
       findings.push_back(evidence.stop->Describe());
       std::erase_if(waits, [](const Wait& wait) { return wait.place != Wait::Place::kDriver; });
     }
-    FindStuckThreads(waits, process, 0, findings);
+    FindStuckThreads(waits, evidence.host_function.At(end_ns, process), process, 0, findings);
   }
   // A job may end right after a long kernel, before its queues are read again.
   if (evidence.wait_status != 0)
@@ -193,6 +196,7 @@ class Explainer::Examiner final : public Observer {
         KeepFirst(explainer_.report_.start_caveat, CaveatOnLateProbes(seen, *fact));
       }
       if (const std::optional<Stop> stop = Stop::Of(record, *fact)) evidence.stop = stop;
+      evidence.host_function.Take(record, *fact);
       evidence.failures.TakeFact(seen, *fact);
       evidence.images.TakeFact(seen, *fact);
       if (fact->kind() == "module.load") {

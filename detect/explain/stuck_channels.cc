@@ -4,6 +4,7 @@
 
 #include "decoder/print/queue_lines.h"
 #include "decoder/summary/queue_totals.h"
+#include "detect/explain/host_function.h"
 
 namespace nvtap::explain {
 namespace {
@@ -42,10 +43,7 @@ std::string_view AdviceOn(WaitTarget target) {
     return "Look for the code that should write the value. Another stream cannot if it shares this "
            "channel, which a higher CUDA_DEVICE_MAX_CONNECTIONS makes rarer.";
   }
-  if (target == WaitTarget::kHost) {
-    return "A function given to cudaLaunchHostFunc or cudaStreamAddCallback has not returned. It "
-           "must not call CUDA, or need a lock that a waiting thread holds, such as Python's.";
-  }
+  if (target == WaitTarget::kHost) return kAdviceOnHostFunction;
   return "A kernel or a copy runs long, or never ends. Look for a loop, or a wait for another "
          "stream or GPU. In a job on several GPUs, explain the other processes too.";
 }

@@ -119,10 +119,19 @@ bool HasLasted(const Wait& wait) {
   return wait.ns >= kStuckAfterNs || (wait.call.header.flags & (kNoEntry | kNoPayload)) != 0;
 }
 
-void FindStuckThreads(const std::vector<Wait>& waits, const graph::Process& process, int signal,
-                      std::vector<Finding>& findings) {
+void FindStuckThreads(const std::vector<Wait>& waits, const std::optional<Finding>& host_function,
+                      const graph::Process& process, int signal, std::vector<Finding>& findings) {
+  const auto waits_for_work = [](const Wait& wait) {
+    return HasLasted(wait) && wait.place != kDriver && !wait.compiles;
+  };
+  if (host_function && (std::ranges::any_of(waits, waits_for_work) || HasStuckChannels(process)))
+    findings.push_back(*host_function);
   for (const Wait& wait : waits) {
-    if (HasLasted(wait)) findings.push_back(Describe(wait, process, signal));
+    if (!HasLasted(wait)) continue;
+    findings.push_back(Describe(wait, process, signal));
+    if (host_function && waits_for_work(wait))
+      findings.back().advice =
+          Cat("Start with the host function of thread ", host_function->tid, ".");
   }
 }
 

@@ -11,9 +11,9 @@ namespace nvtap::explain {
 bool HasLasted(const Wait& wait);
 
 // Adds a finding for each of the process's waits that has lasted. `signal` has ended the process,
-// or is 0.
-void FindStuckThreads(const std::vector<Wait>& waits, const graph::Process& process, int signal,
-                      std::vector<Finding>& findings);
+// or is 0. The finding of a `host_function` goes first if anything may wait for it.
+void FindStuckThreads(const std::vector<Wait>& waits, const std::optional<Finding>& host_function,
+                      const graph::Process& process, int signal, std::vector<Finding>& findings);
 
 // That a process could not run.
 struct Stop {

@@ -81,6 +81,32 @@ def nap() -> None:
         cuda.cuCtxSynchronize()
 
 
+def call_back() -> None:
+    """A host function sleeps, and with a further argument the job waits for it."""
+
+    def sleep(_: int) -> None:
+        time.sleep(600)  # in the host function
+
+    start()
+    host_function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(sleep)
+    cuda.cuLaunchHostFunc(None, host_function, None)
+    print("waiting", os.getpid(), flush=True)
+    if sys.argv[2:]:
+        cuda.cuCtxSynchronize()
+    time.sleep(600)
+
+
+def hold_lock() -> None:
+    """Keeps Python's lock while it waits for a host function that needs it."""
+    start()
+    with_lock = ctypes.PyDLL("libcuda.so.1")
+    host_function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(id)
+    print("waiting", os.getpid(), flush=True)
+    while True:  # The function may get the lock between the two calls.
+        with_lock.cuLaunchHostFunc(None, host_function, None)
+        with_lock.cuCtxSynchronize()
+
+
 def compile_ptx() -> None:
     """Loads one module after another, as a framework does that is too old for the GPU."""
     start()

@@ -80,6 +80,26 @@ TEST(Explain, JoinsAJobThatCompilesPtxAndSparesOneThatComputes) {
   EXPECT_THAT(findings_in("compute"), IsEmpty());
 }
 
+TEST(Explain, BlamesAHostFunctionThatSleepsOrWaitsForPythonsLockIfTheJobWaitsForIt) {
+  const TestNode node;
+  const auto findings_in = [&](const Command& arguments) {
+    const Child job(On(node) + Job(arguments));
+    const Command explain =
+        Nvtap({"explain", "--json", "--duration", "5", "--pid", AwaitNumber(job, "waiting")});
+    return FindingsOf(RunCommand(node.Enter() + explain));
+  };
+  const std::vector<Json> asleep = findings_in({"call_back", "wait"});
+  ASSERT_THAT(Column(asleep, "waits_for"), ElementsAre("host", "gpu"));
+  EXPECT_THAT(JobFrames(asleep[0]), ElementsAre(JobFrame("sleep", "# in the host function")));
+  EXPECT_THAT(asleep[1]["advice"], HasSubstr("host function of thread " + asleep[0]["tid"]));
+
+  const std::vector<Json> locked = findings_in({"hold_lock"});
+  ASSERT_THAT(Column(locked, "waits_for"), ElementsAre("host", "gpu"));
+  EXPECT_THAT(Frames(locked[0], "function"), Contains("PyGILState_Ensure"));
+
+  EXPECT_THAT(findings_in({"call_back"}), IsEmpty());
+}
+
 // Its exports jump to code that has no symbol.
 TEST(Explain, FindsAThreadThatSleepsInAnOldLibcudaAndNoneOfLibcudasOwn) {
   const TestNode node(Cgroups::kV2, {}, DebianLibcudaVersion());
