@@ -82,6 +82,27 @@ bool ProcessStacks::RunsCompiler(const ThreadState& thread) {
   return range != nullptr && range->library.starts_with("libnvidia-ptxjitcompiler.so");
 }
 
+// libcuda's frames hold the number of the push that it waits for, so any progress changes them.
+uint64_t ProcessStacks::SpunFor(const ThreadState& thread, uint64_t time_ns) {
+  constexpr uint64_t kLoopsOwnCalls = 128;  // They overwrite the top between two yields.
+  constexpr uint64_t kCompared = 8 << 10;
+  const uint64_t top = StackPointerOf(thread);
+  // Once a spin is known, a look between two yields will do.
+  const Spin* known = spins_.Peek(thread.tid);
+  const bool goes_on =
+      known != nullptr && known->has_lasted && top < known->stack_pointer + kLoopsOwnCalls;
+  if (!IsYielding(thread) && !goes_on) return 0;
+  Spin& spin = spins_[thread.tid];
+  if (IsYielding(thread) && spin.stack_pointer != top)
+    spin = {top, std::min(top + kCompared, EndOfMappingAt(pid_, top))};
+  const uint64_t start = spin.stack_pointer + kLoopsOwnCalls;
+  const std::string bytes = ReadProcessMemory(pid_, start, std::max(start, spin.end) - start);
+  const size_t hash = absl::HashOf(bytes);
+  spin.has_lasted = std::exchange(spin.hash, hash) == hash && !bytes.empty();
+  if (!spin.has_lasted) spin.since_ns = time_ns;
+  return time_ns - spin.since_ns;
+}
+
 StackSample ProcessStacks::Sample(const ThreadState& thread) const {
   StackSample sample{thread};
   sample.start = StackPointerOf(sample.thread) / kStackPageSize * kStackPageSize;

@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/bounded_map.h"
 #include "capture/stacks/python_interpreter.h"
 #include "capture/stacks/unwinder.h"
 
@@ -22,6 +23,8 @@ class ProcessStacks {
   std::optional<PythonLayout> Prepare(Unwinder& unwinder);
   // Whether the thread was in libcuda's compiler of PTX when the kernel last interrupted it.
   bool RunsCompiler(const ThreadState& thread);
+  // For how long a thread that yields has been found with the same stack, byte for byte.
+  uint64_t SpunFor(const ThreadState& thread, uint64_t time_ns);
   // Unless the thread sleeps, the native frames soon go astray.
   StackSample Sample(const ThreadState& thread) const;
   // Any thread may call this one. The names go when the process ends, so they cannot wait for the
@@ -32,6 +35,13 @@ class ProcessStacks {
 
  private:
   using FileName = std::pair<uint64_t, std::string>;  // Its inode and path.
+  struct Spin {
+    uint64_t stack_pointer = 0;
+    uint64_t end = 0;  // Of what is compared.
+    size_t hash = 0;
+    uint64_t since_ns = 0;
+    bool has_lasted = false;
+  };
 
   void ReadRanges();
   void RefreshRanges();
@@ -42,7 +52,8 @@ class ProcessStacks {
   std::vector<CodeRange> ranges_;
   std::vector<FileName> files_;  // One for each range.
   std::chrono::steady_clock::time_point read_at_;
-  std::mutex python_mutex_;  // For setting it, and for its Describe.
+  BoundedMap<uint64_t, Spin> spins_{1024};  // By tid.
+  std::mutex python_mutex_;                 // For setting it, and for its Describe.
   std::optional<PythonInterpreter> python_;
 };
 

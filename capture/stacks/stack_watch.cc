@@ -59,6 +59,8 @@ class StackWatch final : public Extension {
     workers_->EndIdleSandboxes(now_ns);
   }
 
+  bool wants_tick() const override { return !waiting_->is_done(); }
+
   void Finish(uint64_t now_ns) override {
     const auto deadline = std::chrono::steady_clock::now() + StackWorkers::kTimeout / 2;
     context_->records.ReleaseAll();

@@ -59,17 +59,19 @@ std::shared_future<Stack> StackWorkers::Sample(const EventTask& task, uint64_t n
   });
 }
 
-std::future<std::vector<FoundThread>> StackWorkers::FindCompiling(
-    std::vector<FoundThread> threads) {
+std::future<std::vector<StackWorkers::BusyThread>> StackWorkers::FindBusy(
+    std::vector<FoundThread> threads, uint64_t time_ns) {
   const Process* process = processes_.Peek(threads.front().task.pid);
   if (process == nullptr) return {};
-  return pool_.Submit(process->cgroup_id,
-                      [stacks = process->stacks, threads = std::move(threads)]() mutable {
-                        std::erase_if(threads, [&](const FoundThread& thread) {
-                          return !stacks->RunsCompiler(thread.state);
-                        });
-                        return std::move(threads);
-                      });
+  const auto find = [stacks = process->stacks, threads = std::move(threads), time_ns] {
+    std::vector<BusyThread> busy;
+    for (const FoundThread& found : threads) {
+      const uint64_t spun_ns = stacks->SpunFor(found.state, time_ns);
+      if (spun_ns != 0 || stacks->RunsCompiler(found.state)) busy.push_back({found, spun_ns});
+    }
+    return busy;
+  };
+  return pool_.Submit(process->cgroup_id, find);
 }
 
 // A framework's symbols take a moment to read, so its sandbox is kept for a while.

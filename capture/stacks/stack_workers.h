@@ -18,6 +18,11 @@ class StackWorkers {
  public:
   static constexpr std::chrono::seconds kTimeout{5};
 
+  struct BusyThread {
+    FoundThread found;
+    uint64_t spun_ns = 0;  // 0 if it compiles.
+  };
+
   explicit StackWorkers(tracer_bpf& programs)
       : pythons_(std::make_shared<const PythonLayouts>(programs)) {}
 
@@ -32,8 +37,9 @@ class StackWorkers {
   // For a thread whose call does not return.
   std::shared_future<Stack> Sample(const EventTask& task, uint64_t now_ns,
                                    const ThreadState& state);
-  // Those of one process's threads that compile PTX. It needs no sandbox, and so keeps none alive.
-  std::future<std::vector<FoundThread>> FindCompiling(std::vector<FoundThread> threads);
+  // Those of one process's threads that compile PTX or spin in one place. It needs no sandbox, and
+  // so keeps none alive.
+  std::future<std::vector<BusyThread>> FindBusy(std::vector<FoundThread> threads, uint64_t time_ns);
 
   void EndIdleSandboxes(uint64_t now_ns);
 

@@ -1,6 +1,7 @@
 #include "capture/stacks/unwinder.h"
 
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 #include <map>
@@ -18,10 +19,12 @@ constexpr size_t kMaxLoadsForStack = 64;
 
 #ifdef __aarch64__
 constexpr size_t kPcWord = 32;
+constexpr size_t kSyscallWord = 8;
 constexpr uint64_t kCallPushes = 0;
 constexpr size_t WordOf(size_t number) { return number; }
 #else
 constexpr size_t kPcWord = 16;
+constexpr size_t kSyscallWord = 15;
 constexpr uint64_t kCallPushes = 8;
 // From DWARF's order to that of pt_regs.
 constexpr size_t WordOf(size_t number) {
@@ -149,6 +152,10 @@ uint64_t StackPointerOf(const ThreadState& thread) {
 }
 
 uint64_t ProgramCounterOf(const ThreadState& thread) { return thread.registers[kPcWord]; }
+
+bool IsYielding(const ThreadState& thread) {
+  return thread.registers[kSyscallWord] == SYS_sched_yield;
+}
 
 Unwinder::Unwinder() { sandbox_.SetTimeout(kTimeoutSeconds); }
 

@@ -36,6 +36,8 @@ struct StackSample {
 
 uint64_t StackPointerOf(const ThreadState& thread);
 uint64_t ProgramCounterOf(const ThreadState& thread);
+// Whether it last entered the kernel to give up the CPU.
+bool IsYielding(const ThreadState& thread);
 
 // Unwinds the native stacks of one tenant in a sandbox, which keeps the tables of the files that it
 // has met. For one thread.

@@ -25,7 +25,7 @@ void WaitingThreads::Tick(uint64_t now_ns) {
     if (is_long) due_.push_back(entry.second);
     return is_long;
   });
-  SampleCompiling(now_ns);
+  SampleBusy(now_ns);
   std::erase_if(sampling_, [&](const auto& entry) {
     const auto& [thread, stack] = entry;
     if (!IsReady(stack)) return !stack.valid();
@@ -49,7 +49,7 @@ void WaitingThreads::Search(uint64_t now_ns) {
 }
 
 // A thread that sleeps in libcuda, as in a blocking synchronisation, makes no call at all. Nor does
-// one that compiles.
+// one that compiles, or spins until there is room to launch.
 void WaitingThreads::TakeThreads(const std::vector<FoundThread>& threads, uint64_t now_ns) {
   absl::flat_hash_map<uint32_t, Rest> earlier = std::exchange(rests_, {});
   absl::flat_hash_set<uint32_t> stopped;
@@ -62,7 +62,7 @@ void WaitingThreads::TakeThreads(const std::vector<FoundThread>& threads, uint64
     if (rest.since_ns == 0 || rest.ran_ns != found.ran_ns) {
       if (rest.since_ns != 0 && TakesGlanceAt(found, rest.role))
         sampling_.emplace_back(thread, sample()).first.is_glance = true;
-      rest = {found.ran_ns, searched_ns_, {}, rest.role};
+      rest = {found.ran_ns, searched_ns_, {}, std::move(rest.role)};
       if (found.stopped == kNotStopped) running[found.task.pid].push_back(found);
     }
     thread.slept_ns = searched_ns_ - rest.since_ns;
@@ -76,7 +76,7 @@ void WaitingThreads::TakeThreads(const std::vector<FoundThread>& threads, uint64
     sampling_.emplace_back(thread, rest.stack);
   }
   for (auto& [pid, of_process] : running)
-    compiling_.emplace_back(searched_ns_, workers_.FindCompiling(std::move(of_process)));
+    busy_.emplace_back(searched_ns_, workers_.FindBusy(std::move(of_process), searched_ns_));
 }
 
 // A host function that is stuck need not sleep: one that waits for Python's lock wakes every 5 ms.
@@ -93,18 +93,30 @@ bool WaitingThreads::TakesGlanceAt(const FoundThread& found, Role& role) {
   return true;
 }
 
-void WaitingThreads::SampleCompiling(uint64_t now_ns) {
-  std::erase_if(compiling_, [&](auto& entry) {
+void WaitingThreads::SampleBusy(uint64_t now_ns) {
+  std::erase_if(busy_, [&](auto& entry) {
     auto& [time_ns, threads] = entry;
     if (!IsReady(threads)) return !threads.valid();
-    for (const FoundThread& found : threads.get()) {
+    for (const auto& [found, spun_ns] : threads.get()) {
       if (!workers_.Knows(found.task.pid) || workers_.IsBehind(found.task)) break;
-      sampling_.emplace_back(
-          Thread{found.task, static_cast<uint32_t>(found.state.tid), time_ns, 0, true},
-          workers_.Sample(found.task, now_ns, found.state));
+      Thread thread{found.task, static_cast<uint32_t>(found.state.tid), time_ns, spun_ns};
+      thread.spins = spun_ns != 0;
+      thread.compiles = !thread.spins;
+      // A spin keeps its stack.
+      Role& role = rests_[thread.tid].role;
+      if (std::exchange(role.spin_began_ns, time_ns - spun_ns) != time_ns - spun_ns)
+        role.spin_stack = workers_.Sample(found.task, now_ns, found.state);
+      sampling_.emplace_back(thread, role.spin_stack);
     }
     return true;
   });
+}
+
+void WaitingThreads::NoteRole(const Stack& stack, uint32_t tid) {
+  const auto rest = rests_.find(tid);
+  if (rest == rests_.end() || !WasStartedByLibcuda(stack)) return;
+  rest->second.role.is_libcudas = true;
+  rest->second.role.is_in_host_function = IsInHostFunction(stack);
 }
 
 void WaitingThreads::Write(const Stack& stack, const Thread& thread) {
@@ -113,11 +125,7 @@ void WaitingThreads::Write(const Stack& stack, const Thread& thread) {
   };
   const bool is_in_cuda = IsInCudaCall(stack, NameOf(thread.task));
   const bool lives = workers_.Knows(thread.task.pid);
-  if (const auto rest = rests_.find(thread.tid);
-      rest != rests_.end() && WasStartedByLibcuda(stack)) {
-    rest->second.role.is_libcudas = true;
-    rest->second.role.is_in_host_function = IsInHostFunction(stack);
-  }
+  NoteRole(stack, thread.tid);
   if (lives && !is_in_cuda && IsInHostFunction(stack)) {
     write(StackFact(stack));
     return write(FactBuilder(RecordType::kFact, "host_function"));
@@ -127,6 +135,7 @@ void WaitingThreads::Write(const Stack& stack, const Thread& thread) {
   if (thread.compiles && lives) write(FactBuilder(RecordType::kFact, "compiling"));
   if (thread.slept_ns == 0) return;
   FactBuilder sleep(RecordType::kFact, "sleep");
+  if (thread.spins) sleep.Number("spins", 1);
   write(sleep.Text("function", CudaFunctionIn(stack)).Number("duration_ns", thread.slept_ns));
 }
 

@@ -24,7 +24,7 @@ class WaitingThreads {
 
   void Tick(uint64_t now_ns);
   bool is_done() const {
-    return !search_.valid() && compiling_.empty() && sampling_.empty() && due_.empty();
+    return !search_.valid() && busy_.empty() && sampling_.empty() && due_.empty();
   }
 
  private:
@@ -34,6 +34,7 @@ class WaitingThreads {
     uint64_t time_ns = 0;
     uint64_t slept_ns = 0;
     bool compiles = false;
+    bool spins = false;      // In place of sleeping.
     bool is_glance = false;  // Only a host function is worth writing.
   };
   // What a thread's stacks have shown.
@@ -42,6 +43,8 @@ class WaitingThreads {
     uint64_t glanced_at = 0;    // Its stack pointer.
     bool is_libcudas = false;
     bool is_in_host_function = false;
+    uint64_t spin_began_ns = 0;
+    std::shared_future<Stack> spin_stack;
   };
   struct Rest {
     uint64_t ran_ns = 0;
@@ -53,7 +56,8 @@ class WaitingThreads {
   void Search(uint64_t now_ns);
   void TakeThreads(const std::vector<FoundThread>& threads, uint64_t now_ns);
   bool TakesGlanceAt(const FoundThread& found, Role& role);
-  void SampleCompiling(uint64_t now_ns);
+  void SampleBusy(uint64_t now_ns);
+  void NoteRole(const Stack& stack, uint32_t tid);
   void Write(const Stack& stack, const Thread& thread);
 
   const ExtensionContext& context_;
@@ -63,8 +67,9 @@ class WaitingThreads {
   absl::flat_hash_set<uint32_t> searched_for_;
   uint64_t searched_ns_ = 0;
   std::future<std::vector<FoundThread>> search_;
-  absl::flat_hash_map<uint32_t, Rest> rests_;                                        // By tid.
-  std::list<std::pair<uint64_t, std::future<std::vector<FoundThread>>>> compiling_;  // And when.
+  absl::flat_hash_map<uint32_t, Rest> rests_;  // By tid.
+  std::list<std::pair<uint64_t, std::future<std::vector<StackWorkers::BusyThread>>>>
+      busy_;  // And when.
   std::list<std::pair<Thread, std::shared_future<Stack>>> sampling_;
   WorkerPool searching_{1, 1};
 };

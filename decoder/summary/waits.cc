@@ -152,6 +152,7 @@ void Waits::FollowSleep(Thread& thread, const Record& record, bool selected) {
   if (!fact || !selected) return;
   thread.sleep = record.header();
   thread.slept_ns = fact->Number("duration_ns").value_or(0);
+  thread.spins = fact->Number("spins") == 1;
   if (!thread.cuda_call) thread.function = fact->Text("function").substr(0, kMaxFunctionSize);
 }
 
@@ -215,6 +216,7 @@ std::optional<Wait> Waits::WaitOf(const Thread& thread, uint64_t now_ns, bool at
     return std::nullopt;
   }
   wait.sleeps = sleeps;
+  wait.spins = sleeps && thread.spins;
   if (thread.cuda_call) wait.function = thread.function;
   if (wait.since_ns) wait.ns = std::max(wait.ns, Since(*wait.since_ns, now_ns));
   return wait;

@@ -44,7 +44,8 @@ struct Wait {
   uint64_t ns = 0;      // How long it has lasted, at least.
   uint64_t polls = 0;   // For kGpu.
   uint64_t tries = 0;   // For kDriver, if it is retried.
-  bool sleeps = false;  // These two are for kCuda.
+  bool sleeps = false;  // These three are for kCuda.
+  bool spins = false;   // In place of sleeping.
   bool compiles = false;
 
   std::string_view name() const;
@@ -90,6 +91,7 @@ class Waits {
     std::optional<RecordHeader> cuda_call;
     std::optional<RecordHeader> sleep;  // The latest of the facts that come each second.
     uint64_t slept_ns = 0;
+    bool spins = false;
     // Of the facts that it compiles. They outlast its calls, since it may have many modules to
     // load.
     std::optional<RecordHeader> first_compile;

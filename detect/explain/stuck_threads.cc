@@ -41,6 +41,10 @@ std::string_view AdviceFor(const Wait& wait, const Stack* stack, const graph::Pr
   }
   if (place != kDriver && HasStuckChannels(process))
     return "Work on the GPU is stuck, so start with the first finding about a channel.";
+  if (place == kCuda && wait.spins) {
+    return "It spins until earlier work on the GPU is done, as when a queue is full, so the cause "
+           "lies before this call. --queues shows after which kernel the GPU is stuck.";
+  }
   if (place == kCuda && wait.sleeps) {
     return "It sleeps until the GPU has done its work, or another thread lets go of a lock. "
            "--queues shows whether the GPU is stuck, and after which kernel.";
@@ -54,8 +58,8 @@ std::string_view AdviceFor(const Wait& wait, const Stack* stack, const graph::Pr
     return "Run `dmesg | nvtap explain -` for errors of the GPU, and `nvtap explain` alone to see "
            "whether other processes are stuck too.";
   }
-  return "It may wait for another thread or for room to launch, which --queues shows, or libcuda "
-         "may be compiling PTX, which --stacks shows.";
+  return "It may wait for another thread or for room to launch, or libcuda may be compiling PTX. "
+         "--stacks shows which.";
 }
 
 Finding Describe(const Wait& wait, const graph::Process& process, int signal) {

@@ -107,6 +107,18 @@ def hold_lock() -> None:
         with_lock.cuCtxSynchronize()
 
 
+def fill_queue() -> None:
+    """Launches for good, and with a further argument behind work that never ends."""
+    start()
+    memory = ctypes.c_uint64()
+    assert cuda.cuMemAlloc_v2(ctypes.byref(memory), ctypes.c_size_t(MIB)) == 0
+    if sys.argv[2:]:
+        cuda.cuLaunchHostFunc(None, ctypes.CDLL(None).pause, None)
+    print("waiting", os.getpid(), flush=True)
+    while True:
+        cuda.cuMemsetD8Async(memory, 0, ctypes.c_size_t(MIB), None)  # fills
+
+
 def compile_ptx() -> None:
     """Loads one module after another, as a framework does that is too old for the GPU."""
     start()

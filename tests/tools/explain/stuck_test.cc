@@ -7,6 +7,7 @@
 #include <csignal>
 #include <filesystem>
 #include <fstream>
+#include <thread>
 
 #include "tests/tools/explain/explained.h"
 
@@ -31,6 +32,14 @@ bool IsInSyscall(const Child& child, int number) {
 bool HasControlDeviceOpen(const Child& child) {
   return Value(RunCommand({"ls", "-l", Cat("/proc/", child.pid(), "/fd")}).out,
                HasSubstr("nvidiactl"));
+}
+
+// It watches for longer than usual, since these findings take several looks.
+std::vector<Json> FindingsOnJoining(const TestNode& node, const Command& command) {
+  const Child job(On(node) + command);
+  const Command explain =
+      Nvtap({"explain", "--json", "--duration", "5", "--pid", AwaitNumber(job, "waiting")});
+  return FindingsOf(RunCommand(node.Enter() + explain));
 }
 
 TEST(Explain, JoinsAPythonJobInAContainerThatSpinsInASynchronise) {
@@ -69,10 +78,7 @@ TEST(Explain, FindsAThreadThatSleepsInASynchroniseUnlessItGetsOn) {
 TEST(Explain, JoinsAJobThatCompilesPtxAndSparesOneThatComputes) {
   const TestNode node;
   const auto findings_in = [&](const char* name) {
-    const Child job(On(node) + Command{"CUDA_CACHE_DISABLE=1"} + Job({name}));
-    const Command explain =
-        Nvtap({"explain", "--json", "--duration", "5", "--pid", AwaitNumber(job, "waiting")});
-    return FindingsOf(RunCommand(node.Enter() + explain));
+    return FindingsOnJoining(node, Command{"CUDA_CACHE_DISABLE=1"} + Job({name}));
   };
   const std::vector<Json> stuck = findings_in("compile_ptx");
   ASSERT_THAT(Column(stuck, "message"), ElementsAre(HasSubstr("has been compiling PTX")));
@@ -82,22 +88,41 @@ TEST(Explain, JoinsAJobThatCompilesPtxAndSparesOneThatComputes) {
 
 TEST(Explain, BlamesAHostFunctionThatSleepsOrWaitsForPythonsLockIfTheJobWaitsForIt) {
   const TestNode node;
-  const auto findings_in = [&](const Command& arguments) {
-    const Child job(On(node) + Job(arguments));
-    const Command explain =
-        Nvtap({"explain", "--json", "--duration", "5", "--pid", AwaitNumber(job, "waiting")});
-    return FindingsOf(RunCommand(node.Enter() + explain));
-  };
-  const std::vector<Json> asleep = findings_in({"call_back", "wait"});
+  const std::vector<Json> asleep = FindingsOnJoining(node, Job({"call_back", "wait"}));
   ASSERT_THAT(Column(asleep, "waits_for"), ElementsAre("host", "gpu"));
   EXPECT_THAT(JobFrames(asleep[0]), ElementsAre(JobFrame("sleep", "# in the host function")));
   EXPECT_THAT(asleep[1]["advice"], HasSubstr("host function of thread " + asleep[0]["tid"]));
 
-  const std::vector<Json> locked = findings_in({"hold_lock"});
+  const std::vector<Json> locked = FindingsOnJoining(node, Job({"hold_lock"}));
   ASSERT_THAT(Column(locked, "waits_for"), ElementsAre("host", "gpu"));
   EXPECT_THAT(Frames(locked[0], "function"), Contains("PyGILState_Ensure"));
 
-  EXPECT_THAT(findings_in({"call_back"}), IsEmpty());
+  EXPECT_THAT(FindingsOnJoining(node, Job({"call_back"})), IsEmpty());
+}
+
+// Both spin in the same call nearly all the time.
+TEST(Explain, FindsAThreadThatWaitsForRoomToLaunchUnlessTheGpuIsOnlySlow) {
+  const TestNode node(Cgroups::kV2, {"--pushes-per-ms", "1"});
+  const std::vector<Json> stuck = FindingsOnJoining(node, Job({"fill_queue", "blocked"}));
+  ASSERT_THAT(Column(stuck, "function"), ElementsAre("cuMemsetD8Async"));
+  EXPECT_THAT(JobFrames(stuck[0]), Contains(JobFrame("fill_queue", "# fills")));
+  EXPECT_THAT(stuck[0]["advice"], HasSubstr("a queue is full"));
+  EXPECT_THAT(FindingsOnJoining(node, Job({"fill_queue"})), IsEmpty());
+}
+
+// Such a job sends no events, so the capture dozes too.
+TEST(Explain, KnowsOfASleepThatASignalEndsBetweenTwoLooks) {
+  const ScratchDir dir;
+  const std::string trace = dir.Path("run.pcapng");
+  Child run(UnderLibcuda() + Nvtap({"trace", "--stacks", "-w", trace, "--"}) + Job({"doze"}));
+  const auto job = static_cast<pid_t>(std::stoi(AwaitNumber(run, "waiting")));
+  ASSERT_TRUE(
+      WaitUntil([&] { return Value(run.out(), ContainsRegex(" sleep [^\n]*\n(.|\n)* sleep ")); }));
+  std::this_thread::sleep_for(std::chrono::milliseconds(700));
+  kill(job, SIGTERM);
+  run.Wait();
+  EXPECT_THAT(Column(FindingsOf(RunCommand(Nvtap({"explain", "--json", trace}))), "function"),
+              ElementsAre("cuCtxSynchronize"));
 }
 
 // Its exports jump to code that has no symbol.

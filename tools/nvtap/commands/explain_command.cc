@@ -93,7 +93,7 @@ absl::StatusOr<int> ExplainLive(const LiveCommand& command, const Catalog& catal
       PrintFindings(explainer, service->pipeline(), command.output, status);
   const bool is_clear = verdict.value_or(kExitFindings) == kExitFine;
   if (is_clear && options.command.empty() && !options.queues) {
-    Say("a job that polls, or waits for room to launch, is found stuck only with --queues");
+    Say("a job that polls the GPU is found stuck only with --queues");
   }
   if (result.ok() && result->duration_ended_command) {
     Say("--duration is up, so the command is sent SIGTERM");
