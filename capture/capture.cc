@@ -272,10 +272,9 @@ class Capture::State {
     });
   }
 
-  // The kernel is told a whole poll before the first long wait, so no event slips in between. UVM
-  // events and launches come through no ring, so they could not wake the reader.
+  // The kernel is told a whole poll before the first long wait, so no event slips in between.
   int NextWaitMs(uint64_t now_ns, uint64_t deadline_ns) {
-    if (now_ns < last_event_ns_ + kQuietNs || options_.uvm_events || options_.queues ||
+    if (now_ns < last_event_ns_ + kQuietNs ||
         std::ranges::any_of(extensions_, &Extension::wants_tick))
       return kPollMs;
     if (tracer_->dozes()) return std::min(kDozeMs, (deadline_ns - now_ns) / 1'000'000 + 1);

@@ -39,7 +39,8 @@ class Extension {
   virtual void TakeWait(const Event& /*entry*/) {}
   // About every 20 ms, when all events up to `now_ns` have been taken.
   virtual void Tick(uint64_t /*now_ns*/) {}
-  // Whether it waits for a result that is due at once. Otherwise a quiet capture ticks seldom.
+  // Whether it expects news that comes through no ring, and so cannot wake the reader. Otherwise a
+  // quiet capture ticks seldom.
   virtual bool wants_tick() const { return false; }
   // The capture is ending: produce no more events. Those in the rings still come.
   virtual void Detach() {}

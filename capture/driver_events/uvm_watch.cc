@@ -73,6 +73,8 @@ class UvmWatch : public Extension {
     }
   }
 
+  bool wants_tick() const override { return true; }
+
   void Tick(uint64_t /*now_ns*/) override {
     for (auto& file : files_) Advance(file);
     std::erase_if(

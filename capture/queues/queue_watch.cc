@@ -116,6 +116,8 @@ class QueueWatch final : public Extension, private Observer {
     });
   }
 
+  bool wants_tick() const override { return true; }
+
   void Detach() override {
     for (auto& [pid, process] : processes_) {
       if (process.follower != nullptr) process.follower->Stop();

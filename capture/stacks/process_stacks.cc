@@ -105,7 +105,7 @@ uint64_t ProcessStacks::SpunFor(const ThreadState& thread, uint64_t time_ns) {
 
 StackSample ProcessStacks::Sample(const ThreadState& thread) const {
   StackSample sample{thread};
-  sample.start = StackPointerOf(sample.thread) / kStackPageSize * kStackPageSize;
+  sample.start = StackPointerOf(thread) / kStackPageSize * kStackPageSize;
   // Never beyond the stack's own mapping: the next may be a GPU's.
   const uint64_t end = std::max(sample.start, EndOfMappingAt(pid_, sample.start));
   sample.bytes = ReadProcessMemory(

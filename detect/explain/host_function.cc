@@ -1,5 +1,7 @@
 #include "detect/explain/host_function.h"
 
+#include "detect/explain/stuck_threads.h"
+
 namespace nvtap::explain {
 namespace {
 
@@ -31,10 +33,7 @@ std::optional<Finding> HostFunction::At(uint64_t end_ns, const graph::Process& p
       .advice = kAdviceOnHostFunction,
       .stack = RecentStacks::Between(first_->time_ns, UINT64_MAX, first_->tid, process)};
   finding.Place(*first_);
-  JsonMembers members = finding.Members();
-  members.Number("wait_ns", ns);
-  members.Name("waits_for", "host");
-  for (const char* key : {"function", "request", "name"}) members.Name(key, "");
+  AddWaitWithoutCall(finding, ns, "host");
   return finding;
 }
 

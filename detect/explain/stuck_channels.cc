@@ -48,19 +48,24 @@ std::string_view AdviceOn(WaitTarget target) {
          "stream or GPU. In a job on several GPUs, explain the other processes too.";
 }
 
+uint64_t LengthOf(const Stall& stall, uint64_t end_ns) {
+  return std::max(stall.event.duration_ns, end_ns - std::min(end_ns, stall.since_ns));
+}
+
+std::string BacklogOf(const Stall& stall, uint64_t end_ns) {
+  return Cat(stall.event.amount, stall.event.amount == 1 ? " push is" : " pushes are",
+             " left, and none has finished for at least ", TimeWords(LengthOf(stall, end_ns)));
+}
+
 Finding Describe(const Stall& stall, uint64_t end_ns) {
-  const uint64_t wait_ns =
-      std::max(stall.event.duration_ns, end_ns - std::min(end_ns, stall.since_ns));
   const WaitTarget target{stall.event.detail};
-  Finding finding{
-      .kind = Kind::kStuck,
-      .message = Cat("On the GPU, ", stall.Text(), "."),
-      .evidence = {Cat(stall.event.amount, stall.event.amount == 1 ? " push is" : " pushes are",
-                       " left, and none has finished for at least ", TimeWords(wait_ns))},
-      .advice = std::string(AdviceOn(target)),
-      .time_ns = stall.since_ns};
+  Finding finding{.kind = Kind::kStuck,
+                  .message = Cat("On the GPU, ", stall.Text(), "."),
+                  .evidence = {BacklogOf(stall, end_ns)},
+                  .advice = std::string(AdviceOn(target)),
+                  .time_ns = stall.since_ns};
   JsonMembers members = finding.Members();
-  members.Number("wait_ns", wait_ns);
+  members.Number("wait_ns", LengthOf(stall, end_ns));
   members.Name("waits_for", "gpu");
   members.Number("channel", stall.event.channel);
   members.Name("on", NameOf(target));
@@ -75,7 +80,7 @@ Finding DescribeCircle(const std::vector<const Stall*>& circle, uint64_t end_ns)
   for (const Stall* stall : circle) {
     const char* before = stall == circle[0] ? " " : stall == circle.back() ? " and " : ", ";
     finding.message += Cat(before, stall->event.channel);
-    finding.evidence.push_back(Cat(stall->Text(), "; ", Describe(*stall, end_ns).evidence[0]));
+    finding.evidence.push_back(Cat(stall->Text(), "; ", BacklogOf(*stall, end_ns)));
   }
   finding.message += " wait for each other.";
   finding.advice =

@@ -116,6 +116,13 @@ Finding Describe(const Wait& wait, const graph::Process& process, int signal) {
 
 }  // namespace
 
+void AddWaitWithoutCall(Finding& finding, uint64_t wait_ns, std::string_view waits_for) {
+  JsonMembers members = finding.Members();
+  members.Number("wait_ns", wait_ns);
+  members.Name("waits_for", waits_for);
+  for (const char* key : {"function", "request", "name"}) members.Name(key, "");
+}
+
 bool HasLasted(const Wait& wait) {
   // One poll is also what a kernel that runs for a second leaves.
   if (wait.place == kGpu && wait.function.empty()) return wait.polls >= 2;
@@ -174,10 +181,7 @@ Finding Stop::Describe() const {
       .evidence = {Cite(header, Cat("thread ", header.tid, " cannot run"))},
       .advice = advice};
   finding.Place(header);
-  JsonMembers members = finding.Members();
-  members.Number("wait_ns", ns);
-  members.Name("waits_for", by == By::kExit ? "exit" : "resume");
-  for (const char* key : {"function", "request", "name"}) members.Name(key, "");
+  AddWaitWithoutCall(finding, ns, by == By::kExit ? "exit" : "resume");
   return finding;
 }
 

@@ -8,6 +8,9 @@
 
 namespace nvtap::explain {
 
+// The JSON keys of a finding about a thread or process that makes no call.
+void AddWaitWithoutCall(Finding& finding, uint64_t wait_ns, std::string_view waits_for);
+
 bool HasLasted(const Wait& wait);
 
 // Adds a finding for each of the process's waits that has lasted. `signal` has ended the process,
