@@ -9,6 +9,7 @@ constexpr size_t kMaxMappings = 1 << 16;
 constexpr size_t kMaxGpus = 255;
 constexpr size_t kMaxTexts = 32 << 10;  // One text more still fits in a record.
 constexpr size_t kMaxWaiting = 1 << 18;
+constexpr size_t kWeightOfEntry = 16;
 constexpr uint64_t kNameWaitNs = 10'000'000'000;
 
 }  // namespace
@@ -81,15 +82,26 @@ CopyDirection BatchWriter::DirectionOf(const queue::Sighting& copy) const {
 void BatchWriter::Add(QueueFollower::News& news) {
   for (queue::Code& code : news.codes) {
     // It is looked up again when it is first written, by when more modules may have been read.
-    Name name{.text = kernels_->Find(code.prints)};
-    if (waiting_prints_ + code.prints.size() <= kMaxWaiting * 16)
-      name.prints = std::move(code.prints);
-    waiting_prints_ += name.prints.size();
-    names_.Put(code.id, std::move(name));
+    names_.Put(code.id, {kernels_->Find(code.prints)});
+    const Charge charge{.weight = code.prints.size() + kWeightOfEntry};
+    unsettled_.Put(code.id, {std::move(code.prints)}, charge);
   }
   waiting_.insert(waiting_.end(), news.sightings.begin(), news.sightings.end());
   channels_ = std::move(news.channels);
   if (!news.found_memory.empty()) found_ = std::move(news.found_memory);
+}
+
+// False if the launch is to wait for the modules that are being read. Only a kernel's first does,
+// and if that is in vain, the later ones get the name once it is there.
+bool BatchWriter::Settle(uint32_t code, Name& name, bool can_wait) {
+  Unsettled* unsettled = unsettled_.FindCheaply(code);
+  if (unsettled == nullptr || unsettled->missed_in_batch == batches_) return true;
+  const bool awaits_modules = kernels_->awaited != 0;
+  if (awaits_modules && can_wait && unsettled->missed_in_batch == 0) return false;
+  name.text = kernels_->Find(unsettled->prints);
+  unsettled->missed_in_batch = batches_;
+  if (!awaits_modules || !name.text.empty()) unsettled_.Erase(code);
+  return true;
 }
 
 bool BatchWriter::Write(uint64_t until_ns, bool may_wait, const EventTask& task, uint32_t flags) {
@@ -100,13 +112,9 @@ bool BatchWriter::Write(uint64_t until_ns, bool may_wait, const EventTask& task,
     const bool has_room = waiting_.size() - written < kMaxWaiting;
     if (time_ns > until_ns && has_room) break;
     Name* name = sighting.code != 0 ? names_.Find(sighting.code) : nullptr;
-    if (name != nullptr && !name->prints.empty()) {
-      const bool can_wait =
-          may_wait && has_room && (until_ns == UINT64_MAX || until_ns - time_ns < kNameWaitNs);
-      if (can_wait && kernels_->awaited != 0) break;
-      name->text = kernels_->Find(name->prints);
-      waiting_prints_ -= std::exchange(name->prints, {}).size();
-    }
+    const bool can_wait =
+        may_wait && has_room && (until_ns == UINT64_MAX || until_ns - time_ns < kNameWaitNs);
+    if (name != nullptr && !Settle(sighting.code, *name, can_wait)) break;
     ApplyMappings(time_ns);
     const uint8_t channel = sighting.event.channel;
     const Memory* pool = channel < channels_.size() ? MemoryAt(channels_[channel]) : nullptr;

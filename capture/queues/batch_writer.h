@@ -37,12 +37,17 @@ class BatchWriter {
     uint64_t switched_ns = 0;  // When its addresses were last taken from memory on the other side.
   };
   struct Name {
-    std::vector<uint64_t> prints;  // Until it is settled.
     std::string text;
     uint64_t batch = 0;  // The last that had it, and where.
     uint16_t index = 0;
   };
+  // Code whose name may lie in a module that has yet to be read.
+  struct Unsettled {
+    std::vector<uint64_t> prints;
+    uint64_t missed_in_batch = 0;  // The last that was written without the name, or 0.
+  };
 
+  bool Settle(uint32_t code, Name& name, bool can_wait);
   void ApplyMappings(uint64_t until_ns);
   const Memory* MemoryAt(uint64_t address) const;
   std::vector<QueueFollower::FoundMemory>::const_iterator FoundAfter(uint64_t address) const;
@@ -59,7 +64,7 @@ class BatchWriter {
   std::vector<std::string> gpus_ = {""};
   std::vector<uint64_t> channels_;
   BoundedMap<uint32_t, Name> names_{1 << 16};
-  size_t waiting_prints_ = 0;
+  BoundedMap<uint32_t, Unsettled> unsettled_{1 << 22};  // Each weighs as much as its prints.
 
   uint64_t batches_ = 1;
   std::vector<QueueEvent> events_;

@@ -1,2 +1,2 @@
-nvtap_tests(queues_test nvtap_queue)
+nvtap_tests(queues_test nvtap_capture)
 add_dependencies(queues_test nvtap nvtap-standin nvtap-workload)
