@@ -130,8 +130,8 @@ PushOrder::Wait PushOrder::WaitOf(std::span<const Command> commands) const {
 void PushOrder::Note(uint8_t channel, uint32_t push, const Command& command) {
   if (Scheduler::ArmsSemaphore(command)) {
     semaphores_.FindCheaplyOrAdd(command.address) = {.releaser = channel,
-                                                     .value = *command.data + 1,
                                                      .push = push,
+                                                     .value = *command.data + 1,
                                                      .uploads = graphs_.uploads()};
   } else if (command.kind == Kind::kRelease) {
     Semaphore& known = semaphores_.FindCheaplyOrAdd(command.address);

@@ -58,8 +58,8 @@ class PushOrder {
   struct Semaphore {
     uint8_t releaser = 0;  // 0: no push releases it.
     bool is_sum = false;   // Its value is not known.
-    uint32_t value = 0;    // Once the pushes that have been taken are finished.
     uint32_t push = 0;     // The releaser's.
+    uint64_t value = 0;    // Once the pushes that have been taken are finished.
     uint64_t uploads = 0;  // Of all graphs, when it was armed.
   };
 

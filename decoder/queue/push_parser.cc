@@ -25,6 +25,7 @@ enum Role : uint8_t {
   kHostLower,
   kHostUpper,
   kHostPayload,
+  kHostPayloadUpper,
   kSemaphoreLower,
   kSemaphoreUpper,
   kSemaphorePayload,
@@ -80,6 +81,7 @@ struct Format {
 
   const Field host_operation = host.Bits("SEM_EXECUTE_OPERATION");
   const Field host_timestamp = host.Bits("SEM_EXECUTE_RELEASE_TIMESTAMP");
+  const Field host_is_wide = host.Bits("SEM_EXECUTE_PAYLOAD_SIZE");
   const Field transfer_type = copy.Bits("LAUNCH_DMA_DATA_TRANSFER_TYPE");
   const Field multi_line = copy.Bits("LAUNCH_DMA_MULTI_LINE_ENABLE");
   const Field remaps = copy.Bits("LAUNCH_DMA_REMAP_ENABLE");
@@ -118,6 +120,7 @@ Format::Format() {
        {{"SEM_ADDR_LO", kHostLower},
         {"SEM_ADDR_HI", kHostUpper},
         {"SEM_PAYLOAD_LO", kHostPayload},
+        {"SEM_PAYLOAD_HI", kHostPayloadUpper},
         {"SEM_EXECUTE", kHostExecute}},
        compute_roles);
   copy_roles = compute_roles;
@@ -305,7 +308,9 @@ class Parser {
         if (command.op == Op::kSet && format_.host_timestamp.Of(value) != 0)
           command.op = Op::kSetWithTime;
         command.address = Address(kHostUpper, kHostLower);
-        command.amount = values_[kHostPayload];
+        command.source = format_.host_is_wide.Of(value);
+        command.amount =
+            command.is_wide() ? Address(kHostPayloadUpper, kHostPayload) : values_[kHostPayload];
         AddSemaphore(command);
       }
     }
@@ -381,12 +386,12 @@ class Parser {
 
 }  // namespace
 
-bool Command::IsMetBy(uint32_t value) const {
-  const uint32_t payload = amount;
-  if (op == Op::kEqual) return value == payload;
-  if (op == Op::kAnd) return (value & payload) != 0;
-  if (op == Op::kNor) return ~(value | payload) != 0;
-  return static_cast<int32_t>(value - payload) >= 0;
+bool Command::IsMetBy(uint64_t value) const {
+  const int unused_bits = is_wide() ? 0 : 32;
+  if (op == Op::kEqual) return (value ^ amount) << unused_bits == 0;
+  if (op == Op::kAnd) return (value & amount) << unused_bits != 0;
+  if (op == Op::kNor) return ~(value | amount) << unused_bits != 0;
+  return static_cast<int64_t>((value - amount) << unused_bits) >= 0;
 }
 
 [[gnu::flatten]] ParsedPush ParsePush(Words words, uint64_t semaphore,

@@ -28,6 +28,11 @@ bool IsWaitOn(WaitTarget target, const QueueEvent& event) {
 
 }  // namespace
 
+void Reader::Unfinished::AddWait(const Command& wait, Kernel kernel_before) {
+  if (waits.empty()) kernel_before_waits = kernel_before;
+  if (waits.size() < kMaxWaits) waits.push_back(wait);
+}
+
 bool Reader::CanRead(Span span) const {
   return std::ranges::any_of(regions_, [&](const Span& region) { return region.Holds(span); });
 }
@@ -269,8 +274,7 @@ void Reader::TakePush(Channel& channel, const ParsedPush& push, std::span<const 
       Sighting& wait = Add(channel, kWait);
       DescribeWait(command.address, other, wait.event);
       if (OwnerOf(command.address) != nullptr) wait.source = command.amount;
-      if (unfinished.waits.empty()) unfinished.kernel_before_waits = channel.last_kernel;
-      if (unfinished.waits.size() < kMaxWaits) unfinished.waits.push_back(command);
+      unfinished.AddWait(command, channel.last_kernel);
     }
     scheduler_.Take(command, push.launches, take_qmd);
   }
@@ -286,6 +290,11 @@ void Reader::TakePush(Channel& channel, const ParsedPush& push, std::span<const 
   if (Slice::IsAfter(push.number, channel.completed) &&
       channel.unfinished.size() < kMaxUnfinished) {
     unfinished.last_kernel = channel.last_kernel;
+    // The program may have changed a value since the channel wrote it.
+    for (const Command& wait : push.launches ? std::span<const Command>() : commands) {
+      if (wait.kind == Kind::kAcquire && order_.WhoWillMeet(wait) == channel.number)
+        unfinished.AddWait(wait, channel.last_kernel);
+    }
     channel.unfinished.push_back(std::move(unfinished));
   }
 }
@@ -337,10 +346,12 @@ void Reader::NoteStall(Channel& channel) {
   const Unfinished& first = channel.unfinished.front();
   const Command* cause = nullptr;
   for (const Command& wait : first.waits) {
-    const Words value = memory_.Read({wait.address, sizeof(uint32_t)});
+    const Words value =
+        memory_.Read({wait.address, wait.is_wide() ? sizeof(uint64_t) : sizeof(uint32_t)});
     if (value.empty() && cause == nullptr) cause = &wait;
-    if (value.empty() || wait.IsMetBy(value[0])) continue;
-    cause = &wait;
+    if (value.empty() || wait.IsMetBy(uint64_t{value.back()} << 32 | value[0])) continue;
+    // What the channel has yet to release itself is the end of a kernel.
+    cause = ChannelBehind(wait) != channel.number ? &wait : nullptr;
     break;
   }
   Sighting& stall = Add(channel, kStall);

@@ -80,10 +80,12 @@ class Reader {
   };
   // A push that the GPU has not finished.
   struct Unfinished {
+    void AddWait(const Command& wait, Kernel kernel_before);
+
     uint32_t number = 0;
     Kernel last_kernel;
     Kernel kernel_before_waits;
-    absl::InlinedVector<Command, 1> waits;  // On anything but its own channel.
+    absl::InlinedVector<Command, 1> waits;  // That may hold it up.
   };
   struct Channel {
     Slice slice;

@@ -170,6 +170,25 @@ TEST_F(ReaderTest, CountsWhatWasOverwrittenBeforeTheFirstLook) {
   EXPECT_THAT(Complete(), ElementsAre("lost 700/0", "701-705"));
 }
 
+TEST_F(ReaderTest, TellsItsOwnUnfinishedKernelFromAValueThatTheProgramUndid) {
+  constexpr uint32_t kEndOfKernel = 0x340'0020;
+  constexpr uint32_t kProgramsValue = 0x420'0000;
+  const auto stall_after = [&](const std::vector<uint32_t>& semaphores) {
+    for (const uint32_t semaphore : semaphores) Method(0x1b00, {2, semaphore, 100, 0});
+    Launch(5);
+    Complete();
+    for (const uint32_t semaphore : semaphores) Method(0x5c, {semaphore, 2, 100, 0, 3});
+    EndPush();
+    // The first look finds the push, and the second trusts it.
+    for (int look = 0; look < 2; ++look) EXPECT_THAT(Poll({.probes = true}), IsEmpty());
+    return Poll({.probes = true});
+  };
+  Launch(5);
+  EXPECT_THAT(stall_after({kEndOfKernel}), ElementsAre("stall 1/0"));
+  EXPECT_THAT(stall_after({kProgramsValue}), ElementsAre("stall 1/2"));
+  EXPECT_THAT(stall_after({kProgramsValue, kEndOfKernel}), ElementsAre("stall 1/0"));
+}
+
 TEST_F(ReaderTest, LeavesOutWhatWasFinishedBeforeItJoined) {
   number_ = 700;
   Launch(5);

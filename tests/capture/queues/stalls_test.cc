@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <filesystem>
+
 #include "tests/capture/queues/queues_fixture.h"
 
 namespace nvtap {
@@ -75,6 +77,16 @@ TEST_F(StallsTest, BlamesAnotherChannelOnlyIfThatIsStuckToo) {
   for (const Json& only_waits : std::span(findings).last(2)) {
     EXPECT_THAT(only_waits["advice"],
                 StartsWith(Cat("Start with channel ", after("k2")["channel"], ",")));
+  }
+}
+
+TEST_F(StallsTest, SaysThatAStreamWaitsForAValueThoughItHasWrittenThatItself) {
+  for (const char* how : {"reset", "upper"}) {
+    std::filesystem::remove(go_);
+    const std::vector<Json> lines =
+        RunJob(UnderLibcuda(), {}, Python("own_values.py") + Command{how, go_}, "channel.stall");
+    const std::vector<Json> stalls = Where(lines, "op", "channel.stall");
+    EXPECT_THAT(Column(Where(stalls, "kernel", "k1"), "on"), ElementsAre("memory")) << how;
   }
 }
 

@@ -13,6 +13,7 @@ constexpr uint64_t kMaxPadding = 128;  // Between two pushes, on Blackwell.
 constexpr size_t kRunsPerEntry = 1 << 20;
 // GPPut, in the struct Nvc56fControl, which no driver version changes.
 constexpr uint64_t kUserdGpPut = 0x8c;
+constexpr uint64_t kUpperOffset = sizeof(uint32_t);
 // A semaphore of four words has the GPU's time in its last two.
 constexpr uint64_t kTimeOffset = 8;
 
@@ -122,7 +123,9 @@ bool Channel::Perform(AddressSpace& space) {
     const Command& command = commands_[performed_];
     if (command.kind == Command::Kind::kAcquire) {
       const std::optional<uint32_t> value = space.Read(process_, command.address);
-      if (value && !command.IsMetBy(*value)) return false;
+      const uint64_t upper =
+          command.is_wide() ? space.Read(process_, command.address + kUpperOffset).value_or(0) : 0;
+      if (value && !command.IsMetBy(upper << 32 | *value)) return false;
     } else if (command.kind == Command::Kind::kRelease) {
       Release(command, space);
     } else if (queue::Scheduler::ArmsSemaphore(command)) {
@@ -144,6 +147,8 @@ void Channel::Release(const Command& release, AddressSpace& space) const {
     space.Write(release.address + kTimeOffset, now_ns);
     space.Write(release.address + kTimeOffset + sizeof(uint32_t), now_ns >> 32);
   }
+  if (release.is_wide() && release.op != Command::Op::kAdd)
+    space.Write(release.address + kUpperOffset, release.amount >> 32);
   const bool adds = release.op == Command::Op::kAdd;
   space.Write(release.address,
               release.amount + (adds ? space.Read(process_, release.address).value_or(0) : 0));
