@@ -12,6 +12,7 @@ namespace {
 using queue::ProcessMemory;
 using queue::Reader;
 using queue::Span;
+using queue::Window;
 
 constexpr uint32_t kPollSeconds = 10;
 constexpr uint64_t kMaxBytesOfPoll = 256 << 20;
@@ -21,19 +22,21 @@ constexpr uint64_t kMaxWatchedSpan = 4096;
 // follow it: a poll, its answer, or what was read.
 struct alignas(64) Note {
   uint64_t size = 0;
-  Span span;  // If the sandbox wants it read.
-  Span guard;
+  Window window;  // That the sandbox wants read. With a poll, the expected one if that was read.
   uint64_t read_ns = 0;
 };
 constexpr size_t kRoom = Sandbox::kMaxAnswerBytes;
-constexpr size_t kSharedSize = sizeof(Note) + kRoom;
-static_assert(kRoom >= ProcessMemory::kMaxRead + ProcessMemory::kMaxGuard);
+constexpr size_t kMaxWindow = ProcessMemory::kMaxRead + ProcessMemory::kMaxGuard;
+constexpr size_t kExpectedOffset = sizeof(Note) + kRoom;
+constexpr size_t kSharedSize = kExpectedOffset + kMaxWindow;
+static_assert(kRoom >= kMaxWindow);
 
 // The start of an answer.
 struct Head {
   uint32_t channels_found = 0;
   uint32_t wants_poll = 0;
-  uint32_t safe_us = 0;
+  uint64_t safe_us = 0;
+  Window expected;
 };
 
 uint8_t* MapShared(int file) {
@@ -43,9 +46,12 @@ uint8_t* MapShared(int file) {
 
 void Leave(uint8_t* shared, const Note& note) { std::memcpy(shared, &note, sizeof note); }
 
-void Leave(uint8_t* shared, std::string_view message) {
-  Leave(shared, Note{message.copy(reinterpret_cast<char*>(shared + sizeof(Note)), kRoom)});
+void Leave(uint8_t* shared, std::string_view message, Window window = {}, uint64_t read_ns = 0) {
+  const size_t size = message.copy(reinterpret_cast<char*>(shared + sizeof(Note)), kRoom);
+  Leave(shared, Note{size, window, read_ns});
 }
+
+uint64_t SizeOf(const Window& window) { return window.span.size + window.guard.size; }
 
 std::string_view MessageIn(const uint8_t* shared) {
   return AsText({shared + sizeof(Note), std::min(Load<Note>(shared).size, kRoom)});
@@ -89,7 +95,7 @@ class Inmate final : public ProcessMemory {
 
   queue::Words Read(Span span, Span guard) override {
     if (span.size == 0) return {};
-    Leave(shared_, Note{0, span, guard});
+    Leave(shared_, Note{0, {span, guard}});
     input_.yield();
     read_ns_ = Load<Note>(shared_).read_ns;
     const std::string_view read = MessageIn(shared_);
@@ -106,8 +112,14 @@ class Inmate final : public ProcessMemory {
     Get(request, poll);
     Get(request, watched_);
     if (std::vector<Span> regions; Get(request, regions)) reader_.SetRegions(std::move(regions));
-    const Reader::News& news = reader_.Take(poll, watched_);
-    answer = AsText(BytesOf(Head{news.channels_found, news.wants_poll ? 1U : 0U, news.safe_us}));
+    const auto note = Load<Note>(shared_);
+    read_ns_ = note.read_ns;
+    const Reader::News& news =
+        reader_.Take(poll, watched_,
+                     {reinterpret_cast<const uint32_t*>(shared_ + kExpectedOffset),
+                      SizeOf(note.window) / sizeof(uint32_t)});
+    answer = AsText(
+        BytesOf(Head{news.channels_found, news.wants_poll ? 1U : 0U, news.safe_us, news.expected}));
     Put(answer, news.watched);
     Put(answer, news.channels);
     Put(answer, news.sightings);
@@ -129,6 +141,7 @@ bool Decode(std::string_view answer, Reader::News& news) {
   news.channels_found = head.channels_found;
   news.wants_poll = head.wants_poll != 0;
   news.safe_us = head.safe_us;
+  news.expected = head.expected;
   for (news.codes.clear(); !answer.empty();) {
     queue::Code& code = news.codes.emplace_back();
     if (!Get(answer, code.id) || !Get(answer, code.prints)) return false;
@@ -150,6 +163,7 @@ absl::Status ConfinedReader::Start() {
   if (pages.valid() && ftruncate(pages.get(), kSharedSize) == 0) shared_ = MapShared(pages.get());
   if (shared_ == nullptr) return SystemError("cannot start a reader");
   sandbox_.SetTimeout(kPollSeconds);
+  sandbox_.GiveShortTurns();
   ASSIGN_OR_RETURN(const std::string problem, sandbox_.Run(Inmate::Run, "", pages.get()));
   return problem.empty() ? absl::OkStatus() : Error("cannot start a reader");
 }
@@ -164,7 +178,9 @@ uint64_t ConfinedReader::NowNs() const {
          clock_offset_ns_;
 }
 
-bool ConfinedReader::Fetch(Span span, Span guard, uint8_t* target) {
+bool ConfinedReader::Fetch(Window window, uint8_t* target) {
+  const Span span = window.span;
+  const Span guard = window.guard;
   constexpr size_t kMaxParts = ProcessMemory::kMaxRead / ProcessMemory::kChunk + 1;
   const auto is_allowed = [&](const Span& region) {
     return region.Holds(span) && (guard.size == 0 || region.Holds(guard));
@@ -196,7 +212,7 @@ bool ConfinedReader::Peek() {
   watched_.clear();
   for (const Span& span : news_.watched) {
     watched_.resize(watched_.size() + span.size);
-    Fetch(span, {}, watched_.data() + watched_.size() - span.size);
+    Fetch({span}, watched_.data() + watched_.size() - span.size);
   }
   return watched_ != previous_watched_;
 }
@@ -206,18 +222,19 @@ absl::StatusOr<const Reader::News*> ConfinedReader::Poll(const Reader::Poll& pol
   request += AsText(BytesOf<uint64_t>(watched_.size() / sizeof(uint32_t)));
   request += AsText(watched_);
   if (std::exchange(has_new_regions_, false)) Put(request, regions_);
-  Leave(shared_, request);
+  // The sandbox may have to wait for a CPU, and each exchange costs as much as 64 KiB do.
+  const bool has_expected = news_.expected.span.size != 0 && !poll.probes && !poll.only_counts &&
+                            Fetch(news_.expected, shared_ + kExpectedOffset);
+  Leave(shared_, request, has_expected ? news_.expected : Window(), NowNs());
   const uint64_t deadline_ns = NowNs() + kPollSeconds * uint64_t{1'000'000'000};
   for (uint64_t cost = 0;;) {
     RETURN_IF_ERROR(sandbox_.Resume());
-    const auto order = Load<Note>(shared_);
+    const Window order = Load<Note>(shared_).window;
     if (order.span.size == 0) break;
     if (NowNs() > deadline_ns) return Error("the parser ran out of time");
     cost += std::clamp(order.span.size, ProcessMemory::kChunk, ProcessMemory::kMaxRead);
-    const bool is_read =
-        cost <= kMaxBytesOfPoll && Fetch(order.span, order.guard, shared_ + sizeof order);
-    Leave(shared_,
-          Note{.size = is_read ? order.span.size + order.guard.size : 0, .read_ns = NowNs()});
+    const bool is_read = cost <= kMaxBytesOfPoll && Fetch(order, shared_ + sizeof(Note));
+    Leave(shared_, Note{.size = is_read ? SizeOf(order) : 0, .read_ns = NowNs()});
   }
   if (!Decode(MessageIn(shared_), news_)) return Error("the parser's answer makes no sense");
   return &news_;

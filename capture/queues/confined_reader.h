@@ -39,7 +39,7 @@ class ConfinedReader {
   int error() const { return error_; }
 
  private:
-  bool Fetch(queue::Span span, queue::Span guard, uint8_t* target);
+  bool Fetch(queue::Window window, uint8_t* target);
 
   MemoryReader memory_;
   const uint64_t clock_offset_ns_;

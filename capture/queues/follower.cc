@@ -71,6 +71,7 @@ class QueueFollower::Loop {
       : options_(options), state_(state), reader_(options.pid, options.clock_offset_ns) {}
 
   void Run() {
+    AskForShortTurns();
     if (options_.joined) {
       std::vector<FoundMemory> found = FindMemory(options_.pid);
       const std::lock_guard lock(state_.mutex);

@@ -19,6 +19,12 @@ struct Span {
   bool operator==(const Span&) const = default;
 };
 
+// The arguments of one read.
+struct Window {
+  Span span;
+  Span guard;
+};
+
 // The system memory that a process has mapped from the driver. The process writes it meanwhile.
 class ProcessMemory {
  public:

@@ -37,7 +37,7 @@ bool Reader::CanRead(Span span) const {
   return std::ranges::any_of(regions_, [&](const Span& region) { return region.Holds(span); });
 }
 
-const Reader::News& Reader::Take(const Poll& poll, Words watched) {
+const Reader::News& Reader::Take(const Poll& poll, Words watched, Words expected) {
   poll_ = poll;
   has_missed_pushes_ |= poll.joined || poll.only_counts;
   news_.codes.clear();
@@ -58,7 +58,11 @@ const Reader::News& Reader::Take(const Poll& poll, Words watched) {
   if (poll_.probes && (poll.is_last || !order_.empty())) {
     for (Channel& channel : channels_) channel.slice.GuessAgain();
   }
-  for (Channel* channel : sorted) Advance(*channel, watched);
+  for (Channel* channel : sorted) {
+    // A probe can find a new lap that began after the window was read.
+    const bool is_expected = channel->slice.span.Holds(news_.expected.span) && !poll_.probes;
+    Advance(*channel, watched, is_expected ? expected : Words());
+  }
   TakeHeldPushes(poll.is_last || poll.only_counts);
   for (Channel* channel : sorted) Conclude(*channel);
   if (poll_.probes) probed_ns_ = poll.now_ns;
@@ -147,6 +151,7 @@ void Reader::ListChannels() {
   }
   size_t word = news_.watched.size() * kBlock / sizeof(uint32_t);
   news_.safe_us = UINT32_MAX;
+  news_.expected = {};
   for (Channel& channel : channels_) {
     channel.lap_mark_word = SIZE_MAX;
     const std::optional<uint64_t> safe_ns = channel.slice.SafeNs(poll_.now_ns);
@@ -154,6 +159,7 @@ void Reader::ListChannels() {
     news_.safe_us = std::min<uint64_t>(news_.safe_us, *safe_ns / 1000);
     const std::optional<Span> mark = channel.slice.LapMark();
     if (!mark || poll_.only_counts) continue;
+    if (channel.slice.followed_ns() == poll_.now_ns) news_.expected = channel.slice.FirstWindow();
     channel.lap_mark_word = word;
     word += news_.watched.emplace_back(*mark).size / sizeof(uint32_t);
   }
@@ -167,7 +173,7 @@ void Reader::SharePadding() {
   }
 }
 
-void Reader::Advance(Channel& channel, Words watched) {
+void Reader::Advance(Channel& channel, Words watched, Words expected) {
   const uint32_t completed =
       channel.semaphore_word < watched.size() ? watched[channel.semaphore_word] : 0;
   const bool has_lapped = channel.lap_mark_word < watched.size() &&
@@ -185,7 +191,7 @@ void Reader::Advance(Channel& channel, Words watched) {
   if (!poll_.only_counts &&
       (moved || has_lapped || poll_.probes || (channel.slice.has_more() && !channel.is_stalled))) {
     channel.slice.Follow(memory_, poll_.now_ns, channel.completed, has_lapped || poll_.probes,
-                         [&](const ParsedPush& push, std::span<const Command> commands) {
+                         expected, [&](const ParsedPush& push, std::span<const Command> commands) {
                            if (order_.MayTake(channel.number, commands))
                              return TakePush(channel, push, commands);
                            order_.Hold(channel.number, push, commands, poll_.now_ns);

@@ -12,6 +12,7 @@ constexpr uint64_t kWordSize = sizeof(uint32_t);
 constexpr uint64_t kFirstWindow = 4096;
 constexpr uint64_t kMostAtOnce = 512 << 10;
 constexpr uint64_t kMostGuessed = 160 << 10;
+constexpr uint64_t kDoubtOfGuess = 8;
 constexpr uint64_t kMaxForeseenNs = 4'000'000;  // A pace says little about a longer time.
 constexpr uint64_t kPaceNs = 1'000'000'000;     // For how long the fastest pace counts.
 constexpr uint64_t kLeastPushNs = 3'000;  // A GPU can finish them faster than libcuda makes them.
@@ -103,7 +104,8 @@ void Slice::NotePace(uint32_t completed) {
 }
 
 void Slice::Follow(ProcessMemory& memory, uint64_t now_ns, uint32_t completed, bool may_have_lapped,
-                   OnPush on_push) {
+                   Words first_words, OnPush on_push) {
+  first_words_ = first_words;
   const uint64_t gap_ns = now_ns - std::exchange(followed_ns_, now_ns);
   if (is_new_) std::tie(paced_ns_, paced_push_) = std::pair(now_ns, completed);
   NotePace(completed);
@@ -122,6 +124,23 @@ void Slice::Follow(ProcessMemory& memory, uint64_t now_ns, uint32_t completed, b
     ReadOn(memory, completed, completed, on_push);
 }
 
+Window Slice::FirstWindow() const { return WindowAtCursor(WindowFor(Guess() / kDoubtOfGuess)); }
+
+// The writer may be far ahead of the semaphore, or at rest. A further read costs a round trip, but
+// each byte costs too, and far more on a real GPU, whose pushbuffers are uncached.
+uint64_t Slice::Guess() const {
+  return std::min(possible_bytes_,
+                  std::clamp(possible_bytes_ / 2, ProcessMemory::kChunk, kMostGuessed));
+}
+
+Window Slice::WindowAtCursor(uint64_t size) const {
+  const uint64_t start = span.address + cursor_;
+  const uint64_t guard_size = std::min(cursor_, sizeof before_cursor_);
+  return {
+      {start, std::min({size, span.size - std::min(cursor_, span.size), ProcessMemory::kMaxRead})},
+      {start - guard_size, guard_size}};
+}
+
 // Most laps of a busy channel end about where the one before did.
 uint64_t Slice::WindowFor(uint64_t expected_bytes) const {
   const uint64_t likely_end = previous_end_ + ProcessMemory::kChunk;
@@ -134,8 +153,7 @@ void Slice::NoteWaste(uint64_t bytes) {
 }
 
 std::span<const Command> Slice::LookAhead(ProcessMemory& memory) {
-  const uint64_t room = span.size - std::min(cursor_, span.size);
-  Parse(memory.Read({span.address + cursor_, std::min(kFirstWindow, room)}));
+  Parse(memory.Read(WindowAtCursor(kFirstWindow).span));
   return std::span(commands_).first(found_.empty() ? 0 : found_.back().commands_end);
 }
 
@@ -153,6 +171,7 @@ bool Slice::BeginLap(ProcessMemory& memory, uint32_t completed, bool is_needed, 
   // The old lap is whole now.
   if (!is_new_ && *first != last_ + 1) ReadOn(memory, *first - 1, *first - 1, on_push);
   is_new_ = false;
+  first_words_ = {};
   follows_full_lap_ = cursor_ > span.size - span.size / 16;
   previous_end_ = std::exchange(cursor_, 0);
   before_lap_ = last_ = *first - 1;
@@ -185,28 +204,27 @@ bool Slice::ReadOn(ProcessMemory& memory, uint32_t known, uint32_t certain, OnPu
   const auto bytes_to_known = [&] {
     return IsAfter(known, last_) ? (known - last_) * push_size_ : 0;
   };
-  // The writer may be far ahead of the semaphore, or at rest. A further read costs a round trip,
-  // but each byte costs too, and far more on a real GPU, whose pushbuffers are uncached.
-  uint64_t guess = std::clamp(possible_bytes_ / 2, ProcessMemory::kChunk, kMostGuessed);
-  uint64_t size = WindowFor(bytes_to_known() + std::min(guess, possible_bytes_) / 8);
+  // A new lap shows that the writer is at work.
+  const uint64_t first_guess = cursor_ == 0 ? Guess() : Guess() / kDoubtOfGuess;
+  uint64_t guess = std::max(Guess(), ProcessMemory::kChunk);
+  uint64_t size = WindowFor(bytes_to_known() + first_guess);
   while (cursor_ < span.size) {
-    const uint64_t most = std::min(span.size - cursor_, ProcessMemory::kMaxRead);
-    const uint64_t guard_size = std::min(cursor_, sizeof before_cursor_);
-    const Span place{span.address + cursor_, std::min(size, most)};
-    const Words words = memory.Read(place, {place.address - guard_size, guard_size});
+    const auto [place, guard] = WindowAtCursor(size);
+    const Words words =
+        first_words_.empty() ? memory.Read(place, guard) : std::exchange(first_words_, {});
     if (words.empty()) break;
-    const Words window = words.first(place.size / kWordSize);
+    const Words window = words.first(words.size() - guard.size / kWordSize);
     was_overtaken_ = !std::ranges::equal(words.subspan(window.size()),
-                                         Words(before_cursor_).last(guard_size / kWordSize));
+                                         Words(before_cursor_).last(guard.size / kWordSize));
     if (was_overtaken_) break;
 
     const bool goes_on = Parse(window);
     if (found_.empty()) {
-      if (!goes_on || place.size == most) {
-        NoteWaste(place.size);
+      if (!goes_on || window.size_bytes() == WindowAtCursor(UINT64_MAX).span.size) {
+        NoteWaste(window.size_bytes());
         break;
       }
-      size *= 4;
+      size = 4 * window.size_bytes();
       if (size > kLongPush && !IsAfter(certain, last_) && !may_guess()) return false;
       continue;
     }
@@ -234,8 +252,11 @@ bool Slice::ReadOn(ProcessMemory& memory, uint32_t known, uint32_t certain, OnPu
       push_size_ = taken_words * kWordSize / taken;
     }
     if (!goes_on) break;
-    size = WindowFor(bytes_to_known() + guess);
-    guess = std::min(4 * guess, kMostGuessed);
+    if (IsAfter(known, last_)) {
+      size = WindowFor(bytes_to_known() + first_guess);
+    } else {
+      size = WindowFor(std::exchange(guess, std::min(4 * guess, kMostGuessed)));
+    }
   }
   return true;
 }

@@ -26,14 +26,18 @@ class Slice {
 
   // Hands on the pushes that are new, in order. Their numbers skip those that were overwritten.
   // `completed` is the semaphore's value from before the call. Unless that shows work to be
-  // missing, the slice's beginning is tried only if `may_have_lapped`.
+  // missing, the slice's beginning is tried only if `may_have_lapped`. `first_words` may be those
+  // of FirstWindow, if they were read after `completed` and after what showed a new lap.
   void Follow(ProcessMemory& memory, uint64_t now_ns, uint32_t completed, bool may_have_lapped,
-              OnPush on_push);
+              Words first_words, OnPush on_push);
+  // What is worth reading before the next Follow, if the channel stays busy.
+  Window FirstWindow() const;
   // Old bytes can look like the start of a very long push, so for a while after they have, such a
   // push is read only once it is known to be there. This ends that while.
   void GuessAgain() { next_guess_ns_ = 0; }
   // The commands of the next few pushes, which Follow has yet to hand on. They may be half written.
   std::span<const Command> LookAhead(ProcessMemory& memory);
+  uint64_t followed_ns() const { return followed_ns_; }
   // A push was seen that could not be trusted yet.
   bool has_more() const { return has_more_; }
   // The writer had passed the cursor again when it was last read.
@@ -69,6 +73,8 @@ class Slice {
   // The pushes up to `known` have been written, and those up to `certain` are in this lap. Returns
   // false if it left what may be a long push unread.
   bool ReadOn(ProcessMemory& memory, uint32_t known, uint32_t certain, OnPush on_push);
+  uint64_t Guess() const;
+  Window WindowAtCursor(uint64_t size) const;
   uint64_t WindowFor(uint64_t expected_bytes) const;
   bool may_guess() const { return followed_ns_ >= next_guess_ns_; }
   void NoteWaste(uint64_t bytes);
@@ -95,6 +101,7 @@ class Slice {
   uint64_t fastest_ns_ = 0;      // which was then.
   uint64_t push_size_ = 0;       // Of late.
   uint64_t possible_bytes_ = 0;  // That this pace could have added since the last poll.
+  Words first_words_;
   Tail before_cursor_{};
   Tail first_tail_{};
   uint64_t first_end_ = 0;

@@ -15,6 +15,7 @@
 #include <optional>
 
 #include "base/huge_pages.h"
+#include "base/thread.h"
 #include "host/proc/privileges.h"
 
 namespace nvtap {
@@ -205,13 +206,15 @@ bool Reap() {
   scmp_filter_ctx filter = MakeFilter();
   const int error = filter == nullptr ? ENOSYS : ConfineNursery() ? 0 : errno;
 
-  uint32_t cpu_seconds = 0;
-  for (UniqueFd socket; Envelope(&cpu_seconds, sizeof cpu_seconds).Receive(orders, socket);
+  Sandbox::Options options;
+  for (UniqueFd socket; Envelope(&options, sizeof options).Receive(orders, socket);
        socket.Reset()) {
     if (fork() != 0) continue;
     close(orders);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (options.has_short_turns != 0) AskForShortTurns();
     int refusal = error;
+    const uint32_t cpu_seconds = options.cpu_seconds;
     if (refusal == 0 && cpu_seconds != 0 && !LowerLimit(RLIMIT_CPU, cpu_seconds)) refusal = errno;
     if (refusal == 0) refusal = -seccomp_load(filter);
     if (refusal == 0) {
@@ -241,14 +244,14 @@ struct Nursery {
   int socket = -1;
 } nursery;
 
-absl::StatusOr<UniqueFd> OrderSandbox(uint32_t cpu_seconds) {
+absl::StatusOr<UniqueFd> OrderSandbox(Sandbox::Options options) {
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
     return SystemError("cannot start a sandbox");
   }
   UniqueFd ours(ends[0]);
   const UniqueFd theirs(ends[1]);
-  if (!Envelope(&cpu_seconds, sizeof cpu_seconds).Send(nursery.socket, theirs.get())) {
+  if (!Envelope(&options, sizeof options).Send(nursery.socket, theirs.get())) {
     return SystemError("cannot start a sandbox");
   }
   return ours;
@@ -308,7 +311,7 @@ absl::Status CheckSandboxes() {
 absl::StatusOr<std::string> Sandbox::Run(Job job, std::string_view request, int file,
                                          const Progress& advance) {
   if (!socket_.valid()) {
-    ASSIGN_OR_RETURN(socket_, OrderSandbox(cpu_seconds_));
+    ASSIGN_OR_RETURN(socket_, OrderSandbox(options_));
     const timeval timeout{.tv_sec = timeout_seconds_};
     setsockopt(socket_.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
   }

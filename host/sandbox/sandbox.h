@@ -36,8 +36,14 @@ class Sandbox {
   // The sandbox is a copy of this program, so a function has the same address there.
   using Job = std::string (*)(const Input& input);
 
-  // For all its jobs together; 0 is no limit.
-  explicit Sandbox(uint32_t cpu_seconds) : cpu_seconds_(cpu_seconds) {}
+  struct Options {
+    uint32_t cpu_seconds = 0;  // For all its jobs together; 0 is no limit.
+    uint32_t has_short_turns = 0;
+  };
+
+  explicit Sandbox(uint32_t cpu_seconds) : options_{cpu_seconds} {}
+  // Before the first job, as AskForShortTurns does for a thread.
+  void GiveShortTurns() { options_.has_short_turns = 1; }
   // Before the first job: how long each may take by the clock, for a caller that cannot wait.
   void SetTimeout(uint32_t seconds) { timeout_seconds_ = seconds; }
 
@@ -50,7 +56,7 @@ class Sandbox {
   absl::Status Resume();
 
  private:
-  const uint32_t cpu_seconds_;
+  Options options_;
   uint32_t timeout_seconds_ = 0;
   UniqueFd socket_;
 };

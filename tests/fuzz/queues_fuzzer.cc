@@ -39,15 +39,21 @@ void Queues(Bytes input) {
   FuzzedMemory memory(input);
   queue::Reader reader(memory);
   reader.SetRegions({FuzzedMemory::kPool});
-  queue::Reader::Poll poll{.searches = true, .probes = true};
-  // It stalls twice, and is once over its budget.
-  for (const uint32_t completed : {0, 1, 1, 1, 3, 5, 5, 5, 1000}) {
-    poll.now_ns += 1'000'000'000;
+  queue::Reader::Poll poll{.searches = true};
+  queue::Window expected;
+  // It stalls twice, is once over its budget, and then runs fast.
+  for (const uint32_t completed : {0, 1, 1, 1, 3, 5, 5, 5, 100, 200, 300, 1000}) {
+    const bool is_fast = completed > 5 && completed < 1000;
+    poll.now_ns += is_fast ? 1'000'000 : 1'000'000'000;
+    poll.probes = !is_fast;
     poll.only_counts = completed == 3;
     poll.is_last = completed == 1000;
     memory.semaphore = completed;
-    for (const queue::Sighting& sighting :
-         reader.Take(poll, std::vector<uint32_t>(256, completed)).sightings) {
+    const queue::Words read = memory.Read(expected.span, expected.guard);
+    const queue::Reader::News& news = reader.Take(poll, std::vector<uint32_t>(256, completed),
+                                                  std::vector(read.begin(), read.end()));
+    expected = news.expected;
+    for (const queue::Sighting& sighting : news.sightings) {
       const QueueEventKind kind = sighting.event.kind;
       Require(kind >= QueueEventKind::kLaunch && kind <= QueueEventKind::kPushes,
               "an event has a kind");

@@ -5,6 +5,8 @@
 #include <csignal>
 #include <filesystem>
 
+#include "base/thread.h"
+#include "host/proc/lineage.h"
 #include "tests/capture/queues/queues_fixture.h"
 
 namespace nvtap {
@@ -24,6 +26,34 @@ TEST_F(QueuesTest, OnlyCountsPushesBeyondTheBudgetAndSaysSo) {
   EXPECT_LE(AccountedIn(lines), 20'500);
   EXPECT_THAT(Column(Where(JsonLines(Read({"--json"})), "source", "queues"), "problem"),
               Contains("budget"));
+}
+
+TEST_F(QueuesTest, GivesShortTurnsToItsTwoReadersAloneAndKeepsTheirNiceness) {
+  const auto attributes_of = [](pid_t thread) {
+    SchedulingAttributes attributes;
+    syscall(SYS_sched_getattr, thread, &attributes, sizeof attributes, 0);
+    return attributes;
+  };
+  const SchedulingAttributes own = attributes_of(0);
+  if (own.runtime_ns == 0) GTEST_SKIP() << "this kernel has no turns of a chosen length";
+  Child run(UnderLibcuda() + Command{"nice", "-n1"} + Tracer() + Command{"--"} +
+            Workload({"context", "loop:1", "wait:" + go_}));
+  Await(run, [&] { return Says(run.out(), "kernel.launch"); });
+  std::vector<std::string> prompt;
+  for (const uint32_t pid :
+       FindDescendants(*RootFolder::Open("/"), {static_cast<uint32_t>(run.pid())})) {
+    std::error_code gone;
+    for (const auto& task :
+         std::filesystem::directory_iterator(Cat("/proc/", pid, "/task"), gone)) {
+      const SchedulingAttributes attributes = attributes_of(std::stoi(task.path().filename()));
+      if (attributes.runtime_ns != 100'000) continue;
+      prompt.push_back(Contents(task.path() / "comm"));
+      EXPECT_EQ(attributes.nice, std::min(own.nice + 1, 19));
+    }
+  }
+  scratch_.Write("go", "");
+  run.Wait();
+  EXPECT_THAT(prompt, testing::UnorderedElementsAre("nvtap-queues\n", "nvtap-sandbox\n"));
 }
 
 // A GPU that keeps up makes libcuda begin its slice again early, so some can be lost.

@@ -29,6 +29,7 @@ class ReaderTest : public testing::Test, public ProcessMemory {
     if (kSemaphores.Holds(span)) return Words(&SemaphoreAt(span.address), 1);
     if (!kPool.Holds(span)) return {};
     bytes_read_ += span.size;
+    ++reads_;
     copy_.assign((span.size + guard.size) / 4, 0);
     for (uint64_t end = span.size; end != 0;) {
       const uint64_t start = (end - 1) / kChunk * kChunk;
@@ -80,8 +81,13 @@ class ReaderTest : public testing::Test, public ProcessMemory {
       for (size_t i = 0; i < span.size / 4; ++i)
         words.push_back(start != nullptr ? start[i] : SemaphoreAt(span.address + 4 * i));
     }
-    const Reader::News& news = reader_.Take(poll, words);
+    const Words read = poll.probes ? Words() : Read(expected_.span, expected_.guard);
+    const std::vector<uint32_t> expected(read.begin(), read.end());
+    reads_ = 0;
+    if (const auto write = std::exchange(before_take_, nullptr)) write();
+    const Reader::News& news = reader_.Take(poll, words, expected);
     watched_ = news.watched;
+    expected_ = news.expected;
     return news;
   }
 
@@ -124,7 +130,10 @@ class ReaderTest : public testing::Test, public ProcessMemory {
   std::vector<uint32_t> pool_ = std::vector<uint32_t>(kPool.size / 4);
   std::vector<uint32_t> copy_;
   std::function<void()> during_read_;
+  std::function<void()> before_take_;
   std::vector<Span> watched_;
+  Window expected_;
+  int reads_ = 0;  // That the last poll asked for.
   uint64_t bytes_read_ = 0;
   size_t at_ = 0;
   uint32_t semaphore_ = 0;
@@ -246,6 +255,32 @@ TEST_F(ReaderTest, SeesANewLapBeforeTheSemaphoreDoesAndReadsLittleOfTheOldOne) {
   // The newest chunk is not trusted yet.
   EXPECT_GT(seen.back().event.grid[0], number_ - kChunk / 4 / kLaunchWords - 2);
   EXPECT_LT(bytes_read_, 1400 * kLaunchWords * 4);
+}
+
+TEST_F(ReaderTest, AsksForNothingIfTheExpectedWindowHasAllThatIsNew) {
+  Launch();
+  Complete();
+  for (int poll = 0; poll < 3; ++poll) LaunchAndPoll(200, 1'000);
+  Launch(10);
+  completed_ = number_;
+  const std::vector<Sighting>& seen =
+      Take({.now_ns = now_ns_ + 1'000'000, .is_last = true}).sightings;
+  EXPECT_EQ(seen.back().event.grid[0], 611);
+  EXPECT_EQ(reads_, 0);
+}
+
+TEST_F(ReaderTest, KeepsTheEndOfALapThatIsOverwrittenWhileItWaitsForACpu) {
+  Launch();
+  Complete();
+  for (int poll = 0; poll < 3; ++poll) LaunchAndPoll(200, 1'000);
+  Launch(10);
+  at_ = 0;
+  Launch();
+  before_take_ = [this] { Launch(700); };
+  const std::vector<Sighting>& seen =
+      Take({.now_ns = now_ns_ + 1'000'000, .is_last = true}).sightings;
+  ASSERT_GT(seen.size(), 1200);
+  for (size_t i = 0; i < seen.size(); ++i) ASSERT_EQ(seen[i].event.grid[0], 2 + i);
 }
 
 // Each byte is dear on a real GPU.
