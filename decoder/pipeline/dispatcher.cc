@@ -238,6 +238,7 @@ void Dispatcher::TakeStart(const Record& record) {
   facts.stand_in = record.Has(kStandIn);
   facts.probes_calls = HasSource(record, "api");
   facts.probes_launches = HasSource(record, "api-launches");
+  facts.reads_queues = HasSource(record, "queues");
   facts.node = record.TextValue("node").substr(0, kMaxNodeName);
   ChangeFacts(std::move(facts));
   if (table_.stores_facts()) trace_->stored_facts[""] = AsText(record.bytes());

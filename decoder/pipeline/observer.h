@@ -31,6 +31,7 @@ struct TraceFacts {
   bool stand_in = false;
   bool probes_calls = false;
   bool probes_launches = false;
+  bool reads_queues = false;
   std::string node;
   std::vector<Gpu> gpus;
 };

@@ -29,6 +29,7 @@ struct Evidence {
   uint64_t trace_id = 0;
   Ending ending = Ending::kUnknown;
   bool has_cuda_calls = false;
+  bool lacks_queues = false;  // Although it is from a capture.
   uint64_t exit_ns = 0;
   std::optional<int> wait_status;
   Failures failures;
@@ -49,13 +50,16 @@ bool IsCrash(int signal) {
   return IsMemoryFault(signal) || signal == SIGABRT || signal == SIGILL || signal == SIGFPE;
 }
 
+bool WasStopped(int wait_status) {
+  return WIFSIGNALED(wait_status) && !IsCrash(WTERMSIG(wait_status));
+}
+
 void TakeExit(const Observation& seen, Evidence& evidence) {
   const RecordHeader& header = seen.record.header();
   const auto status = static_cast<int>(seen.record.body<ExitBody>().wait_status);
   const int signal = SignalIn(status);
   // Being told to stop says nothing of the last call.
-  const bool was_stopped = signal != 0 && !IsCrash(signal);
-  evidence.ending = status == 0 || was_stopped ? Ending::kSuccess : Ending::kFailure;
+  evidence.ending = status == 0 || WasStopped(status) ? Ending::kSuccess : Ending::kFailure;
   evidence.exit_ns = header.time_ns;
   evidence.wait_status = status;
   evidence.memory.NoteExit(header);
@@ -94,6 +98,14 @@ std::string CaveatOnEnd(const Observation& seen, const Evidence& evidence) {
   return Cat(end, ", and the trace has none of its ",
              evidence.has_cuda_calls ? "calls to launch or copy" : "CUDA calls",
              "; --api-launches records them.");
+}
+
+bool MayHangUnseen(const graph::Process& process) {
+  const Evidence& evidence = *process.attachments.Find<Evidence>();
+  const bool was_stopped = WasStopped(evidence.wait_status.value_or(0));
+  // One that was joined may have had a context all along.
+  const bool may_have_context = process.partial || process.usage.contexts.additions() != 0;
+  return evidence.lacks_queues && may_have_context && (!process.exited || was_stopped);
 }
 
 // For a `libcuda` fact that follows the exit.
@@ -222,8 +234,10 @@ class Explainer::Examiner final : public Observer {
     if (change == Change::kRestored) EvidenceOf(seen.process, seen);
     if (change != Change::kProcessRetires || !seen.process.attachments.Find<Evidence>()) return;
     output_.InOrder([&explainer = explainer_, serial = seen.process.identity->serial,
-                     findings = Conclude(seen.process, seen.clock_ns, {})] {
+                     findings = Conclude(seen.process, seen.clock_ns, {}),
+                     may_hang = MayHangUnseen(seen.process)] {
       explainer.unconcluded_.erase(serial);
+      explainer.report_.may_hang_unseen |= may_hang;
       explainer.Keep(findings);
     });
   }
@@ -242,7 +256,10 @@ class Explainer::Examiner final : public Observer {
     });
     Evidence& evidence = process.attachments.Get<Evidence>();
     evidence.trace_id = seen.trace.id;
-    if (seen.trace.source == Source::kCapture) evidence.ending = Ending::kRunning;
+    if (seen.trace.source == Source::kCapture) {
+      evidence.ending = Ending::kRunning;
+      evidence.lacks_queues = !seen.trace.reads_queues;
+    }
     return evidence;
   }
 
@@ -351,6 +368,7 @@ Explainer::Report Explainer::Finish() {
   for (const auto& [serial, process] : unconcluded_) {
     const uint64_t end_ns = ends.Of(process->attachments.Find<Evidence>()->trace_id);
     Keep(Conclude(*process, end_ns, borrowers[serial]));
+    report_.may_hang_unseen |= MayHangUnseen(*process);
   }
   std::vector<Finding> of_node;
   driver_reports_.Conclude(of_node);

@@ -24,6 +24,7 @@ class Explainer {
     uint64_t failed_calls = 0;
     bool lacks_code = false;
     bool is_capture_without_gpu = false;
+    bool may_hang_unseen = false;  // A job did not end by itself, and its queues were not read.
     std::string start_caveat;
     std::string compile_caveat;
     std::string profiler_caveat;

@@ -73,6 +73,29 @@ TEST(Explain, TellsAnIdleJobFromAProcessThatHasNoGpu) {
   EXPECT_EQ(verdict(other.pid()), "No findings, but no process that was watched had a GPU open.\n");
 }
 
+TEST(Explain, SaysWhenAJobThatPollsCouldHaveHungUnseen) {
+  const TestNode node;
+  const ScratchDir dir;
+  const auto warns = [&](const Command& arguments) {
+    const Outcome run = RunCommand(On(node) + Nvtap({"explain"}) + arguments);
+    EXPECT_NE(run.out.find("No findings"), std::string::npos) << run.out << run;
+    return run.err.find("only with --queues") != std::string::npos;
+  };
+  const Command waits = Workload({"context", "wait:/nonexistent"});
+  const char* stopper = R"("${@:2}" >"$1" & until grep -qs nonexistent "$1"; do sleep 0.02; done
+                           kill $!; wait)";
+  const std::string trace = dir.Path("stopped.pcapng");
+  EXPECT_TRUE(
+      warns(Command{"-w", trace, "--", "bash", "-c", stopper, "bash", dir.Path("out")} + waits));
+  EXPECT_TRUE(warns({trace}));
+  EXPECT_FALSE(warns(Command{"--"} + Workload({"context"})));
+
+  const Child job(On(node) + waits);
+  ASSERT_TRUE(WaitUntil([&] { return job.out().find("/nonexistent") != std::string::npos; }));
+  EXPECT_TRUE(warns({"--duration", "0.1", "--pid", Cat(job.pid())}));
+  EXPECT_FALSE(warns({"--duration", "1", "--queues", "--pid", Cat(job.pid())}));
+}
+
 TEST(Explain, WarnsIfTheJobOutlivesTheCommand) {
   const auto said = [](const char* script) {
     return RunCommand(UnderLibcuda() + Explain({"sh", "-c", script})).err;

@@ -48,6 +48,8 @@ absl::StatusOr<int> PrintFindings(Explainer& explainer, const Pipeline& pipeline
   RETURN_IF_ERROR(Print(text));
   if (report.left_out != 0) Say(Cat(report.left_out, " more findings were left out"));
   RETURN_IF_ERROR(source);
+  if (report.findings.empty() && report.may_hang_unseen)
+    Say("a job that polls the GPU is found stuck only with --queues");
   return report.findings.empty() ? kExitFine : kExitFindings;
 }
 
@@ -92,9 +94,6 @@ absl::StatusOr<int> ExplainLive(const LiveCommand& command, const Catalog& catal
   const absl::StatusOr<int> verdict =
       PrintFindings(explainer, service->pipeline(), command.output, status);
   const bool is_clear = verdict.value_or(kExitFindings) == kExitFine;
-  if (is_clear && options.command.empty() && !options.queues) {
-    Say("a job that polls the GPU is found stuck only with --queues");
-  }
   if (result.ok() && result->duration_ended_command) {
     Say("--duration is up, so the command is sent SIGTERM");
   }
