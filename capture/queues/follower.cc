@@ -22,6 +22,8 @@ constexpr std::chrono::microseconds kLeastPause(100);
 constexpr std::chrono::microseconds kBusyPause(4'000);
 // Work tends to come in a burst after a rest, and a look at semaphores that stand still is cheap.
 constexpr std::chrono::microseconds kRestPause(1'500);
+// A burst can overwrite a lap in 3 ms, which is worth watching for while processes are few.
+constexpr std::chrono::microseconds kIdlePauseForEach(2'000);
 constexpr std::chrono::microseconds kIdlePause(10'000);
 // A short program makes its context, does its work and is gone a millisecond later.
 constexpr std::chrono::microseconds kYoungPause(200);
@@ -72,6 +74,7 @@ class QueueFollower::Loop {
 
   void Run() {
     AskForShortTurns();
+    ++options_.budget->followers;
     if (options_.joined) {
       std::vector<FoundMemory> found = FindMemory(options_.pid);
       const std::lock_guard lock(state_.mutex);
@@ -96,6 +99,7 @@ class QueueFollower::Loop {
       pause_ = PauseAfter(poll);
     }
     SetBusy(false);
+    --options_.budget->followers;
     const std::lock_guard lock(state_.mutex);
     state_.news.failure = Message(status);
     state_.news.is_last = true;
@@ -115,7 +119,8 @@ class QueueFollower::Loop {
   }
 
   std::chrono::microseconds UsualPauseAfter(const queue::Reader::Poll& poll) const {
-    if (!is_busy_) return kIdlePause;
+    if (!is_busy_)
+      return std::min(kIdlePause, kIdlePauseForEach * options_.budget->followers.load());
     if (poll.only_counts) return kBusyPause;  // Counting misses nothing.
     if (poll.now_ns >= moved_ns_ + kRecentNs) return kRestPause;
     // The first look at a burst does not show its pace.

@@ -17,6 +17,7 @@ namespace nvtap {
 struct QueueBudget {
   uint64_t bytes_per_second = 0;
   std::atomic<uint64_t> busy = 0;
+  std::atomic<int64_t> followers = 0;
 };
 
 // Polls the queues of one process, on a thread of its own, since a read waits for the process's
