@@ -32,8 +32,9 @@ struct UvmFile {
   bool inferred = false;
   // Written one tick after it was taken, when the mmaps before its events have been seen.
   UvmNews news;
-  std::optional<uint64_t> mapped_ns;  // Of its first mapping. 0 if that was found, or told of.
+  std::optional<uint64_t> mapped_ns;  // Of its first mapping. 0 if that was found.
   std::optional<uint64_t> attached_ns;
+  bool has_told_of_delay = false;
   bool failed = false;
   bool owner_ended = false;
   bool gone = false;      // Closed, or its owner has ended.
@@ -228,8 +229,8 @@ class UvmWatch : public Extension {
       Warn(file.owner, news.error);
     } else if (news.is_last && file.mapped_ns && !file.attached_ns) {
       Warn(file.owner, "it was done with its UVM file before nvtap could attach");
-    } else if (file.mapped_ns > 0 && file.mapped_ns < file.attached_ns) {
-      file.mapped_ns = 0;
+    } else if (file.mapped_ns > 0 && file.mapped_ns < file.attached_ns && !file.has_told_of_delay) {
+      file.has_told_of_delay = true;
       Warn(file.owner, "it had managed memory before nvtap could attach");
     }
   }
