@@ -143,7 +143,9 @@ TEST_F(State, OneThatCannotBeUsedIsExplainedAndTheNodeIsStillWatched) {
 
   expect_nothing_carried(good.substr(0, good.size() / 2), "warning: nothing is carried over");
   std::string flipped = good;
-  flipped[good.size() / 2] ^= 1;
+  // Some flips change nothing, as when a match then starts elsewhere in a run of zeros.
+  for (size_t at = good.size() / 2; RunCommand({"zstd", "-t"}, flipped).status == 0; ++at)
+    flipped.at(at) ^= 1;
   expect_nothing_carried(flipped, "warning: nothing is carried over");
   std::string later = RunCommand({"zstd", "-d"}, good).out;
   later[later.rfind("version") + 7] = 2;

@@ -35,7 +35,6 @@ TEST_F(QueuesTest, GivesShortTurnsToItsTwoReadersAloneAndKeepsTheirNiceness) {
     return attributes;
   };
   const SchedulingAttributes own = attributes_of(0);
-  if (own.runtime_ns == 0) GTEST_SKIP() << "this kernel has no turns of a chosen length";
   Child run(UnderLibcuda() + Command{"nice", "-n1"} + Tracer() + Command{"--"} +
             Workload({"context", "loop:1", "wait:" + go_}));
   Await(run, [&] { return Says(run.out(), "kernel.launch"); });
@@ -53,7 +52,10 @@ TEST_F(QueuesTest, GivesShortTurnsToItsTwoReadersAloneAndKeepsTheirNiceness) {
   }
   scratch_.Write("go", "");
   run.Wait();
-  EXPECT_THAT(prompt, testing::UnorderedElementsAre("nvtap-queues\n", "nvtap-sandbox\n"));
+  // Before Linux 6.12, turns have no length that can be asked for or seen.
+  std::vector<std::string> readers;
+  if (own.runtime_ns != 0) readers = {"nvtap-queues\n", "nvtap-sandbox\n"};
+  EXPECT_THAT(prompt, testing::UnorderedElementsAreArray(readers));
 }
 
 // A GPU that keeps up makes libcuda begin its slice again early, so some can be lost.
