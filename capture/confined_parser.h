@@ -28,8 +28,7 @@ class ConfinedParser {
   static absl::Status Start();
 
   static constexpr uint32_t kCpuSeconds = 300;
-  explicit ConfinedParser(uint32_t cpu_seconds = kCpuSeconds) : sandbox_(cpu_seconds) {}
-  void SetTimeout(uint32_t seconds) { sandbox_.SetTimeout(seconds); }
+  explicit ConfinedParser(Sandbox::Options options = {kCpuSeconds}) : sandbox_(options) {}
 
   // DescribeLoadedImage.
   absl::StatusOr<GpuImage> Describe(std::string_view bytes);

@@ -77,8 +77,8 @@ class SiteWatch : public Extension {
   std::future<Reading> Read(const SiteEvent& event) {
     CgroupSandbox& sandbox = sandboxes_[event.task.cgroup_id];
     if (sandbox.parser == nullptr) {
-      sandbox.parser = std::make_shared<ConfinedParser>();
-      sandbox.parser->SetTimeout(kSandboxTimeoutSeconds);
+      sandbox.parser = std::make_shared<ConfinedParser>(
+          Sandbox::Options{ConfinedParser::kCpuSeconds, kSandboxTimeoutSeconds});
     }
     sandbox.used_ns = event.head.time_ns;
     return pool_.Submit(event.task.cgroup_id, [event, parser = sandbox.parser, files = files_] {

@@ -21,7 +21,7 @@ constexpr size_t kMaxOpenTasks = 256;
 
 // One sandbox serves a thread for the whole scan, so it has no limit on its CPU time.
 ConfinedParser& ParserOfThread() {
-  thread_local ConfinedParser parser(0);
+  thread_local ConfinedParser parser({.cpu_seconds = 0});
   return parser;
 }
 

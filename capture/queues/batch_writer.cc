@@ -81,7 +81,7 @@ CopyDirection BatchWriter::DirectionOf(const queue::Sighting& copy) const {
 
 void BatchWriter::Add(QueueFollower::News& news) {
   for (queue::Code& code : news.codes) {
-    // It is looked up again when it is first written, by when more modules may have been read.
+    // Settle looks again, when more modules may have been read, unless a burst evicts the prints.
     names_.Put(code.id, {kernels_->Find(code.prints)});
     const Charge charge{.weight = code.prints.size() + kWeightOfEntry};
     unsettled_.Put(code.id, {std::move(code.prints)}, charge);

@@ -22,13 +22,13 @@ constexpr uint64_t kMaxWatchedSpan = 4096;
 // follow it: a poll, its answer, or what was read.
 struct alignas(64) Note {
   uint64_t size = 0;
-  Window window;  // That the sandbox wants read. With a poll, the expected one if that was read.
+  Window window;  // That the sandbox wants read. With a poll, the first window if it was read.
   uint64_t read_ns = 0;
 };
 constexpr size_t kRoom = Sandbox::kMaxAnswerBytes;
 constexpr size_t kMaxWindow = ProcessMemory::kMaxRead + ProcessMemory::kMaxGuard;
-constexpr size_t kExpectedOffset = sizeof(Note) + kRoom;
-constexpr size_t kSharedSize = kExpectedOffset + kMaxWindow;
+constexpr size_t kFirstWindowOffset = sizeof(Note) + kRoom;
+constexpr size_t kSharedSize = kFirstWindowOffset + kMaxWindow;
 static_assert(kRoom >= kMaxWindow);
 
 // The start of an answer.
@@ -36,7 +36,7 @@ struct Head {
   uint32_t channels_found = 0;
   uint32_t wants_poll = 0;
   uint64_t safe_us = 0;
-  Window expected;
+  Window first_window;
 };
 
 uint8_t* MapShared(int file) {
@@ -50,8 +50,6 @@ void Leave(uint8_t* shared, std::string_view message, Window window = {}, uint64
   const size_t size = message.copy(reinterpret_cast<char*>(shared + sizeof(Note)), kRoom);
   Leave(shared, Note{size, window, read_ns});
 }
-
-uint64_t SizeOf(const Window& window) { return window.span.size + window.guard.size; }
 
 std::string_view MessageIn(const uint8_t* shared) {
   return AsText({shared + sizeof(Note), std::min(Load<Note>(shared).size, kRoom)});
@@ -93,9 +91,9 @@ class Inmate final : public ProcessMemory {
     }
   }
 
-  queue::Words Read(Span span, Span guard) override {
-    if (span.size == 0) return {};
-    Leave(shared_, Note{0, {span, guard}});
+  queue::Words ReadWindow(Window window) override {
+    if (window.span.size == 0) return {};
+    Leave(shared_, Note{0, window});
     input_.yield();
     read_ns_ = Load<Note>(shared_).read_ns;
     const std::string_view read = MessageIn(shared_);
@@ -116,10 +114,10 @@ class Inmate final : public ProcessMemory {
     read_ns_ = note.read_ns;
     const Reader::News& news =
         reader_.Take(poll, watched_,
-                     {reinterpret_cast<const uint32_t*>(shared_ + kExpectedOffset),
-                      SizeOf(note.window) / sizeof(uint32_t)});
-    answer = AsText(
-        BytesOf(Head{news.channels_found, news.wants_poll ? 1U : 0U, news.safe_us, news.expected}));
+                     {reinterpret_cast<const uint32_t*>(shared_ + kFirstWindowOffset),
+                      note.window.size() / sizeof(uint32_t)});
+    answer = AsText(BytesOf(
+        Head{news.channels_found, news.wants_poll ? 1U : 0U, news.safe_us, news.first_window}));
     Put(answer, news.watched);
     Put(answer, news.channels);
     Put(answer, news.sightings);
@@ -141,7 +139,7 @@ bool Decode(std::string_view answer, Reader::News& news) {
   news.channels_found = head.channels_found;
   news.wants_poll = head.wants_poll != 0;
   news.safe_us = head.safe_us;
-  news.expected = head.expected;
+  news.first_window = head.first_window;
   for (news.codes.clear(); !answer.empty();) {
     queue::Code& code = news.codes.emplace_back();
     if (!Get(answer, code.id) || !Get(answer, code.prints)) return false;
@@ -154,6 +152,11 @@ bool Decode(std::string_view answer, Reader::News& news) {
 
 }  // namespace
 
+ConfinedReader::ConfinedReader(pid_t pid, uint64_t clock_offset_ns)
+    : memory_(pid),
+      clock_offset_ns_(clock_offset_ns),
+      sandbox_({.timeout_seconds = kPollSeconds, .has_short_turns = true}) {}
+
 ConfinedReader::~ConfinedReader() {
   if (shared_ != nullptr) munmap(shared_, kSharedSize);
 }
@@ -162,8 +165,6 @@ absl::Status ConfinedReader::Start() {
   const UniqueFd pages(memfd_create("nvtap-queues", MFD_CLOEXEC));
   if (pages.valid() && ftruncate(pages.get(), kSharedSize) == 0) shared_ = MapShared(pages.get());
   if (shared_ == nullptr) return SystemError("cannot start a reader");
-  sandbox_.SetTimeout(kPollSeconds);
-  sandbox_.GiveShortTurns();
   ASSIGN_OR_RETURN(const std::string problem, sandbox_.Run(Inmate::Run, "", pages.get()));
   return problem.empty() ? absl::OkStatus() : Error("cannot start a reader");
 }
@@ -204,7 +205,7 @@ bool ConfinedReader::Fetch(Window window, uint8_t* target) {
   const ssize_t size = memory_.Read({ours, parts}, {theirs, parts});
   if (size < 0) error_ = errno;
   bytes_read_ += std::max<ssize_t>(size, 0);
-  return size == static_cast<ssize_t>(span.size + guard.size);
+  return size == static_cast<ssize_t>(window.size());
 }
 
 bool ConfinedReader::Peek() {
@@ -223,9 +224,9 @@ absl::StatusOr<const Reader::News*> ConfinedReader::Poll(const Reader::Poll& pol
   request += AsText(watched_);
   if (std::exchange(has_new_regions_, false)) Put(request, regions_);
   // The sandbox may have to wait for a CPU, and each exchange costs as much as 64 KiB do.
-  const bool has_expected = news_.expected.span.size != 0 && !poll.probes && !poll.only_counts &&
-                            Fetch(news_.expected, shared_ + kExpectedOffset);
-  Leave(shared_, request, has_expected ? news_.expected : Window(), NowNs());
+  const bool has_read =
+      news_.first_window.span.size != 0 && Fetch(news_.first_window, shared_ + kFirstWindowOffset);
+  Leave(shared_, request, has_read ? news_.first_window : Window(), NowNs());
   const uint64_t deadline_ns = NowNs() + kPollSeconds * uint64_t{1'000'000'000};
   for (uint64_t cost = 0;;) {
     RETURN_IF_ERROR(sandbox_.Resume());
@@ -234,7 +235,7 @@ absl::StatusOr<const Reader::News*> ConfinedReader::Poll(const Reader::Poll& pol
     if (NowNs() > deadline_ns) return Error("the parser ran out of time");
     cost += std::clamp(order.span.size, ProcessMemory::kChunk, ProcessMemory::kMaxRead);
     const bool is_read = cost <= kMaxBytesOfPoll && Fetch(order, shared_ + sizeof(Note));
-    Leave(shared_, Note{.size = is_read ? SizeOf(order) : 0, .read_ns = NowNs()});
+    Leave(shared_, Note{.size = is_read ? order.size() : 0, .read_ns = NowNs()});
   }
   if (!Decode(MessageIn(shared_), news_)) return Error("the parser's answer makes no sense");
   return &news_;

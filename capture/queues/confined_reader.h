@@ -20,8 +20,7 @@ namespace nvtap {
 class ConfinedReader {
  public:
   // The offset leads from the steady clock to that of the polls.
-  ConfinedReader(pid_t pid, uint64_t clock_offset_ns)
-      : memory_(pid), clock_offset_ns_(clock_offset_ns) {}
+  ConfinedReader(pid_t pid, uint64_t clock_offset_ns);
   ConfinedReader(const ConfinedReader&) = delete;
   ~ConfinedReader();
 
@@ -43,7 +42,7 @@ class ConfinedReader {
 
   MemoryReader memory_;
   const uint64_t clock_offset_ns_;
-  Sandbox sandbox_{0};
+  Sandbox sandbox_;
   uint8_t* shared_ = nullptr;
   std::vector<queue::Span> regions_;
   bool has_new_regions_ = false;

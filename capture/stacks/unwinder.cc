@@ -157,7 +157,7 @@ bool IsYielding(const ThreadState& thread) {
   return thread.registers[kSyscallWord] == SYS_sched_yield;
 }
 
-Unwinder::Unwinder() { sandbox_.SetTimeout(kTimeoutSeconds); }
+Unwinder::Unwinder() : sandbox_({.timeout_seconds = kTimeoutSeconds}) {}
 
 uint64_t Unwinder::Load(const UniqueFd& file, bool reads_lines) {
   struct stat facts {};

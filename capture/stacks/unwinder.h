@@ -56,7 +56,7 @@ class Unwinder {
   Stack Unwind(const StackSample& sample, std::vector<CodeRange>& ranges, const LoadRange& load);
 
  private:
-  Sandbox sandbox_{0};
+  Sandbox sandbox_;
 };
 
 }  // namespace nvtap

@@ -19,8 +19,10 @@ struct Span {
   bool operator==(const Span&) const = default;
 };
 
-// The arguments of one read.
+// What one read takes.
 struct Window {
+  uint64_t size() const { return span.size + guard.size; }
+
   Span span;
   Span guard;
 };
@@ -32,9 +34,10 @@ class ProcessMemory {
   static constexpr uint64_t kMaxGuard = 64;
   static constexpr uint64_t kChunk = 16 << 10;
 
-  // Reads `span` a chunk at a time, the last chunk first, and then `guard`. Gives their words in
-  // the order of the arguments, valid until the next read, or none if any is missing.
-  virtual Words Read(Span span, Span guard = {}) = 0;
+  // Reads the span a chunk at a time, the last chunk first, and then the guard. Gives the span's
+  // words and then the guard's, valid until the next read, or none if any is missing.
+  virtual Words ReadWindow(Window window) = 0;
+  Words Read(Span span) { return ReadWindow({span}); }
   // When the latest read ended, if that is known.
   virtual uint64_t read_ns() const { return 0; }
 

@@ -276,11 +276,10 @@ class Parser {
         break;
       case kCopyMacro:
         if (data.size() < 2 || inline_left_ == 0) break;
-        commands_.push_back({Kind::kCopy,
-                             {},
-                             Address(kTargetUpper, kTargetLower),
-                             std::exchange(inline_left_, 0),
-                             uint64_t{value} << 32 | data[1]});
+        commands_.push_back({.kind = Kind::kCopy,
+                             .address = Address(kTargetUpper, kTargetLower),
+                             .amount = std::exchange(inline_left_, 0),
+                             .source = uint64_t{value} << 32 | data[1]});
         break;
       case kSignal:
         if (format_.schedules.Of(value) != 0) Submit(signalled, {});
@@ -288,7 +287,7 @@ class Parser {
       case kSignal2:
         if (const uint32_t action = format_.signal_action.Of(value); action == format_.decrement) {
           launches_ = true;
-          commands_.push_back({Kind::kDecrement, {}, signalled});
+          commands_.push_back({.kind = Kind::kDecrement, .address = signalled});
         } else if ((format_.submitting_actions >> action & 1) != 0) {
           Submit(signalled, {});
         }
@@ -308,9 +307,9 @@ class Parser {
         if (command.op == Op::kSet && format_.host_timestamp.Of(value) != 0)
           command.op = Op::kSetWithTime;
         command.address = Address(kHostUpper, kHostLower);
-        command.source = format_.host_is_wide.Of(value);
+        command.is_wide = format_.host_is_wide.Of(value) != 0;
         command.amount =
-            command.is_wide() ? Address(kHostPayloadUpper, kHostPayload) : values_[kHostPayload];
+            command.is_wide ? Address(kHostPayloadUpper, kHostPayload) : values_[kHostPayload];
         AddSemaphore(command);
       }
     }
@@ -325,12 +324,11 @@ class Parser {
     const uint64_t size = std::min<uint64_t>(data.size_bytes(), inline_left_);
     if (size == 0) return;
     const uint64_t done = inline_size_ - inline_left_;
-    commands_.push_back({Kind::kWrite,
-                         {},
-                         Address(kTargetUpper, kTargetLower) + done,
-                         size,
-                         done == 0 ? inline_size_ : 0,
-                         data.data()});
+    commands_.push_back({.kind = Kind::kWrite,
+                         .address = Address(kTargetUpper, kTargetLower) + done,
+                         .amount = size,
+                         .source = done == 0 ? inline_size_ : 0,
+                         .data = data.data()});
     inline_left_ -= size;
   }
 
@@ -346,11 +344,10 @@ class Parser {
   void LaunchCopy(uint32_t flags) {
     if (format_.transfer_type.Of(flags) != 0 && format_.remaps.Of(flags) == 0) {
       const uint64_t lines = format_.multi_line.Of(flags) != 0 ? values_[kLineCount] : 1;
-      commands_.push_back({Kind::kCopy,
-                           {},
-                           Address(kTargetUpper, kTargetLower),
-                           lines * values_[kLineLength],
-                           Address(kSourceUpper, kSourceLower)});
+      commands_.push_back({.kind = Kind::kCopy,
+                           .address = Address(kTargetUpper, kTargetLower),
+                           .amount = lines * values_[kLineLength],
+                           .source = Address(kSourceUpper, kSourceLower)});
     }
     if (const uint32_t type = format_.copy_release.Of(flags); type != 0) {
       Release(format_.copy_adds.Of(flags) != 0, type == format_.copy_with_time);
@@ -358,11 +355,12 @@ class Parser {
   }
 
   void Release(bool adds, bool with_time) {
-    AddSemaphore({Kind::kRelease,
-                  adds        ? Op::kAdd
-                  : with_time ? Op::kSetWithTime
-                              : Op::kSet,
-                  Address(kSemaphoreUpper, kSemaphoreLower), values_[kSemaphorePayload]});
+    AddSemaphore({.kind = Kind::kRelease,
+                  .op = adds        ? Op::kAdd
+                        : with_time ? Op::kSetWithTime
+                                    : Op::kSet,
+                  .address = Address(kSemaphoreUpper, kSemaphoreLower),
+                  .amount = values_[kSemaphorePayload]});
   }
 
   void AddSemaphore(const Command& command) {
@@ -387,7 +385,7 @@ class Parser {
 }  // namespace
 
 bool Command::IsMetBy(uint64_t value) const {
-  const int unused_bits = is_wide() ? 0 : 32;
+  const int unused_bits = is_wide ? 0 : 32;
   if (op == Op::kEqual) return (value ^ amount) << unused_bits == 0;
   if (op == Op::kAnd) return (value & amount) << unused_bits != 0;
   if (op == Op::kNor) return ~(value | amount) << unused_bits != 0;

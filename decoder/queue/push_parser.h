@@ -18,19 +18,19 @@ struct Command {
     kCopy,       // `amount` bytes from `source`.
     kSubmit,     // A QMD: `amount` bytes of `data`, or none if it is in memory already.
     kDecrement,  // A QMD's count of what it depends on.
-    kRelease,    // `amount`: the payload. `op`. `source`: 1 if the semaphore has 64 bits.
+    kRelease,    // `amount`: the payload. `op` and `is_wide`.
     kAcquire,    // The same.
     kInvalidateCode,  // No address.
   };
   enum class Op : uint8_t { kSet, kSetWithTime, kAdd, kEqual, kAtLeast, kAnd, kNor };
 
   Bytes bytes() const { return {reinterpret_cast<const uint8_t*>(data), amount}; }
-  bool is_wide() const { return source != 0; }
   // For an acquire. Like libcuda's numbers, the comparison wraps around.
   bool IsMetBy(uint64_t value) const;
 
   Kind kind{};
   Op op{};
+  bool is_wide = false;  // The semaphore has 64 bits.
   uint64_t address = 0;
   uint64_t amount = 0;
   uint64_t source = 0;

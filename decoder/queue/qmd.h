@@ -66,10 +66,11 @@ struct Qmd {
   std::optional<Command> release(size_t index) const {
     const QmdLayout::Release& fields = layout.releases[index];
     if (fields.enable.In(words) == 0) return std::nullopt;
-    return Command{Command::Kind::kRelease,
-                   fields.adds.In(words) != 0 ? Command::Op::kAdd : Command::Op::kSet,
-                   uint64_t{fields.address_upper.In(words)} << 32 | fields.address_lower.In(words),
-                   fields.payload.In(words)};
+    return Command{
+        .kind = Command::Kind::kRelease,
+        .op = fields.adds.In(words) != 0 ? Command::Op::kAdd : Command::Op::kSet,
+        .address = uint64_t{fields.address_upper.In(words)} << 32 | fields.address_lower.In(words),
+        .amount = fields.payload.In(words)};
   }
 
   bool LeadsTo(uint64_t block) const {

@@ -37,7 +37,7 @@ bool Reader::CanRead(Span span) const {
   return std::ranges::any_of(regions_, [&](const Span& region) { return region.Holds(span); });
 }
 
-const Reader::News& Reader::Take(const Poll& poll, Words watched, Words expected) {
+const Reader::News& Reader::Take(const Poll& poll, Words watched, Words first_words) {
   poll_ = poll;
   has_missed_pushes_ |= poll.joined || poll.only_counts;
   news_.codes.clear();
@@ -60,8 +60,8 @@ const Reader::News& Reader::Take(const Poll& poll, Words watched, Words expected
   }
   for (Channel* channel : sorted) {
     // A probe can find a new lap that began after the window was read.
-    const bool is_expected = channel->slice.span.Holds(news_.expected.span) && !poll_.probes;
-    Advance(*channel, watched, is_expected ? expected : Words());
+    const bool is_its_own = channel->slice.span.Holds(news_.first_window.span) && !poll_.probes;
+    Advance(*channel, watched, is_its_own ? first_words : Words());
   }
   TakeHeldPushes(poll.is_last || poll.only_counts);
   for (Channel* channel : sorted) Conclude(*channel);
@@ -151,7 +151,7 @@ void Reader::ListChannels() {
   }
   size_t word = news_.watched.size() * kBlock / sizeof(uint32_t);
   news_.safe_us = UINT32_MAX;
-  news_.expected = {};
+  news_.first_window = {};
   for (Channel& channel : channels_) {
     channel.lap_mark_word = SIZE_MAX;
     const std::optional<uint64_t> safe_ns = channel.slice.SafeNs(poll_.now_ns);
@@ -159,7 +159,8 @@ void Reader::ListChannels() {
     news_.safe_us = std::min<uint64_t>(news_.safe_us, *safe_ns / 1000);
     const std::optional<Span> mark = channel.slice.LapMark();
     if (!mark || poll_.only_counts) continue;
-    if (channel.slice.followed_ns() == poll_.now_ns) news_.expected = channel.slice.FirstWindow();
+    if (channel.slice.followed_ns() == poll_.now_ns)
+      news_.first_window = channel.slice.FirstWindow();
     channel.lap_mark_word = word;
     word += news_.watched.emplace_back(*mark).size / sizeof(uint32_t);
   }
@@ -173,7 +174,7 @@ void Reader::SharePadding() {
   }
 }
 
-void Reader::Advance(Channel& channel, Words watched, Words expected) {
+void Reader::Advance(Channel& channel, Words watched, Words first_words) {
   const uint32_t completed =
       channel.semaphore_word < watched.size() ? watched[channel.semaphore_word] : 0;
   const bool has_lapped = channel.lap_mark_word < watched.size() &&
@@ -191,7 +192,8 @@ void Reader::Advance(Channel& channel, Words watched, Words expected) {
   if (!poll_.only_counts &&
       (moved || has_lapped || poll_.probes || (channel.slice.has_more() && !channel.is_stalled))) {
     channel.slice.Follow(memory_, poll_.now_ns, channel.completed, has_lapped || poll_.probes,
-                         expected, [&](const ParsedPush& push, std::span<const Command> commands) {
+                         first_words,
+                         [&](const ParsedPush& push, std::span<const Command> commands) {
                            if (order_.MayTake(channel.number, commands))
                              return TakePush(channel, push, commands);
                            order_.Hold(channel.number, push, commands, poll_.now_ns);
@@ -203,8 +205,9 @@ void Reader::Advance(Channel& channel, Words watched, Words expected) {
 
 // No channel waits for the pushes that another has lost.
 void Reader::NoteProgress(const Channel& channel) {
-  order_.Note(channel.number, channel.accounted,
-              {Kind::kRelease, Command::Op::kSet, channel.slice.semaphore, channel.accounted});
+  order_.Note(
+      channel.number, channel.accounted,
+      {.kind = Kind::kRelease, .address = channel.slice.semaphore, .amount = channel.accounted});
 }
 
 // What a push waits for was submitted before it, so it has been read once all channels have been
@@ -353,7 +356,7 @@ void Reader::NoteStall(Channel& channel) {
   const Command* cause = nullptr;
   for (const Command& wait : first.waits) {
     const Words value =
-        memory_.Read({wait.address, wait.is_wide() ? sizeof(uint64_t) : sizeof(uint32_t)});
+        memory_.Read({wait.address, wait.is_wide ? sizeof(uint64_t) : sizeof(uint32_t)});
     if (value.empty() && cause == nullptr) cause = &wait;
     if (value.empty() || wait.IsMetBy(uint64_t{value.back()} << 32 | value[0])) continue;
     // What the channel has yet to release itself is the end of a kernel.

@@ -54,7 +54,7 @@ class Reader {
     std::vector<Sighting> sightings;
     std::vector<Code> codes;
     std::vector<Span> watched;       // To be read before the next poll.
-    Window expected;                 // To be read after them, unless it is empty.
+    Window first_window;             // To be read after them, unless it is empty.
     std::vector<uint64_t> channels;  // Where each number's slice is, or 0.
     uint32_t channels_found = 0;     // Those that have ended too.
     bool wants_poll = false;         // Even if they have not changed.
@@ -67,8 +67,8 @@ class Reader {
   // All that can be read.
   void SetRegions(std::vector<Span> regions) { regions_ = std::move(regions); }
   // `watched` has the words of the last news's spans, with zeros where they were unreadable.
-  // `expected` may have those of its window, which saves asking for them.
-  const News& Take(const Poll& poll, Words watched, Words expected = {});
+  // `first_words` may be those of its first window, which saves asking for them.
+  const News& Take(const Poll& poll, Words watched, Words first_words = {});
 
  private:
   using Push = std::pair<uint8_t, uint32_t>;  // Its channel and number.
@@ -111,7 +111,7 @@ class Reader {
   void AddChannel(Span pool, uint64_t start, uint64_t semaphore);
   void ListChannels();
   void SharePadding();
-  void Advance(Channel& channel, Words watched, Words expected);
+  void Advance(Channel& channel, Words watched, Words first_words);
   void NoteProgress(const Channel& channel);
   void TakeHeldPushes(bool takes_all);
   void Conclude(Channel& channel);

@@ -133,12 +133,14 @@ uint64_t Slice::Guess() const {
                   std::clamp(possible_bytes_ / 2, ProcessMemory::kChunk, kMostGuessed));
 }
 
+uint64_t Slice::LargestRead() const {
+  return std::min(span.size - std::min(cursor_, span.size), ProcessMemory::kMaxRead);
+}
+
 Window Slice::WindowAtCursor(uint64_t size) const {
   const uint64_t start = span.address + cursor_;
   const uint64_t guard_size = std::min(cursor_, sizeof before_cursor_);
-  return {
-      {start, std::min({size, span.size - std::min(cursor_, span.size), ProcessMemory::kMaxRead})},
-      {start - guard_size, guard_size}};
+  return {{start, std::min(size, LargestRead())}, {start - guard_size, guard_size}};
 }
 
 // Most laps of a busy channel end about where the one before did.
@@ -209,18 +211,19 @@ bool Slice::ReadOn(ProcessMemory& memory, uint32_t known, uint32_t certain, OnPu
   uint64_t guess = std::max(Guess(), ProcessMemory::kChunk);
   uint64_t size = WindowFor(bytes_to_known() + first_guess);
   while (cursor_ < span.size) {
-    const auto [place, guard] = WindowAtCursor(size);
+    const Window place = WindowAtCursor(size);
+    const size_t guard_words = place.guard.size / kWordSize;
     const Words words =
-        first_words_.empty() ? memory.Read(place, guard) : std::exchange(first_words_, {});
+        first_words_.empty() ? memory.ReadWindow(place) : std::exchange(first_words_, {});
     if (words.empty()) break;
-    const Words window = words.first(words.size() - guard.size / kWordSize);
-    was_overtaken_ = !std::ranges::equal(words.subspan(window.size()),
-                                         Words(before_cursor_).last(guard.size / kWordSize));
+    const Words window = words.first(words.size() - guard_words);
+    was_overtaken_ =
+        !std::ranges::equal(words.subspan(window.size()), Words(before_cursor_).last(guard_words));
     if (was_overtaken_) break;
 
     const bool goes_on = Parse(window);
     if (found_.empty()) {
-      if (!goes_on || window.size_bytes() == WindowAtCursor(UINT64_MAX).span.size) {
+      if (!goes_on || window.size_bytes() == LargestRead()) {
         NoteWaste(window.size_bytes());
         break;
       }

@@ -74,6 +74,7 @@ class Slice {
   // false if it left what may be a long push unread.
   bool ReadOn(ProcessMemory& memory, uint32_t known, uint32_t certain, OnPush on_push);
   uint64_t Guess() const;
+  uint64_t LargestRead() const;
   Window WindowAtCursor(uint64_t size) const;
   uint64_t WindowFor(uint64_t expected_bytes) const;
   bool may_guess() const { return followed_ns_ >= next_guess_ns_; }

@@ -100,12 +100,13 @@ std::string CaveatOnEnd(const Observation& seen, const Evidence& evidence) {
              "; --api-launches records them.");
 }
 
-bool MayHangUnseen(const graph::Process& process) {
-  const Evidence& evidence = *process.attachments.Find<Evidence>();
+// For a job that did not end by itself, and whose queues were not read.
+std::string CaveatOnPolling(const graph::Process& process, const Evidence& evidence) {
   const bool was_stopped = WasStopped(evidence.wait_status.value_or(0));
   // One that was joined may have had a context all along.
   const bool may_have_context = process.partial || process.usage.contexts.additions() != 0;
-  return evidence.lacks_queues && may_have_context && (!process.exited || was_stopped);
+  if (!evidence.lacks_queues || !may_have_context || (process.exited && !was_stopped)) return "";
+  return " A job that polls the GPU is found stuck only with --queues.";
 }
 
 // For a `libcuda` fact that follows the exit.
@@ -139,8 +140,10 @@ Finding FindingOf(const BlindSpot& spot) {
   return finding;
 }
 
-std::vector<Finding> Conclude(const graph::Process& process, uint64_t end_ns,
-                              const std::vector<Holder>& borrowers) {
+}  // namespace
+
+Explainer::Conclusion Explainer::Conclude(const graph::Process& process, uint64_t end_ns,
+                                          const std::vector<Holder>& borrowers) {
   const Evidence& evidence = *process.attachments.Find<Evidence>();
   std::vector<Finding> findings = evidence.at_death;
   const bool knows_images = evidence.images.Conclude(findings);
@@ -166,10 +169,8 @@ std::vector<Finding> Conclude(const graph::Process& process, uint64_t end_ns,
     finding.pid = process.pid.value_or(0);
     finding.comm = process.comm();
   }
-  return findings;
+  return {std::move(findings), CaveatOnPolling(process, evidence)};
 }
-
-}  // namespace
 
 // One shard's part.
 class Explainer::Examiner final : public Observer {
@@ -234,11 +235,9 @@ class Explainer::Examiner final : public Observer {
     if (change == Change::kRestored) EvidenceOf(seen.process, seen);
     if (change != Change::kProcessRetires || !seen.process.attachments.Find<Evidence>()) return;
     output_.InOrder([&explainer = explainer_, serial = seen.process.identity->serial,
-                     findings = Conclude(seen.process, seen.clock_ns, {}),
-                     may_hang = MayHangUnseen(seen.process)] {
+                     conclusion = Conclude(seen.process, seen.clock_ns, {})] {
       explainer.unconcluded_.erase(serial);
-      explainer.report_.may_hang_unseen |= may_hang;
-      explainer.Keep(findings);
+      explainer.Keep(conclusion);
     });
   }
 
@@ -302,7 +301,8 @@ class Explainer::Examiner final : public Observer {
 };
 
 std::string Explainer::Report::Verdict() const {
-  const std::string caveats = start_caveat + compile_caveat + profiler_caveat + end_caveat;
+  const std::string caveats =
+      start_caveat + compile_caveat + profiler_caveat + end_caveat + polling_caveat;
   if (!findings.empty()) {
     // The blind spots must not crowd out the only sign of what happened.
     const bool is_unexplained = findings.front().kind == Kind::kBlindSpot;
@@ -328,8 +328,9 @@ bool Explainer::saw_libcuda() const {
   return std::ranges::any_of(examiners_, &Examiner::saw_libcuda);
 }
 
-void Explainer::Keep(const std::vector<Finding>& findings) {
-  for (const Finding& finding : findings) {
+void Explainer::Keep(const Conclusion& conclusion) {
+  if (report_.polling_caveat.empty()) report_.polling_caveat = conclusion.polling_caveat;
+  for (const Finding& finding : conclusion.findings) {
     std::vector<Finding>& kept = findings_[static_cast<size_t>(finding.kind)];
     kept.size() < kMaxFindingsOfKind ? kept.push_back(finding) : void(++report_.left_out);
   }
@@ -368,7 +369,6 @@ Explainer::Report Explainer::Finish() {
   for (const auto& [serial, process] : unconcluded_) {
     const uint64_t end_ns = ends.Of(process->attachments.Find<Evidence>()->trace_id);
     Keep(Conclude(*process, end_ns, borrowers[serial]));
-    report_.may_hang_unseen |= MayHangUnseen(*process);
   }
   std::vector<Finding> of_node;
   driver_reports_.Conclude(of_node);
@@ -378,7 +378,7 @@ Explainer::Report Explainer::Finish() {
     report_.lacks_code |= is_of_log;
     if (!is_of_log && MayHideFinding(spot)) of_node.push_back(FindingOf(spot));
   }
-  Keep(of_node);
+  Keep({of_node});
 
   for (std::vector<Finding>& of_kind : findings_) {
     std::ranges::move(of_kind, std::back_inserter(report_.findings));

@@ -6,6 +6,7 @@
 
 #include "decoder/coverage/coverage.h"
 #include "decoder/pipeline/pipeline.h"
+#include "decoder/process/holders.h"
 #include "detect/explain/driver_reports.h"
 #include "detect/explain/finding.h"
 
@@ -24,11 +25,11 @@ class Explainer {
     uint64_t failed_calls = 0;
     bool lacks_code = false;
     bool is_capture_without_gpu = false;
-    bool may_hang_unseen = false;  // A job did not end by itself, and its queues were not read.
     std::string start_caveat;
     std::string compile_caveat;
     std::string profiler_caveat;
     std::string end_caveat;  // That a process failed or was killed, and what may hide why.
+    std::string polling_caveat;
 
     // What to say after the findings, or in their place. It may be empty.
     std::string Verdict() const;
@@ -46,9 +47,15 @@ class Explainer {
 
  private:
   class Examiner;
+  struct Conclusion {
+    std::vector<Finding> findings;
+    std::string polling_caveat;
+  };
 
+  static Conclusion Conclude(const graph::Process& process, uint64_t end_ns,
+                             const std::vector<Holder>& borrowers);
   bool MayHideFinding(const BlindSpot& spot) const;
-  void Keep(const std::vector<Finding>& findings);
+  void Keep(const Conclusion& conclusion);
 
   Pipeline& pipeline_;
   std::vector<Examiner*> examiners_;

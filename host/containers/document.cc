@@ -25,7 +25,7 @@ std::string PackFile(const Sandbox::Input& input) {
 }
 
 absl::StatusOr<Document> Parse(Sandbox::Job job, std::string_view text, int file = -1) {
-  absl::StatusOr<std::string> packed = Sandbox(kCpuSeconds).Run(job, text, file);
+  absl::StatusOr<std::string> packed = Sandbox({.cpu_seconds = kCpuSeconds}).Run(job, text, file);
   RETURN_IF_ERROR(packed.status());
   if (packed->starts_with(kPackedError)) return Error(Printable(packed->substr(1, kMaxErrorSize)));
   return Document::Unpack(*std::move(packed));

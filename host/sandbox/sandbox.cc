@@ -212,7 +212,7 @@ bool Reap() {
     if (fork() != 0) continue;
     close(orders);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (options.has_short_turns != 0) AskForShortTurns();
+    if (options.has_short_turns) AskForShortTurns();
     int refusal = error;
     const uint32_t cpu_seconds = options.cpu_seconds;
     if (refusal == 0 && cpu_seconds != 0 && !LowerLimit(RLIMIT_CPU, cpu_seconds)) refusal = errno;
@@ -304,7 +304,7 @@ absl::Status CheckSandboxes() {
   const auto try_to_open = [](const Sandbox::Input& /*input*/) -> std::string {
     return UniqueFd(open("/", O_RDONLY | O_CLOEXEC)).valid() ? "a sandbox can open files" : "";
   };
-  ASSIGN_OR_RETURN(const std::string leak, Sandbox(0).Run(try_to_open, ""));
+  ASSIGN_OR_RETURN(const std::string leak, Sandbox(Sandbox::Options()).Run(try_to_open, ""));
   return leak.empty() ? absl::OkStatus() : Error(leak);
 }
 
@@ -312,7 +312,7 @@ absl::StatusOr<std::string> Sandbox::Run(Job job, std::string_view request, int 
                                          const Progress& advance) {
   if (!socket_.valid()) {
     ASSIGN_OR_RETURN(socket_, OrderSandbox(options_));
-    const timeval timeout{.tv_sec = timeout_seconds_};
+    const timeval timeout{.tv_sec = options_.timeout_seconds};
     setsockopt(socket_.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
   }
   Request head{job, request.size()};
@@ -322,7 +322,7 @@ absl::StatusOr<std::string> Sandbox::Run(Job job, std::string_view request, int 
     shutdown(socket_.get(), SHUT_WR);
   }
   absl::StatusOr<std::string> answer =
-      AwaitAnswer(socket_.get(), advance, DeadlineIn(timeout_seconds_));
+      AwaitAnswer(socket_.get(), advance, DeadlineIn(options_.timeout_seconds));
   if (!answer.ok()) socket_.Reset();
   return answer;
 }
@@ -330,7 +330,7 @@ absl::StatusOr<std::string> Sandbox::Run(Job job, std::string_view request, int 
 absl::Status Sandbox::Resume() {
   Reply reply;
   if (SendAll(socket_.get(), BytesOf('\0')) &&
-      ReceiveAll(socket_.get(), &reply, sizeof reply, DeadlineIn(timeout_seconds_)) &&
+      ReceiveAll(socket_.get(), &reply, sizeof reply, DeadlineIn(options_.timeout_seconds)) &&
       reply.kind == Reply::kAnswer && reply.value == 0)
     return absl::OkStatus();
   socket_.Reset();

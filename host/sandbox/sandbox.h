@@ -36,16 +36,14 @@ class Sandbox {
   // The sandbox is a copy of this program, so a function has the same address there.
   using Job = std::string (*)(const Input& input);
 
+  // 0 is no limit.
   struct Options {
-    uint32_t cpu_seconds = 0;  // For all its jobs together; 0 is no limit.
-    uint32_t has_short_turns = 0;
+    uint32_t cpu_seconds = 0;      // For all its jobs together.
+    uint32_t timeout_seconds = 0;  // For each job, by the clock.
+    bool has_short_turns = false;  // As from AskForShortTurns.
   };
 
-  explicit Sandbox(uint32_t cpu_seconds) : options_{cpu_seconds} {}
-  // Before the first job, as AskForShortTurns does for a thread.
-  void GiveShortTurns() { options_.has_short_turns = 1; }
-  // Before the first job: how long each may take by the clock, for a caller that cannot wait.
-  void SetTimeout(uint32_t seconds) { timeout_seconds_ = seconds; }
+  explicit Sandbox(Options options) : options_(options) {}
 
   // The answer is no more to be trusted than the input. A job that crashes or passes a limit is an
   // error, and the next job gets a new process. It blocks for as long as reading `file` does.
@@ -57,7 +55,6 @@ class Sandbox {
 
  private:
   Options options_;
-  uint32_t timeout_seconds_ = 0;
   UniqueFd socket_;
 };
 

@@ -13,7 +13,8 @@ class FuzzedMemory final : public queue::ProcessMemory {
 
   explicit FuzzedMemory(Bytes pool) : pool_(pool) {}
 
-  queue::Words Read(queue::Span span, queue::Span guard) override {
+  queue::Words ReadWindow(queue::Window window) override {
+    const auto [span, guard] = window;
     if (span.size > kMaxRead) return {};
     Require(guard.size <= kMaxGuard, "a guard is small");
     // A new one each time, so that a stale pointer is found.
@@ -40,7 +41,7 @@ void Queues(Bytes input) {
   queue::Reader reader(memory);
   reader.SetRegions({FuzzedMemory::kPool});
   queue::Reader::Poll poll{.searches = true};
-  queue::Window expected;
+  queue::Window first_window;
   // It stalls twice, is once over its budget, and then runs fast.
   for (const uint32_t completed : {0, 1, 1, 1, 3, 5, 5, 5, 100, 200, 300, 1000}) {
     const bool is_fast = completed > 5 && completed < 1000;
@@ -49,10 +50,10 @@ void Queues(Bytes input) {
     poll.only_counts = completed == 3;
     poll.is_last = completed == 1000;
     memory.semaphore = completed;
-    const queue::Words read = memory.Read(expected.span, expected.guard);
+    const queue::Words read = memory.ReadWindow(first_window);
     const queue::Reader::News& news = reader.Take(poll, std::vector<uint32_t>(256, completed),
                                                   std::vector(read.begin(), read.end()));
-    expected = news.expected;
+    first_window = news.first_window;
     for (const queue::Sighting& sighting : news.sightings) {
       const QueueEventKind kind = sighting.event.kind;
       Require(kind >= QueueEventKind::kLaunch && kind <= QueueEventKind::kPushes,

@@ -29,7 +29,7 @@ class Sandboxes : public testing::Test {
     return answer.ok() ? *answer : Message(answer.status());
   }
 
-  Sandbox sandbox{1};
+  Sandbox sandbox{{.cpu_seconds = 1}};
   ScratchDir dir;
 };
 
@@ -108,8 +108,7 @@ TEST_F(Sandboxes, OutliveAJobThatCrashesOrNeverEnds) {
 }
 
 TEST_F(Sandboxes, GiveUpOnAJobThatSleepsOrChattersIfToldTo) {
-  Sandbox hasty(0);
-  hasty.SetTimeout(1);
+  Sandbox hasty({.timeout_seconds = 1});
   const auto sleep = [](const Input& input) {
     int word = 0;
     const timespec few_seconds{.tv_sec = 5};
@@ -134,8 +133,7 @@ TEST_F(Sandboxes, TakeTurnsWithAJobUntilItSleepsCrashesOrEnds) {
     if (input.request == "sleep") input.yield();
     return Echo(input);
   };
-  Sandbox hasty(0);
-  hasty.SetTimeout(1);
+  Sandbox hasty({.timeout_seconds = 1});
   for (const char* end : {"sleep", "crash", "answer"}) {
     EXPECT_EQ(hasty.Run(job, end).value_or("failed"), "");
     for (int turn = 0; turn < 2; ++turn) EXPECT_EQ(hasty.Resume(), absl::OkStatus()) << end;

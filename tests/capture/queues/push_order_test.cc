@@ -13,9 +13,15 @@ constexpr uint64_t kSemaphore = 0x2'0340'0000;
 
 class PushOrderTest : public testing::Test {
  protected:
-  static Command Release(uint32_t value) { return {Kind::kRelease, {}, kSemaphore, value}; }
-  static Command Acquire(uint32_t value) { return {Kind::kAcquire, {}, kSemaphore, value}; }
-  static Command Arm(const uint32_t& value) { return {Kind::kWrite, {}, kSemaphore, 4, 4, &value}; }
+  static Command Release(uint32_t value) {
+    return {.kind = Kind::kRelease, .address = kSemaphore, .amount = value};
+  }
+  static Command Acquire(uint32_t value) {
+    return {.kind = Kind::kAcquire, .address = kSemaphore, .amount = value};
+  }
+  static Command Arm(const uint32_t& value, uint64_t address = kSemaphore) {
+    return {.kind = Kind::kWrite, .address = address, .amount = 4, .source = 4, .data = &value};
+  }
 
   // Each push also writes something, as all but the replays of a graph do.
   void Hold(uint8_t channel, uint32_t number, const Command& command) {
@@ -90,7 +96,7 @@ TEST_F(PushOrderTest, HoldsAReplayWhoseSemaphoreMayBeANewGraphs) {
 
 TEST_F(PushOrderTest, GivesUpFirstOnAWaitThatIsOnlySuspected) {
   const uint32_t first = 5;
-  const Command replay[] = {Arm(first), {Kind::kSubmit, {}, 0x100}};
+  const Command replay[] = {Arm(first), {.kind = Kind::kSubmit, .address = 0x100}};
   Hold(1, 11, Arm(9));
   order_.Hold(2, {.number = 21}, replay, ++now_ns_);
   EXPECT_THAT(HandOn(true), ElementsAre(21, 11));
@@ -99,12 +105,11 @@ TEST_F(PushOrderTest, GivesUpFirstOnAWaitThatIsOnlySuspected) {
 TEST_F(PushOrderTest, GivesUpLastOnAReplayWhoseUploadIsHeldToo) {
   constexpr uint64_t kHead = 0x2'0400'0000;
   const uint32_t first = 5;
-  const Command replay[] = {Arm(first), {Kind::kSubmit, {}, kHead}};
+  const Command replay[] = {Arm(first), {.kind = Kind::kSubmit, .address = kHead}};
   order_.Hold(1, {.number = 11}, replay, ++now_ns_);
-  const Command other[] = {{Kind::kWrite, {}, kSemaphore + 96, 4, 4, &first},
-                           {Kind::kSubmit, {}, 0x100}};
+  const Command other[] = {Arm(first, kSemaphore + 96), {.kind = Kind::kSubmit, .address = 0x100}};
   order_.Hold(2, {.number = 21}, other, ++now_ns_);
-  Hold(2, 22, {Kind::kWrite, {}, kHead});
+  Hold(2, 22, {.kind = Kind::kWrite, .address = kHead});
   EXPECT_THAT(HandOn(true), ElementsAre(21, 22, 11));
 }
 

@@ -25,7 +25,8 @@ class ReaderTest : public testing::Test, public ProcessMemory {
  protected:
   ReaderTest() { reader_.SetRegions({kPool, kSemaphores}); }
 
-  Words Read(Span span, Span guard) override {
+  Words ReadWindow(Window window) override {
+    const auto [span, guard] = window;
     if (kSemaphores.Holds(span)) return Words(&SemaphoreAt(span.address), 1);
     if (!kPool.Holds(span)) return {};
     bytes_read_ += span.size;
@@ -81,13 +82,13 @@ class ReaderTest : public testing::Test, public ProcessMemory {
       for (size_t i = 0; i < span.size / 4; ++i)
         words.push_back(start != nullptr ? start[i] : SemaphoreAt(span.address + 4 * i));
     }
-    const Words read = poll.probes ? Words() : Read(expected_.span, expected_.guard);
-    const std::vector<uint32_t> expected(read.begin(), read.end());
+    const Words read = ReadWindow(first_window_);
+    const std::vector<uint32_t> first_words(read.begin(), read.end());
     reads_ = 0;
     if (const auto write = std::exchange(before_take_, nullptr)) write();
-    const Reader::News& news = reader_.Take(poll, words, expected);
+    const Reader::News& news = reader_.Take(poll, words, first_words);
     watched_ = news.watched;
-    expected_ = news.expected;
+    first_window_ = news.first_window;
     return news;
   }
 
@@ -132,7 +133,7 @@ class ReaderTest : public testing::Test, public ProcessMemory {
   std::function<void()> during_read_;
   std::function<void()> before_take_;
   std::vector<Span> watched_;
-  Window expected_;
+  Window first_window_;
   int reads_ = 0;  // That the last poll asked for.
   uint64_t bytes_read_ = 0;
   size_t at_ = 0;

@@ -187,7 +187,7 @@ TEST(Explain, MentionsEachSignalButARequestToStop) {
     return RunCommand(UnderLibcuda() + Nvtap({"explain", "--"}) + Job({"die", signal})).out;
   };
   EXPECT_THAT(text_after("SIGKILL"), HasSubstr("died of SIGKILL, though; `dmesg` says"));
-  EXPECT_THAT(text_after("SIGSYS"), HasSubstr("died of SIGSYS, though.\n"));
+  EXPECT_THAT(text_after("SIGSYS"), HasSubstr("died of SIGSYS, though."));
   EXPECT_THAT(text_after("SIGFPE"), HasSubstr("died of SIGFPE, though, and the trace has none"));
   EXPECT_THAT(text_after("SIGTERM"), AllOf(HasSubstr("No findings"), Not(HasSubstr("though"))));
 }

@@ -69,7 +69,9 @@ TEST(Explain, TellsAnIdleJobFromAProcessThatHasNoGpu) {
     return RunCommand(node.Enter() + Nvtap({"explain", "--duration", "0.1", "--pid", Cat(pid)}))
         .out;
   };
-  EXPECT_EQ(verdict(job.pid()), "No findings, and no call to the driver was seen.\n");
+  EXPECT_EQ(verdict(job.pid()),
+            "No findings, and no call to the driver was seen. A job that polls the GPU is found "
+            "stuck only with --queues.\n");
   EXPECT_EQ(verdict(other.pid()), "No findings, but no process that was watched had a GPU open.\n");
 }
 
@@ -79,7 +81,7 @@ TEST(Explain, SaysWhenAJobThatPollsCouldHaveHungUnseen) {
   const auto warns = [&](const Command& arguments) {
     const Outcome run = RunCommand(On(node) + Nvtap({"explain"}) + arguments);
     EXPECT_NE(run.out.find("No findings"), std::string::npos) << run.out << run;
-    return run.err.find("only with --queues") != std::string::npos;
+    return run.out.find("only with --queues") != std::string::npos;
   };
   const Command waits = Workload({"context", "wait:/nonexistent"});
   const char* stopper = R"("${@:2}" >"$1" & until grep -qs nonexistent "$1"; do sleep 0.02; done

@@ -48,8 +48,6 @@ absl::StatusOr<int> PrintFindings(Explainer& explainer, const Pipeline& pipeline
   RETURN_IF_ERROR(Print(text));
   if (report.left_out != 0) Say(Cat(report.left_out, " more findings were left out"));
   RETURN_IF_ERROR(source);
-  if (report.findings.empty() && report.may_hang_unseen)
-    Say("a job that polls the GPU is found stuck only with --queues");
   return report.findings.empty() ? kExitFine : kExitFindings;
 }
 

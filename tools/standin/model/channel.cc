@@ -124,7 +124,7 @@ bool Channel::Perform(AddressSpace& space) {
     if (command.kind == Command::Kind::kAcquire) {
       const std::optional<uint32_t> value = space.Read(process_, command.address);
       const uint64_t upper =
-          command.is_wide() ? space.Read(process_, command.address + kUpperOffset).value_or(0) : 0;
+          command.is_wide ? space.Read(process_, command.address + kUpperOffset).value_or(0) : 0;
       if (value && !command.IsMetBy(upper << 32 | *value)) return false;
     } else if (command.kind == Command::Kind::kRelease) {
       Release(command, space);
@@ -135,7 +135,8 @@ bool Channel::Perform(AddressSpace& space) {
   }
   space.scheduler.EndPush(commands_, launches_, run);
   for (const uint64_t end : space.scheduler.open_ends())
-    Release({Command::Kind::kRelease, Command::Op::kAdd, end, 1}, space);
+    Release({.kind = Command::Kind::kRelease, .op = Command::Op::kAdd, .address = end, .amount = 1},
+            space);
   commands_.clear();
   return true;
 }
@@ -147,7 +148,7 @@ void Channel::Release(const Command& release, AddressSpace& space) const {
     space.Write(release.address + kTimeOffset, now_ns);
     space.Write(release.address + kTimeOffset + sizeof(uint32_t), now_ns >> 32);
   }
-  if (release.is_wide() && release.op != Command::Op::kAdd)
+  if (release.is_wide && release.op != Command::Op::kAdd)
     space.Write(release.address + kUpperOffset, release.amount >> 32);
   const bool adds = release.op == Command::Op::kAdd;
   space.Write(release.address,
