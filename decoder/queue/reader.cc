@@ -181,6 +181,7 @@ void Reader::Advance(Channel& channel, Words watched, Words first_words) {
                           !channel.slice.HasLapMark(watched.subspan(channel.lap_mark_word));
   const bool moved = completed != 0 && Slice::IsAfter(completed, channel.completed);
   if (moved) {
+    channel.slice.NoteStandstill(poll_.looked_ns);
     channel.completed = completed;
     EndStall(channel);
     while (!channel.unfinished.empty() &&

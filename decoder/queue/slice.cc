@@ -16,6 +16,7 @@ constexpr uint64_t kDoubtOfGuess = 8;
 constexpr uint64_t kMaxForeseenNs = 4'000'000;  // A pace says little about a longer time.
 constexpr uint64_t kPaceNs = 1'000'000'000;     // For how long the fastest pace counts.
 constexpr uint64_t kLeastPushNs = 3'000;  // A GPU can finish them faster than libcuda makes them.
+constexpr uint64_t kLeastRestNs = 10'000'000;
 constexpr uint64_t kFastPushNs = 100'000;
 constexpr uint64_t kLongPush = 128 << 10;
 constexpr uint64_t kNsPerWastedByte = 1'000;
@@ -103,6 +104,10 @@ void Slice::NotePace(uint32_t completed) {
   fastest_ns_ = followed_ns_;
 }
 
+void Slice::NoteStandstill(uint64_t until_ns) {
+  if (until_ns > paced_ns_ + kLeastRestNs) paced_ns_ = until_ns;
+}
+
 void Slice::Follow(ProcessMemory& memory, uint64_t now_ns, uint32_t completed, bool may_have_lapped,
                    Words first_words, OnPush on_push) {
   first_words_ = first_words;
@@ -148,6 +153,14 @@ uint64_t Slice::WindowFor(uint64_t expected_bytes) const {
   const uint64_t likely_end = previous_end_ + ProcessMemory::kChunk;
   if (cursor_ < likely_end) expected_bytes = std::min(expected_bytes, likely_end - cursor_);
   return std::min(kMostAtOnce, RoundUp(kFirstWindow + expected_bytes, kFirstWindow));
+}
+
+// Then the writer waits for the GPU, and can pass that push again within a millisecond. So it must
+// not be left for the next poll.
+bool Slice::MayEndLap(uint32_t push) const {
+  constexpr uint32_t kSlack = 8;
+  const uint32_t lap = push - before_lap_;
+  return lap > kSlack && (lap + kSlack) % kPushesBetweenChecks <= 2 * kSlack;
 }
 
 void Slice::NoteWaste(uint64_t bytes) {
@@ -210,7 +223,7 @@ bool Slice::ReadOn(ProcessMemory& memory, uint32_t known, uint32_t certain, OnPu
   const uint64_t first_guess = cursor_ == 0 ? Guess() : Guess() / kDoubtOfGuess;
   uint64_t guess = std::max(Guess(), ProcessMemory::kChunk);
   uint64_t size = WindowFor(bytes_to_known() + first_guess);
-  while (cursor_ < span.size) {
+  for (bool is_rereading = false; cursor_ < span.size;) {
     const Window place = WindowAtCursor(size);
     const size_t guard_words = place.guard.size / kWordSize;
     const Words words =
@@ -254,8 +267,11 @@ bool Slice::ReadOn(ProcessMemory& memory, uint32_t known, uint32_t certain, OnPu
       cursor_ += taken_words * kWordSize;
       push_size_ = taken_words * kWordSize / taken;
     }
-    if (!goes_on) break;
-    if (IsAfter(known, last_)) {
+    if (is_rereading || (!goes_on && !(has_more_ && MayEndLap(written_)))) break;
+    if (!goes_on) {
+      is_rereading = true;
+      size = (found_.back().end - taken_words) * kWordSize + kFirstWindow;
+    } else if (IsAfter(known, last_)) {
       size = WindowFor(bytes_to_known() + first_guess);
     } else {
       size = WindowFor(std::exchange(guess, std::min(4 * guess, kMostGuessed)));

@@ -30,6 +30,8 @@ class Slice {
   // of FirstWindow, if they were read after `completed` and after what showed a new lap.
   void Follow(ProcessMemory& memory, uint64_t now_ns, uint32_t completed, bool may_have_lapped,
               Words first_words, OnPush on_push);
+  // The semaphore had not moved by then. A rest must not make the burst after it look slow.
+  void NoteStandstill(uint64_t until_ns);
   // What is worth reading before the next Follow, if the channel stays busy.
   Window FirstWindow() const;
   // Old bytes can look like the start of a very long push, so for a while after they have, such a
@@ -77,6 +79,7 @@ class Slice {
   uint64_t LargestRead() const;
   Window WindowAtCursor(uint64_t size) const;
   uint64_t WindowFor(uint64_t expected_bytes) const;
+  bool MayEndLap(uint32_t push) const;
   bool may_guess() const { return followed_ns_ >= next_guess_ns_; }
   void NoteWaste(uint64_t bytes);
   void NotePace(uint32_t completed);

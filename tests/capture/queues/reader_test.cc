@@ -284,6 +284,20 @@ TEST_F(ReaderTest, KeepsTheEndOfALapThatIsOverwrittenWhileItWaitsForACpu) {
   for (size_t i = 0; i < seen.size(); ++i) ASSERT_EQ(seen[i].event.grid[0], 2 + i);
 }
 
+TEST_F(ReaderTest, KeepsTheEndOfALapThatIsOverwrittenRightAfterItWasSeen) {
+  Launch();
+  Complete();
+  LaunchAndPoll(1023, 3'000);
+  for (int lap = 0; lap < 5; ++lap) {
+    completed_ = number_;
+    at_ = 0;
+    Launch(1024);
+    const std::vector<Sighting>& seen =
+        Take({.now_ns = now_ns_ += 1'000'000, .is_last = true}).sightings;
+    EXPECT_EQ(seen.back().event.grid[0], number_);
+  }
+}
+
 // Each byte is dear on a real GPU.
 TEST_F(ReaderTest, ReadsLittleMoreThanWasWrittenWhenBurstsAndRestsTakeTurns) {
   Launch();
@@ -351,6 +365,15 @@ TEST_F(ReaderTest, SaysHowSoonPushesCanBeOverwrittenAtTheFastestRecentPace) {
   EXPECT_EQ(LaunchAndPoll(100, 2'000), 1024 * 5);
   EXPECT_EQ(LaunchAndPoll(100, 1'000'000), 1024 * 10'000);
   EXPECT_EQ(LaunchAndPoll(0, 1'000'000), UINT32_MAX);
+}
+
+TEST_F(ReaderTest, LeavesARestOutOfThePaceOfTheBurstAfterIt) {
+  Launch();
+  Complete();
+  Launch(400);
+  completed_ = number_;
+  const uint64_t looked_ns = now_ns_ + 500'000'000;
+  EXPECT_EQ(Take({.now_ns = looked_ns + 2'000'000, .looked_ns = looked_ns}).safe_us, 1024 * 5);
 }
 
 TEST_F(ReaderTest, ExpectsAShortLapAfterAFullOne) {
