@@ -1,7 +1,5 @@
 #include "capture/queues/confined_reader.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <chrono>
 #include <cstring>
@@ -39,11 +37,6 @@ struct Head {
   Window first_window;
 };
 
-uint8_t* MapShared(int file) {
-  void* pages = mmap(nullptr, kSharedSize, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-  return pages == MAP_FAILED ? nullptr : static_cast<uint8_t*>(pages);
-}
-
 void Leave(uint8_t* shared, const Note& note) { std::memcpy(shared, &note, sizeof note); }
 
 void Leave(uint8_t* shared, std::string_view message, Window window = {}, uint64_t read_ns = 0) {
@@ -79,22 +72,21 @@ bool Get(std::string_view& in, std::vector<Item>& items) {
   return true;
 }
 
-// The sandbox's side, which is one long job.
+// The sandbox's side.
 class Inmate final : public ProcessMemory {
  public:
-  static std::string Run(const Sandbox::Input& input) {
-    Inmate inmate(input);
-    if (inmate.shared_ == nullptr) return "cannot share memory";
-    for (std::string answer;; Leave(inmate.shared_, answer)) {
-      input.yield();
+  static void Run(const Dialog::Partner& partner) {
+    Inmate inmate(partner);
+    for (std::string answer;; partner.Yield()) {
       inmate.Answer(MessageIn(inmate.shared_), answer);
+      Leave(inmate.shared_, answer);
     }
   }
 
   queue::Words ReadWindow(Window window) override {
     if (window.span.size == 0) return {};
     Leave(shared_, Note{0, window});
-    input_.yield();
+    partner_.Yield();
     read_ns_ = Load<Note>(shared_).read_ns;
     const std::string_view read = MessageIn(shared_);
     return {reinterpret_cast<const uint32_t*>(read.data()), read.size() / sizeof(uint32_t)};
@@ -103,7 +95,7 @@ class Inmate final : public ProcessMemory {
   uint64_t read_ns() const override { return read_ns_; }
 
  private:
-  explicit Inmate(const Sandbox::Input& input) : input_(input), shared_(MapShared(input.file)) {}
+  explicit Inmate(const Dialog::Partner& partner) : partner_(partner), shared_(partner.memory()) {}
 
   void Answer(std::string_view request, std::string& answer) {
     Reader::Poll poll;
@@ -124,7 +116,7 @@ class Inmate final : public ProcessMemory {
     for (const queue::Code& code : news.codes) Put(answer += AsText(BytesOf(code.id)), code.prints);
   }
 
-  const Sandbox::Input& input_;
+  const Dialog::Partner& partner_;
   uint8_t* const shared_;
   uint64_t read_ns_ = 0;
   std::vector<uint32_t> watched_;
@@ -155,19 +147,9 @@ bool Decode(std::string_view answer, Reader::News& news) {
 ConfinedReader::ConfinedReader(pid_t pid, uint64_t clock_offset_ns)
     : memory_(pid),
       clock_offset_ns_(clock_offset_ns),
-      sandbox_({.timeout_seconds = kPollSeconds, .has_short_turns = true}) {}
+      dialog_({.timeout_seconds = kPollSeconds, .has_short_turns = true}, kSharedSize) {}
 
-ConfinedReader::~ConfinedReader() {
-  if (shared_ != nullptr) munmap(shared_, kSharedSize);
-}
-
-absl::Status ConfinedReader::Start() {
-  const UniqueFd pages(memfd_create("nvtap-queues", MFD_CLOEXEC));
-  if (pages.valid() && ftruncate(pages.get(), kSharedSize) == 0) shared_ = MapShared(pages.get());
-  if (shared_ == nullptr) return SystemError("cannot start a reader");
-  ASSIGN_OR_RETURN(const std::string problem, sandbox_.Run(Inmate::Run, "", pages.get()));
-  return problem.empty() ? absl::OkStatus() : Error("cannot start a reader");
-}
+absl::Status ConfinedReader::Start() { return dialog_.Start(Inmate::Run); }
 
 void ConfinedReader::SetRegions(std::vector<Span> regions) {
   regions_ = std::move(regions);
@@ -219,25 +201,26 @@ bool ConfinedReader::Peek() {
 }
 
 absl::StatusOr<const Reader::News*> ConfinedReader::Poll(const Reader::Poll& poll) {
+  uint8_t* const shared = dialog_.memory();
   std::string request(AsText(BytesOf(poll)));
   request += AsText(BytesOf<uint64_t>(watched_.size() / sizeof(uint32_t)));
   request += AsText(watched_);
   if (std::exchange(has_new_regions_, false)) Put(request, regions_);
   // The sandbox may have to wait for a CPU, and each exchange costs as much as 64 KiB do.
   const bool has_read =
-      news_.first_window.span.size != 0 && Fetch(news_.first_window, shared_ + kFirstWindowOffset);
-  Leave(shared_, request, has_read ? news_.first_window : Window(), NowNs());
+      news_.first_window.span.size != 0 && Fetch(news_.first_window, shared + kFirstWindowOffset);
+  Leave(shared, request, has_read ? news_.first_window : Window(), NowNs());
   const uint64_t deadline_ns = NowNs() + kPollSeconds * uint64_t{1'000'000'000};
   for (uint64_t cost = 0;;) {
-    RETURN_IF_ERROR(sandbox_.Resume());
-    const Window order = Load<Note>(shared_).window;
+    RETURN_IF_ERROR(dialog_.Resume());
+    const Window order = Load<Note>(shared).window;
     if (order.span.size == 0) break;
     if (NowNs() > deadline_ns) return Error("the parser ran out of time");
     cost += std::clamp(order.span.size, ProcessMemory::kChunk, ProcessMemory::kMaxRead);
-    const bool is_read = cost <= kMaxBytesOfPoll && Fetch(order, shared_ + sizeof(Note));
-    Leave(shared_, Note{.size = is_read ? order.size() : 0, .read_ns = NowNs()});
+    const bool is_read = cost <= kMaxBytesOfPoll && Fetch(order, shared + sizeof(Note));
+    Leave(shared, Note{.size = is_read ? order.size() : 0, .read_ns = NowNs()});
   }
-  if (!Decode(MessageIn(shared_), news_)) return Error("the parser's answer makes no sense");
+  if (!Decode(MessageIn(shared), news_)) return Error("the parser's answer makes no sense");
   return &news_;
 }
 

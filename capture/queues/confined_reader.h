@@ -8,7 +8,7 @@
 #include "base/file.h"
 #include "decoder/queue/reader.h"
 #include "host/proc/processes.h"
-#include "host/sandbox/sandbox.h"
+#include "host/sandbox/dialog.h"
 
 namespace nvtap {
 
@@ -21,8 +21,6 @@ class ConfinedReader {
  public:
   // The offset leads from the steady clock to that of the polls.
   ConfinedReader(pid_t pid, uint64_t clock_offset_ns);
-  ConfinedReader(const ConfinedReader&) = delete;
-  ~ConfinedReader();
 
   absl::Status Start();
   // Nothing else is ever read.
@@ -42,8 +40,7 @@ class ConfinedReader {
 
   MemoryReader memory_;
   const uint64_t clock_offset_ns_;
-  Sandbox sandbox_;
-  uint8_t* shared_ = nullptr;
+  Dialog dialog_;
   std::vector<queue::Span> regions_;
   bool has_new_regions_ = false;
   std::vector<uint8_t> watched_, previous_watched_;

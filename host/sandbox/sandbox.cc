@@ -159,10 +159,7 @@ void Serve(int socket) {
     if (!SendAll(socket, BytesOf(head)) || !SendAll(socket, AsBytes(rest))) _exit(0);
   };
   const auto advance = [&](uint64_t done) { reply({Reply::kProgress, done}); };
-  const auto yield = [&] {
-    reply({});
-    if (char turn = 0; !ReceiveAll(socket, &turn, 1)) _exit(0);
-  };
+  const auto answer_early = [&] { reply({}); };
   Request request;
   for (UniqueFd file; Envelope(&request, sizeof request).Receive(socket, file);) {
     try {
@@ -170,7 +167,7 @@ void Serve(int socket) {
       ReserveToFill(bytes, request.size);
       bytes.resize(request.size);
       if (!ReceiveAll(socket, bytes.data(), bytes.size())) return;
-      const std::string answer = request.job({bytes, file.get(), advance, yield});
+      const std::string answer = request.job({bytes, file.get(), advance, answer_early});
       file.Reset();
       reply({Reply::kAnswer, answer.size()}, answer);
     } catch (const std::bad_alloc&) {
@@ -327,13 +324,10 @@ absl::StatusOr<std::string> Sandbox::Run(Job job, std::string_view request, int 
   return answer;
 }
 
-absl::Status Sandbox::Resume() {
+absl::Status Sandbox::CheckAtWork() {
+  if (!IsReadableBy(socket_.get(), Clock::now())) return absl::OkStatus();
   Reply reply;
-  if (SendAll(socket_.get(), BytesOf('\0')) &&
-      ReceiveAll(socket_.get(), &reply, sizeof reply, DeadlineIn(options_.timeout_seconds)) &&
-      reply.kind == Reply::kAnswer && reply.value == 0)
-    return absl::OkStatus();
-  socket_.Reset();
+  ReceiveAll(socket_.get(), &reply, sizeof reply, Clock::now());
   return FailureAfter(reply);
 }
 

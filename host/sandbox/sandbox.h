@@ -30,8 +30,8 @@ class Sandbox {
     std::string_view request;
     int file = -1;
     Progress advance;  // Calls the one given to Run.
-    // Gives the caller an empty answer, and returns when it calls Resume.
-    std::function<void()> yield;
+    // Lets Run return an empty answer while the job goes on.
+    std::function<void()> answer_early;
   };
   // The sandbox is a copy of this program, so a function has the same address there.
   using Job = std::string (*)(const Input& input);
@@ -49,9 +49,8 @@ class Sandbox {
   // error, and the next job gets a new process. It blocks for as long as reading `file` does.
   absl::StatusOr<std::string> Run(Job job, std::string_view request, int file = -1,
                                   const Progress& advance = nullptr);
-  // Gives a job that has yielded another turn, for which the timeout counts anew. It fails unless
-  // the job yields again.
-  absl::Status Resume();
+  // For a job that has answered early. It fails once that has ended.
+  absl::Status CheckAtWork();
 
  private:
   Options options_;

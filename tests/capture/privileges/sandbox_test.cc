@@ -11,6 +11,7 @@
 #include <csignal>
 
 #include "capture/parser_answers.h"
+#include "host/sandbox/dialog.h"
 #include "tests/support/files.h"
 #include "tests/support/fixtures.h"
 
@@ -123,23 +124,29 @@ TEST_F(Sandboxes, GiveUpOnAJobThatSleepsOrChattersIfToldTo) {
   EXPECT_EQ(hasty.Run(Echo, "again").value_or(""), "again");
 }
 
-TEST_F(Sandboxes, TakeTurnsWithAJobUntilItSleepsCrashesOrEnds) {
-  const auto job = [](const Input& input) {
-    for (int turn = 0; turn < 3; ++turn) input.yield();
-    if (input.request == "crash") __builtin_trap();
+TEST_F(Sandboxes, TakeTurnsWithAJobUntilItSleepsCrashesEndsOrRunsOutOfMemory) {
+  const auto job = [](const Dialog::Partner& partner) {
+    uint8_t* memory = partner.memory();
+    for (; memory[0] == 0; partner.Yield()) memory[1] *= 2;
+    if (memory[0] == 'c') __builtin_trap();
+    if (memory[0] == 'm') throw std::bad_alloc();
     int word = 0;
     const timespec few_seconds{.tv_sec = 5};
-    if (input.request == "sleep") syscall(SYS_futex, &word, FUTEX_WAIT, 0, &few_seconds);
-    if (input.request == "sleep") input.yield();
-    return Echo(input);
+    if (memory[0] == 's') syscall(SYS_futex, &word, FUTEX_WAIT, 0, &few_seconds);
   };
-  Sandbox hasty({.timeout_seconds = 1});
-  for (const char* end : {"sleep", "crash", "answer"}) {
-    EXPECT_EQ(hasty.Run(job, end).value_or("failed"), "");
-    for (int turn = 0; turn < 2; ++turn) EXPECT_EQ(hasty.Resume(), absl::OkStatus()) << end;
-    EXPECT_THAT(Message(hasty.Resume()), HasSubstr("crashed, ran out of time")) << end;
+  const std::pair<char, const char*> ends[] = {
+      {'s', "parser ran out of time"}, {'c', "crashed"}, {'e', "crashed"}, {'m', "out of memory"}};
+  for (const auto& [end, message] : ends) {
+    Dialog dialog({.timeout_seconds = end == 's' ? 1U : 600U}, 2);
+    ASSERT_EQ(dialog.Start(job), absl::OkStatus());
+    for (const uint8_t number : {3, 50}) {
+      dialog.memory()[1] = number;
+      ASSERT_EQ(dialog.Resume(), absl::OkStatus()) << end;
+      EXPECT_EQ(dialog.memory()[1], 2 * number);
+    }
+    dialog.memory()[0] = end;
+    EXPECT_THAT(Message(dialog.Resume()), HasSubstr(message));
   }
-  EXPECT_EQ(hasty.Run(Echo, "again").value_or(""), "again");
 }
 
 TEST(SiteReports, AnUnreadSiteInAnonymousMemoryIsStillADirectClient) {
