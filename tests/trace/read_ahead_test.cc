@@ -155,7 +155,9 @@ TEST_F(ReadAheadTest, APieceMayEndAtAnyByteOfAPacket) {
   const Records records = MakeRecords(12);
   const std::string file = Contents(Save("t", records));
   for (size_t size = 1; size < 500; ++size) ExpectWholeInPieces(file, records, size, 0);
-  for (const size_t size : {7, 64, 333}) ExpectWholeInPieces(file, records, size, 3);
+  for (const size_t size : {7, 64, 333}) {
+    for (const size_t threads : {1, 3}) ExpectWholeInPieces(file, records, size, threads);
+  }
 }
 
 TEST_F(ReadAheadTest, ARecordMayBeLargerThanTheHeadroomAndThanAPiece) {

@@ -19,6 +19,7 @@ MutableBytes SpaceIn(const SharedBuffer& buffer) {
 class SerialPieces : public PieceSource {
  public:
   explicit SerialPieces(ByteReader reader) : reader_(std::move(reader)) {}
+  bool is_parallel() const override { return false; }
   std::unique_ptr<Lane> MakeLane() override { return std::make_unique<OnlyLane>(reader_); }
 
  private:
@@ -53,15 +54,21 @@ std::unique_ptr<PieceSource> PiecesOf(ByteReader reader) {
 size_t ReadingThreads(size_t most) { return std::min(CountCpus() - 1, most); }
 
 ReadAhead::ReadAhead(std::unique_ptr<PieceSource> source, size_t threads)
-    : source_(std::move(source)),
-      pool_(kHeadroom + source_->max_piece_size()),
-      slots_(threads == 0 ? 0 : threads + SpareSlots(source_->max_piece_size())) {
+    : source_(std::move(source)), pool_(kHeadroom + source_->max_piece_size()) {
+  // A lone thread is often slower than the caller, which then reads in place of waiting.
+  const bool helps = threads == 1 && source_->is_parallel();
+  if (threads == 0 || helps) own_lane_ = source_->MakeLane();
+  if (threads != 0)
+    slots_.resize(threads + (helps ? 1 : 0) + SpareSlots(source_->max_piece_size()));
   for (Slot& slot : slots_) slot.filled.buffer = pool_.Take();
-  while (lanes_.size() < std::max<size_t>(threads, 1)) lanes_.push_back(source_->MakeLane());
+  while (lanes_.size() < threads) lanes_.push_back(source_->MakeLane());
   threads_.reserve(threads);
   try {
     for (size_t i = 0; i < threads; ++i) {
-      threads_.push_back(StartWithoutSignals("nvtap-reader", [this, i] { Work(*lanes_[i]); }));
+      threads_.push_back(StartWithoutSignals("nvtap-reader", [this, i] {
+        while (FillSlot(*lanes_[i], true)) {
+        }
+      }));
     }
   } catch (...) {
     Stop();
@@ -74,13 +81,18 @@ ReadAhead::~ReadAhead() { Stop(); }
 ReadAhead::Filled ReadAhead::Next() {
   Filled filled{pool_.Take(), {}};
   if (threads_.empty()) {
-    lanes_[0]->Claim();
-    filled.piece = lanes_[0]->Read(SpaceIn(filled.buffer));
+    own_lane_->Claim();
+    filled.piece = own_lane_->Read(SpaceIn(filled.buffer));
     return filled;
   }
   {
     std::unique_lock lock(mutex_);
     Slot& slot = slots_[taken_ % slots_.size()];
+    if (!slot.is_ready && own_lane_ != nullptr) {
+      lock.unlock();
+      FillSlot(*own_lane_, false);
+      lock.lock();
+    }
     has_piece_.wait(lock, [&] { return slot.is_ready; });
     if (slot.exception) std::rethrow_exception(slot.exception);
     std::swap(filled, slot.filled);
@@ -97,33 +109,34 @@ void ReadAhead::FindRecordsWith(RecordFinder finder) {
   finder_ = finder;
 }
 
-void ReadAhead::Work(PieceSource::Lane& lane) {
-  while (true) {
-    std::unique_lock turn(turn_);
-    std::unique_lock lock(mutex_);
-    has_room_.wait(lock, [&] { return stopped_ || claimed_ < taken_ + slots_.size(); });
-    if (stopped_) return;
-    const uint64_t number = claimed_++;
-    Slot& slot = slots_[number % slots_.size()];
-    const RecordFinder finder = finder_;
-    lock.unlock();
-    try {
-      lane.Claim();
-      turn.unlock();
-      const MutableBytes space = SpaceIn(slot.filled.buffer);
-      slot.filled.piece = lane.Read(space);
-      slot.found.clear();
-      if (finder != nullptr) finder(space.first(slot.filled.piece.size), slot.found);
-    } catch (...) {  // Out of memory.
-      slot.exception = std::current_exception();
-    }
-    lock.lock();
-    slot.is_ready = true;
-    if (slot.exception || slot.filled.piece.rest) stopped_ = true;
-    const bool is_awaited = number == taken_;
-    lock.unlock();
-    if (is_awaited) has_piece_.notify_one();
+bool ReadAhead::FillSlot(PieceSource::Lane& lane, bool waits) {
+  std::unique_lock turn =
+      waits ? std::unique_lock(turn_) : std::unique_lock(turn_, std::try_to_lock);
+  std::unique_lock lock(mutex_);
+  const auto has_room = [&] { return claimed_ < taken_ + slots_.size(); };
+  if (waits) has_room_.wait(lock, [&] { return stopped_ || has_room(); });
+  if (!turn || stopped_ || !has_room()) return false;
+  const uint64_t number = claimed_++;
+  Slot& slot = slots_[number % slots_.size()];
+  const RecordFinder finder = finder_;
+  lock.unlock();
+  try {
+    lane.Claim();
+    turn.unlock();
+    const MutableBytes space = SpaceIn(slot.filled.buffer);
+    slot.filled.piece = lane.Read(space);
+    slot.found.clear();
+    if (finder != nullptr) finder(space.first(slot.filled.piece.size), slot.found);
+  } catch (...) {  // Out of memory.
+    slot.exception = std::current_exception();
   }
+  lock.lock();
+  slot.is_ready = true;
+  if (slot.exception || slot.filled.piece.rest) stopped_ = true;
+  const bool is_awaited = number == taken_;
+  lock.unlock();
+  if (is_awaited) has_piece_.notify_one();
+  return true;
 }
 
 void ReadAhead::Stop() {

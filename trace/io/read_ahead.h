@@ -39,13 +39,15 @@ class PieceSource {
   virtual ~PieceSource() = default;
   // By default large enough that waking a thread is rare, and small enough to stay in the cache.
   virtual size_t max_piece_size() const { return 512 << 10; }
+  // Whether it can have several lanes.
+  virtual bool is_parallel() const { return true; }
   virtual std::unique_ptr<Lane> MakeLane() = 0;
 };
 
 // Appends, in order, records that seem to lie in a piece that may start and end anywhere.
 using RecordFinder = void (*)(Bytes piece, std::vector<Record>& found);
 
-// For one thread only, since the reader is not shared.
+// It is not parallel.
 std::unique_ptr<PieceSource> PiecesOf(ByteReader reader);
 
 // How many threads should read ahead, if `most` can be kept busy: one CPU is left to the caller.
@@ -82,12 +84,14 @@ class ReadAhead {
     bool is_ready = false;
   };
 
-  void Work(PieceSource::Lane& lane);
+  // Returns whether it has read a piece. Unless it `waits`, a slot must be free at once.
+  bool FillSlot(PieceSource::Lane& lane, bool waits);
   void Stop();
 
   std::unique_ptr<PieceSource> source_;
   std::vector<std::unique_ptr<PieceSource::Lane>> lanes_;
   BufferPool pool_;
+  std::unique_ptr<PieceSource::Lane> own_lane_;  // The caller's. May be null.
   std::vector<Record> found_;
   std::vector<std::thread> threads_;
 
