@@ -63,6 +63,8 @@ measure() {
 }
 
 median() { median_of "$scratch/$1.$step" "$2"; }
+# Bursts run at one of two speeds, as the host decides, so the medians can be of different ones.
+fastest() { sort -n "$scratch/$1.$step" | awk 'NR == 1 { print $1 }'; }
 
 for ((round = 0; round < rounds; ++round)); do
   for step in loop bursts; do
@@ -82,6 +84,7 @@ for step in loop bursts; do
   done | awk -v n="$launches" \
     '{ printf "  %-14s %10.0f %10.0f %9.1f%% %12.0f\n", $1, $2 / n, $3 / n, ($2 / $4 - 1) * 100, $5 / n }'
   verdict "  --queues: slowdown, %" "$(calc "($(median queues 1) / $(median alone 1) - 1) * 100" 1)" "<" 2
+  figure "    between the fastest rounds" "$(calc "($(fastest queues) / $(fastest alone) - 1) * 100" 1)"
   verdict "  --queues: nvtap's CPU time" "$(calc "$(median queues 3) / $launches" 0)" "<=" 500
   verdict "  --queues: pushes lost in all rounds" \
     "$(awk '{ lost += $5 } END { print lost }' "$scratch/queues.$step")" "==" 0
