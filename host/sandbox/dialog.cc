@@ -76,15 +76,14 @@ absl::Status Dialog::Start(Job job) {
 }
 
 absl::Status Dialog::Resume() {
-  using Clock = std::chrono::steady_clock;
   // Only the socket shows that the job has died.
   constexpr timespec kBetweenChecks{.tv_nsec = 100'000'000};
-  const Clock::time_point deadline = Clock::now() + std::chrono::seconds(timeout_seconds_);
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(timeout_seconds_);
   TurnIn(pages_).store(Turn::kOfJob);
   WakeOtherSide(pages_);
   for (;;) {
     // A turn that is over counts even after the deadline, since nvtap may have been the late one.
-    const bool is_late = Clock::now() > deadline;
+    const bool is_late = std::chrono::steady_clock::now() > deadline;
     if (const Turn turn = TurnIn(pages_).load(); turn != Turn::kOfCaller)
       SleepDuring(turn, pages_, &kBetweenChecks);
     if (TurnIn(pages_).load() == Turn::kOfCaller) return absl::OkStatus();
